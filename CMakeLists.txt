@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(trainer VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TRAINER_CUDA "Build the CUDA backend when nvcc is found" ON)
+option(TRAINER_TESTS "Build the tests" ON)
+option(TRAINER_WERROR "Treat compiler warnings as errors" OFF)
+set(TRAINER_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
+
+include(tools/cmake/rooms.cmake)
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# Lowest first: a room may depend only on those before it.
+set(TRAINER_ROOMS
+    kernels/api kernels/meta kernels/cpu kernels/cuda
+    framework/config framework/tensor framework/ops framework/nn framework/parallel framework/fp8
+    framework/optim framework/data framework/weights framework/checkpoint framework/engine
+    framework/cli recipes tools)
+if(TRAINER_TESTS)
+  enable_testing()
+  list(APPEND TRAINER_ROOMS tests)
+endif()
+foreach(room IN LISTS TRAINER_ROOMS)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${room}/CMakeLists.txt)
+    add_subdirectory(${room})
+  endif()
+endforeach()

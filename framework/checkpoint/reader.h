@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+
+#include "framework/parallel/world.h"
+#include "framework/tensor/state.h"
+#include "framework/weights/source.h"
+
+namespace trainer::checkpoint {
+
+/// A checkpoint as a source of boxes, whatever layout saved it. Every byte that it returns has been
+/// checked against its checksum. Damage is a DamagedInput that names the file.
+class Reader final : public weights::Source {
+ public:
+  /// Collective. Checks the manifest, and that every file is there and belongs to it.
+  Reader(const std::filesystem::path& folder, const parallel::World& world);
+  ~Reader() override;
+
+  int64_t step() const;
+  const Scalars& scalars() const;
+  /// Collective. Checks every byte, the ranks sharing the work, and loads nothing.
+  void verify(const parallel::World& world);
+
+  std::string description() const override;
+  std::vector<std::string> names() const override;
+  std::optional<Shape> shape_of(const std::string& name) const override;
+  void read(const std::string& name, const Box& box, DType dtype,
+            std::span<std::byte> out) override;
+  int64_t bytes_read() const override;
+};
+
+}  // namespace trainer::checkpoint

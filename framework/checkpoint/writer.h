@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+
+#include "framework/parallel/world.h"
+#include "framework/tensor/device.h"
+#include "framework/tensor/state.h"
+
+namespace trainer::checkpoint {
+
+/// Saves a run's state. A step folder appears whole or not at all. Every call is collective, and a
+/// failure on any rank is thrown on all of them.
+class Writer {
+ public:
+  struct Settings {
+    std::filesystem::path checkpoints;
+    int64_t keep = 3;  ///< 0 keeps all.
+    bool async = true;
+  };
+
+  Writer(Settings settings, Device& device, const parallel::World& world);
+  ~Writer();
+
+  /// Returns when the state may change again: once it is copied to host memory if asynchronous,
+  /// else once it is committed. Waits for the previous save first.
+  void save(int64_t step, const State& state);
+  /// Whether a save has ended on this rank and `finish` has yet to be called. Not collective.
+  bool ready() const;
+  /// Waits for the save in flight, if any, frees its snapshot and throws its failure.
+  void finish();
+
+  std::filesystem::path folder_of(int64_t step) const;
+};
+
+}  // namespace trainer::checkpoint

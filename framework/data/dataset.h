@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "framework/tensor/shape.h"
+#include "kernels/api/dtype.h"
+
+namespace trainer::data {
+
+/// One named tensor of a sample.
+struct Field {
+  std::string name;
+  DType dtype;
+  Shape shape;
+};
+
+/// Samples by index. `out` has one pointer per field, in order.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  virtual std::vector<Field> fields() const = 0;
+  /// The tokens, or frames, of one sample.
+  virtual int64_t seq_len() const = 0;
+
+  /// How many terms this sample adds to the loss.
+  virtual int64_t weight(int64_t index) const = 0;
+  virtual void read(int64_t index, std::span<std::byte* const> out) const = 0;
+  /// Writes a sample of weight 0.
+  virtual void read_padding(std::span<std::byte* const> out) const = 0;
+};
+
+struct Splits {
+  std::shared_ptr<const Dataset> train;
+  std::shared_ptr<const Dataset> validation;  ///< May be null.
+  /// Changes when the training samples do, but not when their files move.
+  std::string fingerprint;
+};
+
+}  // namespace trainer::data

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <mpi.h>
+
+#include "kernels/api/collective.h"
+
+namespace trainer::parallel {
+
+/// An MPI communicator. It waits by polling and sleeping: MPI's own waits spin, and would take a
+/// core from the kernels.
+class MpiGroup final : public kernels::Collective {
+ public:
+  /// Starts MPI, which ends when this group and all that are split from it are gone.
+  static std::unique_ptr<MpiGroup> start();
+
+  MpiGroup(const MpiGroup&) = delete;
+  MpiGroup& operator=(const MpiGroup&) = delete;
+  ~MpiGroup() override;
+
+  std::unique_ptr<MpiGroup> split(int color) const;
+  std::unique_ptr<MpiGroup> split_by_machine() const;
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  void all_gather(std::span<const kernels::Buffer> buffers) override;
+  void reduce_scatter(std::span<const kernels::Buffer> buffers) override;
+  void all_reduce(std::span<const kernels::Buffer> buffers, kernels::Reduction reduction) override;
+
+  void sum(std::span<int64_t> values);
+  void broadcast(std::span<std::byte> bytes, int root);
+  void send(int to, std::span<const std::byte> bytes);
+  void receive(int from, std::span<std::byte> bytes);
+  [[noreturn]] void abort(int exit_code);
+
+ private:
+  struct Library;
+
+  MpiGroup(std::shared_ptr<Library> library, MPI_Comm comm);
+  void post_send(int to, std::span<const std::byte> bytes);
+  void post_receive(int from, std::span<std::byte> bytes);
+  void finish();
+
+  std::shared_ptr<Library> library_;
+  MPI_Comm comm_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::vector<MPI_Request> requests_;
+  std::vector<std::byte> incoming_;
+};
+
+}  // namespace trainer::parallel

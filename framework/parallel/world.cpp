@@ -1,0 +1,155 @@
+#include "framework/parallel/world.h"
+
+#include <cstdlib>
+
+#include "framework/config/error.h"
+#include "framework/parallel/mpi_group.h"
+
+namespace trainer::parallel {
+namespace {
+
+template <class Error>
+struct UnanimousError : Error, Unanimous {
+  using Error::Error;
+};
+
+class SoloGroup final : public kernels::Collective {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  void all_gather(std::span<const kernels::Buffer> /*buffers*/) override {}
+  void reduce_scatter(std::span<const kernels::Buffer> /*buffers*/) override {}
+  void all_reduce(std::span<const kernels::Buffer> /*buffers*/,
+                  kernels::Reduction /*reduction*/) override {}
+};
+
+template <class T>
+std::span<std::byte> bytes_of(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+std::span<std::byte> bytes_of(std::string& text) { return std::as_writable_bytes(std::span(text)); }
+
+}  // namespace
+
+World::World() = default;
+World::World(World&&) noexcept = default;
+World& World::operator=(World&&) noexcept = default;
+World::~World() = default;
+
+bool World::under_launcher() {
+  return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK") || std::getenv("PMI_RANK");
+}
+
+World World::join() {
+  World world;
+  if (!under_launcher()) {
+    const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+    if (tasks && std::string_view(tasks) != "1") {
+      reject("srun started {} tasks that cannot find each other; use srun --mpi=pmix", tasks);
+    }
+    return world;
+  }
+  world.group_ = MpiGroup::start();
+  const auto machine = world.group_->split_by_machine();
+  world.local_rank_ = machine->rank();
+  world.local_size_ = machine->size();
+  return world;
+}
+
+World World::duplicate() const {
+  World twin;
+  if (group_) twin.group_ = group_->split(0);
+  twin.local_rank_ = local_rank_;
+  twin.local_size_ = local_size_;
+  return twin;
+}
+
+int World::rank() const { return group_ ? group_->rank() : 0; }
+int World::size() const { return group_ ? group_->size() : 1; }
+
+void World::barrier() const {
+  int64_t nothing = 0;
+  sum({&nothing, 1});
+}
+
+void World::broadcast(std::span<std::byte> bytes) const {
+  if (group_) group_->broadcast(bytes, 0);
+}
+
+void World::broadcast(std::string& text) const {
+  size_t length = text.size();
+  broadcast(bytes_of(length));
+  text.resize(length);
+  broadcast(bytes_of(text));
+}
+
+std::vector<std::string> World::gather(const std::string& text) const {
+  size_t length = text.size();
+  if (!is_root()) {
+    send(0, bytes_of(length));
+    send(0, std::as_bytes(std::span(text)));
+    return {};
+  }
+  std::vector<std::string> texts{text};
+  for (int from = 1; from < size(); ++from) {
+    receive(from, bytes_of(length));
+    receive(from, bytes_of(texts.emplace_back(length, '\0')));
+  }
+  return texts;
+}
+
+void World::sum(std::span<int64_t> values) const {
+  if (group_) group_->sum(values);
+}
+
+void World::send(int to, std::span<const std::byte> bytes) const { group_->send(to, bytes); }
+void World::receive(int from, std::span<std::byte> bytes) const { group_->receive(from, bytes); }
+
+void World::agree(const std::function<void()>& work) const {
+  constexpr char kInput = 'i';
+  constexpr char kDamaged = 'd';
+  std::string failure;  // a letter for its kind, then the message
+  try {
+    work();
+  } catch (const DamagedInput& error) {
+    failure = kDamaged + std::string(error.what());
+  } catch (const InputError& error) {
+    failure = kInput + std::string(error.what());
+  } catch (const std::exception& error) {
+    failure = 'r' + std::string(error.what());
+  }
+  int64_t failures = failure.empty() ? 0 : 1;
+  sum({&failures, 1});
+  if (failures == 0) return;
+
+  const auto all = gather(failure);
+  for (size_t from = 1; failure.empty() && from < all.size(); ++from) {
+    if (!all[from].empty()) failure = fmt::format("{} (on rank {})", all[from], from);
+  }
+  broadcast(failure);
+  if (failure[0] == kDamaged) throw UnanimousError<DamagedInput>(failure.substr(1));
+  if (failure[0] == kInput) throw UnanimousError<InputError>(failure.substr(1));
+  throw UnanimousError<std::runtime_error>(failure.substr(1));
+}
+
+std::string World::ask_root(const std::function<std::string()>& work) const {
+  std::string answer;
+  agree([&] {
+    if (is_root()) answer = work();
+  });
+  broadcast(answer);
+  return answer;
+}
+
+std::unique_ptr<kernels::Collective> World::split(int color) const {
+  if (group_) return group_->split(color);
+  return std::make_unique<SoloGroup>();
+}
+
+void World::abort(int exit_code) const {
+  if (group_) group_->abort(exit_code);
+  std::_Exit(exit_code);
+}
+
+}  // namespace trainer::parallel

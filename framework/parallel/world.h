@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/api/collective.h"
+
+namespace trainer::parallel {
+
+class MpiGroup;
+
+/// Marks an exception that every rank is throwing at once, so the job can end in good order.
+struct Unanimous {
+  virtual ~Unanimous() = default;
+};
+
+/// The job's ranks, and messages between their hosts. Every call blocks, and all but send and
+/// receive are collective. A default World is a single process, and never touches MPI.
+class World {
+ public:
+  World();
+  World(World&&) noexcept;
+  World& operator=(World&&) noexcept;
+  ~World();
+
+  /// Whether mpirun or srun started this process.
+  static bool under_launcher();
+  /// The ranks that the launcher started, or a single process if there is none. Once per process.
+  static World join();
+  /// The same ranks on a channel of their own, for another thread to use.
+  World duplicate() const;
+
+  int rank() const;
+  int size() const;
+  bool is_root() const { return rank() == 0; }
+  int local_rank() const { return local_rank_; }
+  int local_size() const { return local_size_; }
+
+  void barrier() const;
+  /// Rank 0's bytes replace everyone's.
+  void broadcast(std::span<std::byte> bytes) const;
+  void broadcast(std::string& text) const;
+  /// Every rank's text, in order, on rank 0; empty elsewhere.
+  std::vector<std::string> gather(const std::string& text) const;
+  void sum(std::span<int64_t> values) const;
+  void send(int to, std::span<const std::byte> bytes) const;
+  void receive(int from, std::span<std::byte> bytes) const;
+
+  /// Runs `work`, which must not communicate. If it throws on any rank, all ranks throw the lowest
+  /// one's message: a DamagedInput or InputError if it was one, else a runtime_error; all
+  /// Unanimous.
+  void agree(const std::function<void()>& work) const;
+  /// Runs `work` on rank 0 alone, as `agree` does, and gives every rank its result.
+  std::string ask_root(const std::function<std::string()>& work) const;
+
+  /// The ranks that pass the same `color`, as a group that works on host memory.
+  std::unique_ptr<kernels::Collective> split(int color) const;
+
+  /// Ends every rank now. For a failure that the other ranks know nothing of.
+  [[noreturn]] void abort(int exit_code) const;
+
+ private:
+  std::unique_ptr<MpiGroup> group_;
+  int local_rank_ = 0;
+  int local_size_ = 1;
+};
+
+}  // namespace trainer::parallel

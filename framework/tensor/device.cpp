@@ -1,0 +1,59 @@
+#include "framework/tensor/device.h"
+
+#include <algorithm>
+
+namespace trainer {
+
+using kernels::Direction;
+using kernels::Space;
+
+Device::Device(std::unique_ptr<kernels::Backend> backend)
+    : backend_(std::move(backend)),
+      device_pool_(*backend_, Space::Device),
+      host_pool_(*backend_, Space::Host) {}
+
+Tensor Device::zeros(DType dtype, Shape shape) {
+  Tensor tensor = empty(dtype, std::move(shape));
+  zero(tensor);
+  return tensor;
+}
+
+void Device::launch(const kernels::Kernel& kernel) {
+  const int64_t bytes = kernels::workspace_bytes(info().target, kernel);
+  const Tensor workspace = bytes > 0 ? empty(DType::F32, {ceil_div(bytes, 4)}) : Tensor();
+  backend_->launch(kernel, workspace.data());
+}
+
+void Device::zero(const Tensor& tensor) { launch(kernels::Zero{tensor.data(), tensor.bytes()}); }
+
+void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {
+  if (to.bytes() != from.bytes() || to.space() == from.space()) {
+    throw std::logic_error("a copy needs a host tensor and a device tensor of the same size");
+  }
+  if (to.bytes() == 0) return;
+  backend_->copy(to.data(), from.data(), to.bytes(),
+                 to.space() == Space::Device ? Direction::ToDevice : Direction::ToHost, stream);
+}
+
+void Device::order(Stream stream, Stream other) {
+  backend_->wait(stream, *backend_->record(other));
+}
+
+void Device::synchronize(Stream stream) { backend_->synchronize(*backend_->record(stream)); }
+
+void Device::write(const Tensor& to, const void* from) {
+  const Tensor staged = host(to.dtype(), to.shape());
+  if (info().has_memory)
+    std::copy_n(static_cast<const std::byte*>(from), to.bytes(), staged.data());
+  copy(to, staged);
+  synchronize();
+}
+
+void Device::read(void* to, const Tensor& from) {
+  const Tensor staged = host(from.dtype(), from.shape());
+  copy(staged, from);
+  synchronize();
+  if (info().has_memory) std::copy_n(staged.data(), from.bytes(), static_cast<std::byte*>(to));
+}
+
+}  // namespace trainer

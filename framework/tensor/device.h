@@ -1,0 +1,45 @@
+#pragma once
+
+#include "framework/tensor/tensor.h"
+
+namespace trainer {
+
+using kernels::Stream;
+
+/// A backend with its two pools. Everything that a rank allocates or launches goes through here.
+class Device {
+ public:
+  explicit Device(std::unique_ptr<kernels::Backend> backend);
+
+  kernels::Backend& backend() { return *backend_; }
+  const kernels::DeviceInfo& info() const { return backend_->info(); }
+  Pool& device_pool() { return device_pool_; }
+  Pool& host_pool() { return host_pool_; }
+
+  Tensor empty(DType dtype, Shape shape) { return {device_pool_, dtype, std::move(shape)}; }
+  Tensor zeros(DType dtype, Shape shape);
+  Tensor host(DType dtype, Shape shape) { return {host_pool_, dtype, std::move(shape)}; }
+
+  /// Queues a kernel on the compute stream, with its workspace from the device pool.
+  void launch(const kernels::Kernel& kernel);
+  void zero(const Tensor& tensor);
+  /// Queues a copy between a host tensor and a device tensor of as many bytes, either way.
+  /// The host tensor must be left alone, and alive, until the stream has passed the copy.
+  void copy(const Tensor& to, const Tensor& from, Stream stream = Stream::Compute);
+
+  /// Holds later work on `stream` until `other` has done all that it has been given.
+  void order(Stream stream, Stream other);
+  void synchronize(Stream stream = Stream::Compute);
+
+  // Blocking transfers of ordinary memory, for small tensors off the hot path.
+  // On meta, nothing is written and nothing is read.
+  void write(const Tensor& to, const void* from);
+  void read(void* to, const Tensor& from);
+
+ private:
+  std::unique_ptr<kernels::Backend> backend_;
+  Pool device_pool_;
+  Pool host_pool_;
+};
+
+}  // namespace trainer

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "framework/weights/source.h"
+
+namespace trainer::weights {
+
+/// The text of a Hugging Face folder's config.json, checked to be a JSON object.
+std::string read_pretrained_config(const std::filesystem::path& folder);
+
+/// The folder's safetensors, one file or an index of many, in fp32, fp16 or bf16.
+std::unique_ptr<Source> open_safetensors(const std::filesystem::path& folder);
+
+/// `source` under other names: `rename` maps each of its names to ours, or to nothing to hide it.
+std::unique_ptr<Source> renamed(
+    std::shared_ptr<Source> source,
+    const std::function<std::optional<std::string>(const std::string&)>& rename);
+
+}  // namespace trainer::weights

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kernels/api/collective.h"
+#include "kernels/api/target.h"
+
+namespace trainer::kernels {
+
+constexpr int64_t kAlignment = 256;  ///< Of every allocation and workspace.
+
+/// Host memory is what copies start from and end in; on a GPU it is pinned.
+enum class Space : uint8_t { Device, Host };
+
+/// Queues that run in order, each beside the others. Kernels run on Compute, and collectives on
+/// Communication.
+enum class Stream : uint8_t { Compute, Communication, Transfer };
+
+enum class Direction : uint8_t { ToDevice, ToHost };
+
+/// A point in a stream.
+class Event {
+ public:
+  virtual ~Event() = default;
+};
+
+struct DeviceInfo {
+  Target target;
+  std::string name;
+  bool has_fp8 = true;
+  bool has_memory = true;     ///< False on meta, whose addresses, host ones too, lead nowhere.
+  int64_t segment_bytes = 0;  ///< The least that is worth asking `allocate` for.
+};
+
+/// One device. Calls come from one thread, and failures are thrown as std::runtime_error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  /// Null when memory has run out.
+  virtual void* allocate(Space space, int64_t bytes) = 0;
+  virtual void release(Space space, void* data, int64_t bytes) noexcept = 0;
+
+  virtual void launch(const Kernel& kernel, void* workspace) = 0;
+  /// Queues a copy. Its host side comes from `allocate`, and is in use until the stream passes it.
+  virtual void copy(void* to, const void* from, int64_t bytes, Direction direction,
+                    Stream stream) = 0;
+
+  /// Marks what `stream` has been given so far. The event may be dropped at any time.
+  virtual std::unique_ptr<Event> record(Stream stream) = 0;
+  /// Holds later work on `stream` until `event` has passed.
+  virtual void wait(Stream stream, const Event& event) = 0;
+  /// Holds the calling thread until `event` has passed.
+  virtual void synchronize(const Event& event) = 0;
+
+  /// Turns a group that blocks and works on ordinary memory into one that works on device memory
+  /// and queues on Stream::Communication. All of the group's ranks call this together.
+  virtual std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) = 0;
+};
+
+// The CUDA backend is a module, loaded only when it is wanted, that exports these two functions.
+extern "C" {
+/// The number of GPUs: 0 if there is no driver or none is visible. Throws if they are unusable.
+int trainer_cuda_device_count();
+/// A backend, owned by the caller, that touches no GPU but this one.
+Backend* trainer_cuda_open(int device_index);
+}
+
+}  // namespace trainer::kernels

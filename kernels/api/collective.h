@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/api/dtype.h"
+
+namespace trainer::kernels {
+
+/// One buffer of a collective. Every collective works in place.
+struct Buffer {
+  void* data;
+  DType dtype;
+  int64_t count;
+};
+
+enum class Reduction : uint8_t { Sum, Max };
+
+/// A group of ranks. All of them make the same calls, with the same types and counts, in the same
+/// order. For all_gather and reduce_scatter a buffer is size() equal slices, of which this rank's
+/// is number rank(). Reductions take F32 or F64.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual void all_gather(std::span<const Buffer> buffers) = 0;
+  /// Sums into this rank's slice, and leaves the others undefined.
+  virtual void reduce_scatter(std::span<const Buffer> buffers) = 0;
+  virtual void all_reduce(std::span<const Buffer> buffers, Reduction reduction) = 0;
+};
+
+}  // namespace trainer::kernels

@@ -1,0 +1,56 @@
+#pragma once
+
+// Scratch memory of the CPU kernels: a function of shapes and threads, whatever the processor.
+
+#include <algorithm>
+
+#include "kernels/api/kernels.h"
+
+namespace trainer::kernels::cpu {
+
+constexpr int64_t kWidestTile = 32;  ///< Floats in a row of the widest register tile.
+
+// A matrix product packs a depth x width block of B for L2, and streams slabs of A past it.
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockWidth = 256;
+constexpr int64_t kSlabRows = 48;
+constexpr int64_t kSlabStride = kBlockDepth + 16;
+constexpr int64_t kTaskRows = 1056;
+
+inline int64_t floats_per_thread(const Matmul& call) {
+  const int64_t sums = call.out.dtype == DType::F32 ? 0 : std::min(call.out.rows, kTaskRows);
+  return (kBlockDepth + 1 + sums) * kBlockWidth + kSlabRows * kSlabStride;
+}
+
+constexpr int64_t kQueryBlock = 32;
+
+/// K and V of one head, one block's scores, and its queries and outputs.
+inline int64_t floats_per_thread(const Attention& call) {
+  const int64_t width = round_up(call.head_dim, kWidestTile);
+  return round_up(call.seq_len, kQueryBlock) * (2 * width + kQueryBlock) + 3 * kQueryBlock * width;
+}
+
+inline int64_t floats_per_thread(const AttentionBackward& call) {
+  return 2 * floats_per_thread(call.forward);
+}
+
+inline int64_t floats_per_thread(const NormBackward& call) {
+  return 2 * round_up(call.in.cols, kWidestTile);
+}
+
+/// One row's exponentials.
+inline int64_t floats_per_thread(const CrossEntropy& call) {
+  return round_up(call.logits.cols, kWidestTile);
+}
+
+template <class Call>
+int64_t floats_per_thread(const Call& /*call*/) {
+  return 0;
+}
+
+template <class Call>
+int64_t workspace_bytes(const Call& call, int threads) {
+  return floats_per_thread(call) * threads * size_of(DType::F32);
+}
+
+}  // namespace trainer::kernels::cpu

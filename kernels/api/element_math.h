@@ -1,0 +1,84 @@
+#pragma once
+
+// Per-element formulas, written once for every backend.
+
+#include <cmath>
+
+#include "kernels/api/small_float.h"
+
+namespace trainer {
+
+/// e^x within about one ulp. Exactly 0 below -87, so no subnormal slows a later product.
+TRAINER_SHARED float fast_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return x < -87.0F ? 0.0F : __expf(x);
+#else
+  constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it rounds to an integer
+  const float bounded = x > 88.0F ? 88.0F : (x < -87.0F ? -87.0F : x);
+  const float shifted = bounded * 1.44269504F + kRound;
+  const float power = shifted - kRound;
+  const float r = (bounded - power * 0.693359375F) + power * 2.12194440e-4F;
+  float series = 1.38146e-3F;
+  series = series * r + 8.36871e-3F;
+  series = series * r + 4.166839e-2F;
+  series = series * r + 0.16666521F;
+  series = series * r + 0.49999994F;
+  series = (series * r + 1.0F) * r + 1.0F;
+  const float scale = float_from_bits((bits_of(shifted) + 127U) << 23);
+  return x < -87.0F ? 0.0F : series * scale;
+#endif
+}
+
+TRAINER_SHARED float sigmoid(float x) { return 1.0F / (1.0F + fast_exp(x < -60.0F ? 60.0F : -x)); }
+
+struct ValueAndSlope {
+  float value, slope;
+};
+
+TRAINER_SHARED ValueAndSlope silu(float x) {
+  const float gate = sigmoid(x);
+  return {x * gate, gate * (1.0F + x * (1.0F - gate))};
+}
+
+/// GPT-2's approximation, through (1 + tanh(u)) / 2 = sigmoid(2u).
+TRAINER_SHARED ValueAndSlope gelu_tanh(float x) {
+  constexpr float kLinear = 1.5957691216F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const float gate = sigmoid(x * (kLinear + kCubic * x * x));
+  return {x * gate, gate + x * gate * (1.0F - gate) * (kLinear + 3.0F * kCubic * x * x)};
+}
+
+/// x times the normal distribution function (Abramowitz and Stegun 7.1.26, error below 1.5e-7).
+TRAINER_SHARED ValueAndSlope gelu_erf(float x) {
+  const float t = 1.0F / (1.0F + 0.2316419F * fabsf(x));
+  const float bell = fast_exp(-0.5F * x * x);
+  const float series =
+      0.127414796F +
+      t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F)));
+  const float tail = t * series * bell;
+  const float below = x < 0.0F ? tail : 1.0F - tail;
+  return {x * below, below + x * bell * 0.3989422804F};
+}
+
+/// The constants of one AdamW step.
+struct AdamWStep {
+  float lr, beta1, beta2, one_minus_beta1, one_minus_beta2, eps;
+  float step_size;        ///< lr / (1 - beta1^t)
+  float variance_unbias;  ///< 1 / sqrt(1 - beta2^t)
+  float max_grad_norm;    ///< 0 turns clipping off
+
+  TRAINER_SHARED float clip_factor(double grad_sum_squares) const {
+    const float factor = max_grad_norm / (static_cast<float>(sqrt(grad_sum_squares)) + 1e-6F);
+    return max_grad_norm > 0.0F && factor < 1.0F ? factor : 1.0F;
+  }
+
+  TRAINER_SHARED void apply(float grad, float decay, float& weight, float& mean,
+                            float& variance) const {
+    mean = beta1 * mean + one_minus_beta1 * grad;
+    variance = beta2 * variance + one_minus_beta2 * grad * grad;
+    weight =
+        weight * (1.0F - lr * decay) - step_size * mean / (sqrtf(variance) * variance_unbias + eps);
+  }
+};
+
+}  // namespace trainer

@@ -1,0 +1,217 @@
+#pragma once
+
+// Every kernel, as a description of one call. Rules for all of them:
+//  - Pointers are device memory; spans are host memory, read before the launch returns.
+//  - Activations are F32 or BF16, one type per call. Arithmetic is fp32 either way.
+//  - Views may have any stride and only their element's alignment, unless a kernel says otherwise.
+//    Extents may be zero.
+//  - Sums run in a fixed order, so a call repeats bit for bit.
+
+#include <span>
+#include <variant>
+
+#include "kernels/api/element_math.h"
+#include "kernels/api/matrix.h"
+#include "kernels/api/random.h"
+
+namespace trainer::kernels {
+
+/// Clears `bytes` bytes.
+struct Zero {
+  void* data;
+  int64_t bytes;
+};
+
+/// out = in, or out += in, between any of F32 and BF16.
+struct Convert {
+  Matrix in, out;
+  bool accumulate = false;
+};
+
+/// out = a_scale * b_scale * op(a) op(b) + bias, plus the old `out` if accumulating.
+/// The operands are both F32, both BF16 or both FP8; `out` is F32, or BF16 if they are not F32.
+/// FP8 needs transpose_b without transpose_a, at most one E5M2 operand, 16-byte aligned rows, and
+/// an inner extent and out.cols that are multiples of 16.
+struct Matmul {
+  Matrix a, b, out;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool accumulate = false;         ///< Only into F32.
+  Matrix bias;                     ///< One row, typed like `out`.
+  const float* a_scale = nullptr;  ///< For FP8: 1 / the scale at which `a` was cast.
+  const float* b_scale = nullptr;
+  bool fast_accumulate = false;  ///< Lets FP8 tensor cores keep a narrower running sum.
+
+  int64_t inner() const { return transpose_a ? a.rows : a.cols; }
+};
+
+/// out[c] = (or +=) the sum of column c.
+struct ColumnSum {
+  Matrix in;
+  float* out;
+  bool accumulate = false;
+};
+
+/// out[r] = table[ids[r]], plus positions[r % seq_len] if present.
+struct Embedding {
+  const int32_t* ids;
+  Matrix table, positions, out;
+  int64_t seq_len = 1;
+};
+
+/// grad_table[ids[r]] += grad_out[r]. The table's gradient is F32.
+struct EmbeddingBackward {
+  const int32_t* ids;
+  Matrix grad_out, grad_table;
+};
+
+/// out = dropout(in), plus `residual` if present. `out` may be either input.
+struct DropoutAdd {
+  Matrix in, residual, out;
+  Dropout dropout;
+};
+
+enum class NormKind : uint8_t { Layer, Rms };
+
+/// out = norm(in) by rows. With a `branch`: sum = in + dropout(branch), and out = norm(sum as
+/// stored).
+struct Norm {
+  NormKind kind;
+  float eps;
+  Matrix in, branch, sum, out;
+  Dropout dropout;
+  const float* weight;
+  const float* bias = nullptr;
+  float* moments;  ///< Written: [rows][2], the mean (0 for RMS) and 1 / deviation.
+};
+
+/// grad_in = the norm's input gradient, plus `grad_residual` if present. grad_in may be grad_out.
+struct NormBackward {
+  NormKind kind;
+  Matrix in, grad_out, grad_residual, grad_in;  ///< `in` is what was normalised.
+  const float* weight;
+  const float* moments;
+  float* grad_weight = nullptr;  ///< Added to, unless null.
+  float* grad_bias = nullptr;
+};
+
+/// SwiGlu reads gate | up, so its input is twice as wide as its output.
+enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu };
+
+struct Activation {
+  ActivationKind kind;
+  Matrix in, out;
+};
+
+/// grad_in may be `in`.
+struct ActivationBackward {
+  ActivationKind kind;
+  Matrix in, grad_out, grad_in;
+};
+
+/// Row p of the F32 `table` is cos(a) | sin(a), with a[i] = float(p) * frequencies[i] in fp32.
+struct RopeTable {
+  const float* frequencies;
+  Matrix table;
+};
+
+/// Rotates each head (table.cols wide) of `x` in place, pairing element i with i + width / 2.
+/// Row r has position r % seq_len.
+struct Rope {
+  Matrix x, table;
+  int64_t seq_len;
+  bool inverse = false;
+};
+
+/// Causal attention with grouped queries. Rows are batch * seq_len; q and out are heads * head_dim
+/// wide, k and v kv_heads * head_dim. Dropout's position is head * seq_len + query, and its feature
+/// is the key.
+struct Attention {
+  int64_t batch, seq_len, heads, kv_heads, head_dim;
+  float scale;
+  Matrix q, k, v, out;
+  float* log_sum_exp;  ///< Written: [batch][heads][seq_len], of the scaled scores.
+  Dropout dropout;
+};
+
+struct AttentionBackward {
+  Attention forward;
+  Matrix grad_out, grad_q, grad_k, grad_v;
+};
+
+/// *loss_sum += each row's cross-entropy; a negative target masks its row. With `make_gradient`,
+/// the logits are replaced by the gradient of grad_scale * that sum.
+struct CrossEntropy {
+  Matrix logits;
+  const int32_t* targets;
+  double* loss_sum;
+  bool make_gradient = false;
+  float grad_scale = 1.0F;
+};
+
+struct FloatArray {
+  const float* data;
+  int64_t count;
+};
+
+/// *out += the squares of every element.
+struct SumSquares {
+  std::span<const FloatArray> arrays;
+  double* out;
+};
+
+struct AdamWTensor {
+  float* weight;
+  const float* grad;
+  float* exp_avg;
+  float* exp_avg_sq;
+  int64_t count;
+  float weight_decay;
+};
+
+/// Clips and steps. Changes nothing if *grad_sum_squares is not finite.
+struct AdamW {
+  std::span<const AdamWTensor> tensors;
+  AdamWStep step;
+  const double* grad_sum_squares;
+};
+
+/// *amax = max(*amax, max |in|). NaN is passed over.
+struct Amax {
+  Matrix in;
+  float* amax;
+};
+
+/// out = fp8(in * s), where s is *scale or, if that is null, fp8_scale(*present_amax, limit, 1).
+struct Fp8Cast {
+  Matrix in;
+  Matrix out;         ///< Optional.
+  Matrix transposed;  ///< Optional. Its columns beyond in.rows are cleared.
+  const float* scale = nullptr;
+  const float* present_amax = nullptr;
+  float limit = 0.0F;
+  float* inverse_scale;   ///< Receives 1 / s, also when `in` is empty.
+  float* amax = nullptr;  ///< Updated as by Amax, unless null.
+};
+
+struct Fp8Transpose {
+  Matrix in, out;
+};
+
+/// One delayed-scaling update for each row of `history` (F32, newest first) whose amax is not 0:
+/// the amax enters the history and is cleared, and scale = fp8_scale(a, limit, scale), where a is
+/// the history's maximum or its newest entry.
+struct Fp8Update {
+  Matrix history;
+  float* amax;
+  float* scale;
+  const float* limit;
+  bool most_recent = false;
+};
+
+using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
+                            DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
+                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, SumSquares,
+                            AdamW, Amax, Fp8Cast, Fp8Transpose, Fp8Update>;
+
+}  // namespace trainer::kernels

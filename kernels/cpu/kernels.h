@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/cpu/backend.h"
+
+namespace trainer::kernels::cpu {
+
+/// What a kernel runs on.
+struct Team {
+  int threads;
+  InstructionSet isa;
+  float* workspace;  ///< floats_per_thread(call) for each thread
+};
+
+void run(const Zero& call, const Team& team);
+void run(const Convert& call, const Team& team);
+void run(const Matmul& call, const Team& team);
+void run(const ColumnSum& call, const Team& team);
+void run(const Embedding& call, const Team& team);
+void run(const EmbeddingBackward& call, const Team& team);
+void run(const DropoutAdd& call, const Team& team);
+void run(const Norm& call, const Team& team);
+void run(const NormBackward& call, const Team& team);
+void run(const Activation& call, const Team& team);
+void run(const ActivationBackward& call, const Team& team);
+void run(const RopeTable& call, const Team& team);
+void run(const Rope& call, const Team& team);
+void run(const Attention& call, const Team& team);
+void run(const AttentionBackward& call, const Team& team);
+void run(const CrossEntropy& call, const Team& team);
+void run(const SumSquares& call, const Team& team);
+void run(const AdamW& call, const Team& team);
+void run(const Amax& call, const Team& team);
+void run(const Fp8Cast& call, const Team& team);
+void run(const Fp8Transpose& call, const Team& team);
+void run(const Fp8Update& call, const Team& team);
+
+}  // namespace trainer::kernels::cpu

@@ -1,0 +1,1 @@
+trainer_room(meta PUBLIC trainer::api)
