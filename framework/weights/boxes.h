@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "framework/tensor/shape.h"
+#include "kernels/api/dtype.h"
+
+namespace trainer::weights {
+
+/// Whether `box` has the axes of `shape` and lies within it.
+bool fits(const Box& box, const Shape& shape);
+
+/// Throws a logic_error unless `box` fits `shape` and `out` is just large enough for it.
+void check_read(const std::string& name, const Shape& shape, const Box& box, DType dtype,
+                std::span<std::byte> out);
+
+/// Cuts `box` into smaller boxes of at most `limit` elements that follow each other in its packed
+/// order. `first` counts the elements before a chunk.
+void for_each_chunk(const Box& box, int64_t limit,
+                    const std::function<void(const Box& chunk, int64_t first)>& visit);
+
+}  // namespace trainer::weights

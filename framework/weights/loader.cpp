@@ -1,0 +1,140 @@
+#include "framework/weights/loader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "framework/weights/boxes.h"
+#include "framework/weights/pieces.h"
+#include "framework/weights/relay.h"
+
+namespace trainer::weights {
+namespace {
+
+/// A box of a piece's tensor in new host memory, left unread on meta.
+Tensor read_to_host(Source* source, const Piece& piece, const Box& box, Device& device) {
+  Tensor values = device.host(piece.dtype, box.extent);
+  if (device.info().has_memory) {
+    holder_of(source, piece.name, piece.shape).read(piece.name, box, piece.dtype, bytes_of(values));
+  }
+  return values;
+}
+
+/// A source with some of its tensors held whole in host memory.
+class Preloaded final : public Source {
+ public:
+  Preloaded(Source* source, std::span<const Piece> pieces, Device& device) : source_(source) {
+    for (const Piece& piece : pieces) {
+      Tensor& whole = held_[{piece.name, piece.dtype}];
+      if (!whole) whole = read_to_host(source, piece, Box::whole(piece.shape), device);
+    }
+  }
+
+  std::string description() const override { return source_->description(); }
+  std::vector<std::string> names() const override { return source_->names(); }
+  std::optional<Shape> shape_of(const std::string& name) const override {
+    return source_->shape_of(name);
+  }
+  int64_t bytes_read() const override { return source_->bytes_read(); }
+
+  void read(const std::string& name, const Box& box, DType dtype,
+            std::span<std::byte> out) override {
+    const auto found = held_.find({name, dtype});
+    if (found == held_.end()) return source_->read(name, box, dtype, out);
+    const Tensor& whole = found->second;
+    check_read(name, whole.shape(), box, dtype, out);
+    const int64_t size = size_of(dtype);
+    for_each_run(Box::whole(whole.shape()), box, [&](int64_t from, int64_t to, int64_t count) {
+      std::memcpy(&out[to * size], whole.data() + from * size, count * size);
+    });
+  }
+
+ private:
+  Source* source_;
+  std::map<std::pair<std::string, DType>, Tensor> held_;
+};
+
+void stream_own(Source* source, std::span<const Piece> pieces, Staging& staging, Device& device) {
+  for (const Piece& piece : pieces) {
+    if (device.info().has_memory) holder_of(source, piece.name, piece.shape);
+    const Tensor storage = storage_of(piece);
+    const int64_t limit = staging.capacity() / size_of(piece.dtype);
+    for_each_chunk(piece.box, limit, [&](const Box& chunk, int64_t first) {
+      staging.upload(storage.view(first, chunk.extent), [&](std::span<std::byte> bytes) {
+        source->read(piece.name, chunk, piece.dtype, bytes);
+      });
+    });
+  }
+}
+
+void load_through_staging(Source* source, std::span<const Piece> pieces, Route route,
+                          Device& device, const parallel::World& world, int64_t staging_bytes) {
+  const bool relayed = route == Route::FromRoot || route == Route::WholeOnHostSynced;
+  // Rank 0 relays boxes that may be larger than its own.
+  int64_t largest = pieces.empty() && relayed ? staging_bytes : 0;
+  for (const Piece& piece : pieces) {
+    const int64_t count = relayed ? count_of(piece.shape) : piece.box.count();
+    largest = std::max(largest, count * size_of(piece.dtype));
+  }
+
+  std::unique_ptr<Preloaded> preloaded;
+  std::unique_ptr<Staging> staging;
+  world.agree([&] {
+    const bool preloads = route == Route::WholeOnHost || route == Route::WholeOnHostSynced;
+    if (preloads && (source || !device.info().has_memory)) {
+      preloaded = std::make_unique<Preloaded>(source, pieces, device);
+      source = preloaded.get();
+    }
+    staging = std::make_unique<Staging>(device, staging_bytes, largest);
+  });
+  if (relayed && device.info().has_memory) {
+    relay_from_root(source, pieces, *staging, world);
+  } else {
+    world.agree([&] { stream_own(source, pieces, *staging, device); });
+  }
+  world.agree([&] { staging->finish(); });
+}
+
+void load_slices_on_host(Source* source, std::span<const Piece> pieces, Device& device,
+                         const parallel::World& world) {
+  std::vector<Tensor> slices;
+  world.agree([&] {
+    for (const Piece& piece : pieces) {
+      slices.push_back(read_to_host(source, piece, piece.box, device));
+    }
+  });
+  world.agree([&] {
+    const CopyFence fence(device);
+    for (size_t index = 0; index < pieces.size(); ++index) {
+      const Tensor storage = storage_of(pieces[index]);
+      const Tensor& slice = slices[index];
+      if (slice.count() == 0 || !device.info().has_memory) continue;
+      if (storage.space() == kernels::Space::Host) {
+        std::memcpy(storage.data(), slice.data(), slice.bytes());
+      } else {
+        device.copy(storage, slice);
+      }
+    }
+    device.synchronize();
+  });
+}
+
+}  // namespace
+
+void load(Source* source, std::span<const Piece> pieces, Route route, Device& device,
+          const parallel::World& world, int64_t staging_bytes) {
+  const parallel::World alone;
+  const parallel::World& ranks = device.info().has_memory ? world : alone;
+  try {
+    if (route == Route::SlicesOnHost) {
+      load_slices_on_host(source, pieces, device, ranks);
+    } else {
+      load_through_staging(source, pieces, route, device, ranks, staging_bytes);
+    }
+  } catch (...) {
+    device.host_pool().trim();  // The caller may go on to an older checkpoint.
+    throw;
+  }
+  device.host_pool().trim();
+}
+
+}  // namespace trainer::weights

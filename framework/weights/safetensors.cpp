@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "framework/weights/boxes.h"
+#include "framework/weights/convert.h"
+#include "framework/weights/input_file.h"
+#include "framework/weights/listed_source.h"
+#include "framework/weights/model_files.h"
+#include "framework/weights/pretrained.h"
+
+namespace trainer::weights {
+namespace {
+
+constexpr int64_t kScratchBytes = 256 << 10;  // stays in cache from the read to the conversion
+
+class Safetensors final : public ListedSource<StoredTensor> {
+ public:
+  explicit Safetensors(const std::filesystem::path& folder) : folder_(folder) {
+    entries_ = find_safetensors(folder);
+  }
+
+  std::string description() const override { return folder_; }
+  int64_t bytes_read() const override { return bytes_read_; }
+
+  void read(const std::string& name, const Box& box, DType dtype,
+            std::span<std::byte> out) override {
+    const StoredTensor& tensor = entry_of(name);
+    check_read(name, tensor.shape, box, dtype, out);
+    const Converter convert = tensor.dtype ? converter(dtype, *tensor.dtype) : nullptr;
+    if (!tensor.dtype || !convert) {
+      reject(
+          "{} holds {} as {}, which cannot be read as {}; use weights in F32, BF16 or F16, "
+          "not quantised ones",
+          tensor.file.string(), name, tensor.type_name, name_of(dtype));
+    }
+    if (!file_ || file_->path() != tensor.file) file_ = std::make_unique<InputFile>(tensor.file);
+
+    const bool same_type = *tensor.dtype == dtype;
+    const int64_t size = size_of(*tensor.dtype);
+    const int64_t limit = kScratchBytes / size;
+    for_each_run(Box::whole(tensor.shape), box, [&](int64_t from, int64_t to, int64_t count) {
+      const int64_t start = tensor.offset + from * size;
+      if (same_type) return file_->read(start, out.subspan(to * size, count * size));
+      for (int64_t done = 0; done < count; done += limit) {
+        const int64_t part = std::min(limit, count - done);
+        file_->read(start + done * size, std::span(scratch_).first(part * size));
+        convert(&out[(to + done) * size_of(dtype)], scratch_.data(), part);
+      }
+    });
+    bytes_read_ += box.count() * size;
+  }
+
+ private:
+  std::filesystem::path folder_;
+  std::unique_ptr<InputFile> file_;  // one at a time, however many the index lists
+  std::vector<std::byte> scratch_ = std::vector<std::byte>(kScratchBytes);
+  int64_t bytes_read_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Source> open_safetensors(const std::filesystem::path& folder) {
+  return std::make_unique<Safetensors>(folder);
+}
+
+}  // namespace trainer::weights
