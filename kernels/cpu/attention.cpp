@@ -1,0 +1,279 @@
+// A block of queries meets all of its keys at once. Scores are held as [key][query], with queries
+// along the vector lanes, so softmax needs no sums across lanes and neither K nor V is transposed.
+// Scratch memory is linear in the sequence length.
+
+#include <utility>
+
+#include "kernels/cpu/reduce.h"
+#include "kernels/cpu/tile.h"
+
+namespace trainer::kernels::cpu {
+namespace {
+
+constexpr int64_t kBlock = kQueryBlock;
+
+/// An operand of a small product: element (r, k) is data[r * row + k * step].
+struct Strided {
+  const float* data;
+  int64_t row, step;
+};
+
+/// c = (or +=) a b. Rows of b and c are `width` floats long and apart, of which `cols` matter.
+void multiply(InstructionSet isa, Strided a, const float* b, float* c, int64_t rows, int64_t cols,
+              int64_t depth, int64_t width, bool accumulate = false) {
+  vectorized(isa, [=]<class S>(S) {
+    for (int64_t row = 0; row < rows;) {
+      // Eight rows go as 4 + 4: a tile of 2 has too few sums to hide the FMA's latency.
+      const int64_t left = rows - row;
+      const int64_t height = left == 7 || left == 8 ? 4 : std::min<int64_t>(left, kTileRows);
+      for (int64_t col = 0; col < cols; col += kTileCols<S>) {
+        float* out = c + row * width + col;
+        multiply_rows<S>(height, {depth, a.data + row * a.row, a.row, a.step, b + col, width, out,
+                                  width, accumulate ? out : nullptr, width});
+      }
+      row += height;
+    }
+  });
+}
+
+/// One head of one sample, and a thread's scratch memory.
+class Head {
+ public:
+  Head(const Attention& call, InstructionSet isa, int64_t sample, float* scratch)
+      : call_(call),
+        isa_(isa),
+        sample_(sample),
+        dim_(call.head_dim),
+        width_(round_up(dim_, kWidestTile)),
+        padded_(round_up(call.seq_len, kBlock)),
+        free_(scratch),
+        keys_(take(padded_ * width_)),
+        values_(take(padded_ * width_)),
+        scores_(take(padded_ * kBlock)),
+        queries_(take(kBlock * width_)),
+        queries_by_lane_(take(kBlock * width_)),
+        result_by_lane_(take(kBlock * width_)) {}
+
+  void forward(int64_t kv_head) {
+    load(call_.k, kv_head, 0, call_.seq_len, keys_, 1.0F);
+    load(call_.v, kv_head, 0, call_.seq_len, values_, 1.0F);
+    for_blocks(kv_head, [&](const Block& block) {
+      score(block);
+      float share[kBlock];
+      vectorized(isa_, [&](auto) { softmax(block, share); });
+      if (call_.dropout.active()) drop(block, scores_);
+      multiply(isa_, {values_, 1, width_}, scores_, result_by_lane_, dim_, kBlock, block.keys,
+               kBlock);
+      store_result(block, share, call_.out);
+    });
+  }
+
+  void backward(const AttentionBackward& grads, int64_t kv_head) {
+    float* grad_keys = take(padded_ * width_);
+    float* grad_values = take(padded_ * width_);
+    float* grad_scores = take(padded_ * kBlock);
+    float* grad_out = take(kBlock * width_);
+    float* grad_out_by_lane = take(kBlock * width_);
+    float* out = take(kBlock * width_);
+    std::fill_n(grad_keys, 2 * padded_ * width_, 0.0F);
+    load(call_.k, kv_head, 0, call_.seq_len, keys_, 1.0F);
+    load(call_.v, kv_head, 0, call_.seq_len, values_, 1.0F);
+    float scale[kBlock];
+    std::fill_n(scale, kBlock, call_.scale);
+
+    for_blocks(kv_head, [&](const Block& block) {
+      score(block);
+      load_block(grads.grad_out, block, 1.0F, grad_out, grad_out_by_lane);
+      load(call_.out, block.head, block.first, block.queries, out, 1.0F);
+      multiply(isa_, {values_, width_, 1}, grad_out_by_lane, grad_scores, block.keys, kBlock, dim_,
+               kBlock);
+      if (call_.dropout.active()) drop(block, grad_scores);
+      vectorized(isa_, [&](auto) { softmax_backward(block, out, grad_out, grad_scores); });
+      if (call_.dropout.active()) drop(block, scores_);
+      multiply(isa_, {scores_, kBlock, 1}, grad_out, grad_values, block.keys, dim_, block.queries,
+               width_, true);
+      multiply(isa_, {grad_scores, kBlock, 1}, queries_, grad_keys, block.keys, dim_, block.queries,
+               width_, true);
+      multiply(isa_, {keys_, 1, width_}, grad_scores, result_by_lane_, dim_, kBlock, block.keys,
+               kBlock);
+      store_result(block, scale, grads.grad_q);
+    });
+    store(grad_keys, grads.grad_k, kv_head, 0, call_.seq_len);
+    store(grad_values, grads.grad_v, kv_head, 0, call_.seq_len);
+  }
+
+ private:
+  struct Block {
+    int64_t head, first, queries, keys;
+  };
+
+  float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
+
+  template <class Body>
+  void for_blocks(int64_t kv_head, const Body& body) const {
+    const int64_t group = call_.heads / call_.kv_heads;
+    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      for (int64_t first = 0; first < call_.seq_len; first += kBlock) {
+        const int64_t queries = std::min(kBlock, call_.seq_len - first);
+        body(Block{head, first, queries, first + queries});
+      }
+    }
+  }
+
+  Matrix part_of(const Matrix& matrix, int64_t head, int64_t first, int64_t rows) const {
+    return matrix.block(sample_ * call_.seq_len + first, head * dim_, rows, dim_);
+  }
+
+  float* log_sum_exp(const Block& block) const {
+    return call_.log_sum_exp + (sample_ * call_.heads + block.head) * call_.seq_len + block.first;
+  }
+
+  void load(const Matrix& matrix, int64_t head, int64_t first, int64_t rows, float* to,
+            float scale) const {
+    with_activation_type(matrix.dtype, [&]<class T>(T) {
+      vectorized(isa_, [=, from = part_of(matrix, head, first, rows), width = width_](auto) {
+        for (int64_t r = 0; r < rows; ++r) {
+          const T* in = from.row<T>(r);
+          float* out = to + r * width;
+#pragma omp simd
+          for (int64_t i = 0; i < from.cols; ++i) out[i] = widen(in[i]) * scale;
+          std::fill(out + from.cols, out + width, 0.0F);
+        }
+      });
+    });
+  }
+
+  void store(const float* from, const Matrix& matrix, int64_t head, int64_t first,
+             int64_t rows) const {
+    with_activation_type(matrix.dtype, [&]<class T>(T) {
+      vectorized(isa_, [=, to = part_of(matrix, head, first, rows), width = width_](auto) {
+        for (int64_t r = 0; r < rows; ++r) convert_row(from + r * width, to.row<T>(r), to.cols);
+      });
+    });
+  }
+
+  void load_block(const Matrix& matrix, const Block& block, float scale, float* by_row,
+                  float* by_lane) const {
+    load(matrix, block.head, block.first, block.queries, by_row, scale);
+    std::fill(by_row + block.queries * width_, by_row + kBlock * width_, 0.0F);
+    vectorized(isa_, [&](auto) { transpose(by_row, width_, by_lane, kBlock, kBlock, dim_); });
+  }
+
+  /// Scales each query's result and writes it out, through the queries' buffer.
+  void store_result(const Block& block, const float* scale, const Matrix& matrix) const {
+    vectorized(isa_, [&](auto) {
+      for (float* row = result_by_lane_; row < result_by_lane_ + dim_ * kBlock; row += kBlock) {
+#pragma omp simd
+        for (int lane = 0; lane < kBlock; ++lane) row[lane] *= scale[lane];
+      }
+      transpose(result_by_lane_, kBlock, queries_, width_, dim_, kBlock);
+    });
+    store(queries_, matrix, block.head, block.first, block.queries);
+  }
+
+  void score(const Block& block) const {
+    load_block(call_.q, block, call_.scale, queries_, queries_by_lane_);
+    multiply(isa_, {keys_, width_, 1}, queries_by_lane_, scores_, block.keys, kBlock, dim_, kBlock);
+    vectorized(isa_, [&](auto) {
+      for (int key = 1; key < block.queries; ++key) {
+        float* row = scores_ + (block.first + key) * kBlock;
+#pragma omp simd
+        for (int lane = 0; lane < kBlock; ++lane) row[lane] = lane < key ? -INFINITY : row[lane];
+      }
+    });
+  }
+
+  /// Leaves the scores' exponentials, and in `share` what each query's must be multiplied by.
+  void softmax(const Block& block, float* share) const {
+    float* const end = scores_ + block.keys * kBlock;
+    float top[kBlock];
+    float total[kBlock] = {};
+    std::copy_n(scores_, kBlock, top);
+    for (const float* row = scores_; row < end; row += kBlock) {
+#pragma omp simd
+      for (int lane = 0; lane < kBlock; ++lane)
+        top[lane] = row[lane] > top[lane] ? row[lane] : top[lane];
+    }
+    for (float* row = scores_; row < end; row += kBlock) {
+#pragma omp simd
+      for (int lane = 0; lane < kBlock; ++lane) {
+        row[lane] = fast_exp(row[lane] - top[lane]);
+        total[lane] += row[lane];
+      }
+    }
+    for (int lane = 0; lane < kBlock; ++lane) share[lane] = 1.0F / total[lane];
+    float* saved = log_sum_exp(block);
+    for (int lane = 0; lane < block.queries; ++lane)
+      saved[lane] = top[lane] + std::log(total[lane]);
+  }
+
+  /// Turns the scores into probabilities, and the probabilities' gradient into the scores'.
+  void softmax_backward(const Block& block, const float* out, const float* grad_out,
+                        float* grad) const {
+    float normaliser[kBlock] = {};
+    float expected[kBlock] = {};
+    std::copy_n(log_sum_exp(block), block.queries, normaliser);
+    for (int64_t lane = 0; lane < block.queries; ++lane) {
+      expected[lane] = sum_of(dim_, [=, first = lane * width_](int64_t i) {
+        return out[first + i] * grad_out[first + i];
+      });
+    }
+    for (float* row = scores_; row < scores_ + block.keys * kBlock; row += kBlock, grad += kBlock) {
+#pragma omp simd
+      for (int lane = 0; lane < kBlock; ++lane) {
+        row[lane] = fast_exp(row[lane] - normaliser[lane]);
+        grad[lane] = row[lane] * (grad[lane] - expected[lane]);
+      }
+    }
+  }
+
+  /// Whole groups of keys are masked, which the scratch rows beyond block.keys have room for.
+  void drop(const Block& block, float* by_key) const {
+    vectorized(isa_,
+               [=, mask = call_.dropout, sample = static_cast<uint32_t>(sample_),
+                first = static_cast<uint32_t>(block.head * call_.seq_len + block.first)](auto) {
+                 const float kept = mask.kept_scale();
+                 for (uint32_t group = 0; group * Dropout::kGroup < block.keys; ++group) {
+                   float* rows = by_key + group * Dropout::kGroup * kBlock;
+                   for (int lane = 0; lane < kBlock; ++lane) {
+                     const Random128 bits = mask.draw(sample, first + lane, group);
+#pragma GCC unroll 8
+                     for (int key = 0; key < Dropout::kGroup; ++key) {
+                       rows[key * kBlock + lane] *= mask.keeps(bits, key) ? kept : 0.0F;
+                     }
+                   }
+                 }
+               });
+  }
+
+  const Attention& call_;
+  InstructionSet isa_;
+  int64_t sample_, dim_, width_, padded_;
+  float* free_;
+  float* keys_;
+  float* values_;
+  float* scores_;
+  float* queries_;          // [query][dim], already scaled
+  float* queries_by_lane_;  // [dim][query]
+  float* result_by_lane_;
+};
+
+}  // namespace
+
+void run(const Attention& call, const Team& team) {
+  for_tasks(team, call.batch * call.kv_heads, floats_per_thread(call),
+            [&](int64_t task, float* scratch) {
+              Head(call, team.isa, task / call.kv_heads, scratch).forward(task % call.kv_heads);
+            });
+}
+
+void run(const AttentionBackward& call, const Team& team) {
+  const Attention& shape = call.forward;
+  for_tasks(
+      team, shape.batch * shape.kv_heads, floats_per_thread(call),
+      [&](int64_t task, float* scratch) {
+        Head(shape, team.isa, task / shape.kv_heads, scratch).backward(call, task % shape.kv_heads);
+      });
+}
+
+}  // namespace trainer::kernels::cpu

@@ -1,0 +1,273 @@
+// The output is cut into independent tasks, so threads never wait for each other and the result
+// does not depend on how many there are. Narrow operands are widened as they are packed.
+
+#include <limits>
+
+#include "kernels/cpu/tile.h"
+
+namespace trainer::kernels::cpu {
+namespace {
+
+struct Grid {
+  int64_t task_rows, task_cols, row_parts, col_parts;
+};
+
+/// The cut whose busiest thread has the least to do, counting what each task must pack.
+Grid choose_grid(const Matmul& call, int threads) {
+  const int64_t rows = call.out.rows;
+  const int64_t cols = call.out.cols;
+  // Packing an element costs as much as this many multiply-adds.
+  const int64_t a_cost = call.transpose_a || call.a.dtype != DType::F32 ? 16 : 4;
+  const int64_t b_cost = 24;
+  Grid best{};
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (int64_t more_cols = 0; more_cols < threads; more_cols += 1 + more_cols / 4) {
+    for (int64_t more_rows = 0; more_rows < threads; more_rows += 1 + more_rows / 4) {
+      Grid grid{};
+      grid.task_rows = round_up(ceil_div(rows, ceil_div(rows, kTaskRows) + more_rows), kTileRows);
+      grid.task_cols =
+          round_up(ceil_div(cols, ceil_div(cols, kBlockWidth) + more_cols), kWidestTile);
+      grid.row_parts = ceil_div(rows, grid.task_rows);
+      grid.col_parts = ceil_div(cols, grid.task_cols);
+      const int64_t cost = ceil_div(grid.row_parts * grid.col_parts, threads) *
+                           (grid.task_rows + b_cost) * (grid.task_cols + a_cost);
+      if (cost < least) {
+        least = cost;
+        best = grid;
+      }
+    }
+  }
+  return best;
+}
+
+/// Lays a block of B out as panels of [depth][kTileCols], the last one padded with zeros.
+template <class S, class T>
+void pack_b(const Matrix& b, float* packed) {
+  constexpr int kCols = kTileCols<S>;
+  const int64_t whole = b.cols / kCols * kCols;
+  for (int64_t k = 0; k < b.rows; ++k) {
+    const T* row = b.row<T>(k);
+    for (int64_t col = 0; col < whole; col += kCols) {
+      __builtin_prefetch(row + 4 * b.stride + col);
+      convert_row(row + col, packed + col * b.rows + k * kCols, kCols);
+    }
+    if (whole == b.cols) continue;
+    float* edge = packed + whole * b.rows + k * kCols;
+    std::fill_n(edge, kCols, 0.0F);
+    convert_row(row + whole, edge, b.cols - whole);
+  }
+}
+
+/// The same layout from a block of B's transpose. `wide` has room for a panel's rows.
+template <class S, class T>
+void pack_b_transposed(const Matrix& b, float* packed, float* wide) {
+  constexpr int kCols = kTileCols<S>;
+  const int64_t depth = b.cols;
+  for (int64_t col = 0; col < b.rows; col += kCols) {
+    const int64_t count = std::min<int64_t>(kCols, b.rows - col);
+    float* panel = packed + col * depth;
+    if (count < kCols) std::fill_n(panel, depth * kCols, 0.0F);
+    for (int64_t row = 0; row < count; ++row) {
+      const T* from = b.row<T>(col + row);
+      for (int64_t k = 0; k < depth; k += 64 / sizeof(T)) {
+        __builtin_prefetch(from + 4 * b.stride + k);
+      }
+      convert_row(from, wide + row * kSlabStride, depth);
+    }
+    transpose(wide, kSlabStride, panel, kCols, count, depth);
+  }
+}
+
+/// Lays a block of A's transpose out as panels of [depth][kTileRows].
+template <class T>
+void pack_a_transposed(const Matrix& a, float* slab) {
+  float wide[kSlabRows] = {};
+  for (int64_t k = 0; k < a.rows; ++k) {
+    const T* row = a.row<T>(k);
+    for (int64_t i = 0; i < kSlabRows; i += 64 / sizeof(T)) {
+      __builtin_prefetch(row + kSlabRows + i, 0, 2);
+    }
+    const float* from = wide;
+    if (a.cols < kSlabRows) {
+      convert_row(row, wide, a.cols);
+    } else if constexpr (std::is_same_v<T, float>) {
+      from = row;
+    } else {
+      convert_row(row, wide, kSlabRows);
+    }
+    for (int64_t first = 0; first < kSlabRows; first += kTileRows) {
+      std::memcpy(slab + first * a.rows + k * kTileRows, from + first, kTileRows * sizeof(float));
+    }
+  }
+}
+
+/// Rows of A against a packed block of B. `tile` describes the first tile.
+template <class S, int AStep>
+void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
+  constexpr int kCols = kTileCols<S>;
+  const int64_t depth = tile.depth;
+  const int64_t a_row = AStep == 1 ? tile.a_row : 1;
+  const int64_t a_panel = kTileRows * (AStep == 1 ? a_row : depth);
+  float edge[kTileRows * kCols];
+  for (int64_t row = 0; row < rows; row += kTileRows) {
+    const float* a = tile.a + row / kTileRows * a_panel;
+    const int64_t height = std::min<int64_t>(kTileRows, rows - row);
+    for (int64_t col = 0; col < cols; col += kCols) {
+      float* c = tile.c + row * tile.c_row + col;
+      const float* start = tile.start ? tile.start + row * tile.start_row + col : nullptr;
+      for (int r = 0; r < kTileRows; ++r) {
+        __builtin_prefetch(c + r * tile.c_row + kCols - 1, 1);
+        if constexpr (AStep == 1) __builtin_prefetch(a + a_panel + r * a_row + col, 0, 2);
+      }
+      Tile one{depth, a, a_row,      AStep, tile.b + col * depth,
+               kCols, c, tile.c_row, start, tile.start_row};
+      const int64_t width = cols - col;
+      if (width < kCols) {
+        one.c = edge;
+        one.c_row = kCols;
+        one.start = nullptr;
+      }
+      multiply_rows<S>(height, one);
+      for (int64_t r = 0; width < kCols && r < height; ++r) {
+        for (int64_t i = 0; i < width; ++i) {
+          c[r * tile.c_row + i] =
+              edge[r * kCols + i] + (start ? start[r * tile.start_row + i] : 0.0F);
+        }
+      }
+    }
+  }
+}
+
+/// One block of the output, from first to last of the inner extent.
+class Task {
+ public:
+  Task(const Matmul& call, InstructionSet isa, int64_t first_row, int64_t first_col,
+       const Matrix& out, float* scratch)
+      : call_(call),
+        isa_(isa),
+        first_row_(first_row),
+        first_col_(first_col),
+        out_(out),
+        packed_(scratch),
+        slab_(packed_ + kBlockDepth * kBlockWidth),
+        bias_(slab_ + kSlabRows * kSlabStride),
+        sums_(out.dtype == DType::F32
+                  ? out
+                  : Matrix{bias_ + kBlockWidth, DType::F32, out.rows, out.cols, kBlockWidth}) {}
+
+  void run() const {
+    const int64_t inner = call_.inner();
+    const int64_t step =
+        round_up(ceil_div(inner, std::max<int64_t>(1, ceil_div(inner, kBlockDepth))), 16);
+    if (call_.bias) widen_bias();
+    int64_t first = 0;
+    do {
+      multiply_block(first, std::min(step, inner - first));
+      first += step;
+    } while (first < inner);
+    if (out_.dtype == DType::F32) return;
+    vectorized(isa_, [&](auto) {
+      for (int64_t r = 0; r < out_.rows; ++r) {
+        convert_row(sums_.row<float>(r), out_.row<Bf16>(r), out_.cols);
+      }
+    });
+  }
+
+ private:
+  void widen_bias() const {
+    with_activation_type(call_.bias.dtype, [&]<class T>(T) {
+      convert_row(call_.bias.row<T>(0) + first_col_, bias_, out_.cols);
+    });
+    for (int64_t r = 0; call_.accumulate && r < out_.rows; ++r) {
+      for (int64_t c = 0; c < out_.cols; ++c) out_.row<float>(r)[c] += bias_[c];
+    }
+  }
+
+  void pack_block(int64_t first, int64_t depth) const {
+    with_element_type(call_.b.dtype, [&]<class T>(T) {
+      vectorized(isa_, [&]<class S>(S) {
+        if (call_.transpose_b) {
+          pack_b_transposed<S, T>(call_.b.block(first_col_, first, out_.cols, depth), packed_,
+                                  slab_);
+        } else {
+          pack_b<S, T>(call_.b.block(first, first_col_, depth, out_.cols), packed_);
+        }
+      });
+    });
+    if (!call_.a_scale && !call_.b_scale) return;
+    const float scale =
+        (call_.a_scale ? *call_.a_scale : 1.0F) * (call_.b_scale ? *call_.b_scale : 1.0F);
+    vectorized(isa_, [&]<class S>(S) {
+      const int64_t count = depth * round_up(out_.cols, kTileCols<S>);
+      for (int64_t i = 0; i < count; i += S::kLanes) S::at(packed_ + i) *= scale;
+    });
+  }
+
+  /// Points the tile at rows of A: where they are if they are fp32 rows already, else in the slab.
+  void fetch_slab(Tile& tile, int64_t row, int64_t rows, int64_t first) const {
+    const Matrix a = call_.transpose_a ? call_.a.block(first, first_row_ + row, tile.depth, rows)
+                                       : call_.a.block(first_row_ + row, first, rows, tile.depth);
+    const bool in_place = !call_.transpose_a && a.dtype == DType::F32;
+    tile.a = in_place ? a.row<float>(0) : slab_;
+    tile.a_row = in_place ? a.stride : kSlabStride;
+    if (in_place) return;
+    with_element_type(a.dtype, [&]<class T>(T) {
+      vectorized(isa_, [&](auto) {
+        if (call_.transpose_a) return pack_a_transposed<T>(a, slab_);
+        for (int64_t r = 0; r < rows; ++r) {
+          for (int64_t k = 0; k < a.cols; k += 64 / sizeof(T)) {
+            __builtin_prefetch(a.row<T>(r + kSlabRows) + k, 0, 2);
+          }
+          convert_row(a.row<T>(r), slab_ + r * kSlabStride, a.cols);
+        }
+      });
+    });
+  }
+
+  void multiply_block(int64_t first, int64_t depth) const {
+    pack_block(first, depth);
+    for (int64_t row = 0; row < out_.rows; row += kSlabRows) {
+      const int64_t rows = std::min(kSlabRows, out_.rows - row);
+      Tile tile{.depth = depth, .b = packed_, .c = sums_.row<float>(row), .c_row = sums_.stride};
+      if (first > 0 || call_.accumulate) {
+        tile.start = tile.c;
+        tile.start_row = tile.c_row;
+      } else if (call_.bias) {
+        tile.start = bias_;
+      }
+      fetch_slab(tile, row, rows, first);
+      if (call_.transpose_a) {
+        vectorized(isa_, [&]<class S>(S) { multiply_slab<S, kTileRows>(tile, rows, out_.cols); });
+      } else {
+        vectorized(isa_, [&]<class S>(S) { multiply_slab<S, 1>(tile, rows, out_.cols); });
+      }
+    }
+  }
+
+  const Matmul& call_;
+  InstructionSet isa_;
+  int64_t first_row_, first_col_;
+  Matrix out_;
+  float* packed_;
+  float* slab_;
+  float* bias_;
+  Matrix sums_;
+};
+
+}  // namespace
+
+void run(const Matmul& call, const Team& team) {
+  if (call.out.count() == 0) return;
+  const Grid grid = choose_grid(call, team.threads);
+  for_tasks(team, grid.row_parts * grid.col_parts, floats_per_thread(call),
+            [&](int64_t task, float* scratch) {
+              const int64_t row = task % grid.row_parts * grid.task_rows;
+              const int64_t col = task / grid.row_parts * grid.task_cols;
+              const Matrix out =
+                  call.out.block(row, col, std::min(grid.task_rows, call.out.rows - row),
+                                 std::min(grid.task_cols, call.out.cols - col));
+              Task(call, team.isa, row, col, out, scratch).run();
+            });
+}
+
+}  // namespace trainer::kernels::cpu
