@@ -1,0 +1,30 @@
+#pragma once
+
+// How text becomes a typed value. Hydra has one set of rules for files and another for arguments.
+
+#include <string>
+#include <string_view>
+
+#include "framework/config/node.h"
+
+namespace trainer::config {
+
+/// An unquoted YAML scalar: `yes` is a boolean, `010` is 8 and `.inf` is a float.
+Node file_scalar(std::string_view text);
+/// An unquoted word of an override or of a resolver's arguments: `tRuE` is a boolean and `inf` is
+/// a float. Any other word is a String.
+Node argument_scalar(std::string_view text);
+
+/// Text as a user wrote it: `???` is Missing, `${` makes an Interpolation, and a backslash before
+/// either makes it a String.
+Node unescape(std::string_view text);
+/// What `unescape` turns into the String `text`.
+std::string escape(std::string_view text);
+
+/// The shortest digits that give the number back, as Python prints them: 0.0003, 1e-05, 2.0, inf.
+std::string format_float(double value);
+
+std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+
+}  // namespace trainer::config

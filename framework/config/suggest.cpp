@@ -1,0 +1,150 @@
+#include "framework/config/suggest.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "framework/config/error.h"
+#include "framework/config/scalar.h"
+
+namespace trainer::config {
+namespace {
+
+struct Spelling {
+  std::string_view program, theirs, ours;
+};
+
+/// A row matches the end of a key, so `fsdp_config.fsdp_offload_params` needs none of its own.
+constexpr Spelling kSpellings[] = {
+    {"Accelerate", "fsdp_cpu_ram_efficient_loading", "fsdp.ram_efficient_loading"},
+    {"Accelerate", "cpu_ram_efficient_loading", "fsdp.ram_efficient_loading"},
+    {"Accelerate", "fsdp_sync_module_states", "fsdp.sync_module_states"},
+    {"Accelerate", "fsdp_sharding_strategy", "fsdp.sharding_strategy"},
+    {"Accelerate", "fsdp_reshard_after_forward", "fsdp.sharding_strategy"},
+    {"Accelerate", "fsdp_offload_params", "fsdp.cpu_offload"},
+    {"Accelerate", "fsdp_activation_checkpointing", "train.recompute"},
+    {"Accelerate", "mixed_precision", "train.precision"},
+    {"Accelerate", "num_processes", "launcher.nproc"},
+    {"Accelerate", "use_cpu", "device"},
+    {"Accelerate", "gradient_accumulation_steps", "train.global_batch_size"},
+    {"Accelerate", "fp8_format", "fp8.format"},
+    {"Accelerate", "fp8_config.amax_history_length", "fp8.amax_history_len"},
+    {"Accelerate", "fp8_config.amax_compute_algorithm", "fp8.amax_compute_algo"},
+    {"Accelerate", "fp8_config.margin", "fp8.margin"},
+    {"NeMo", "trainer.max_steps", "train.steps"},
+    {"NeMo", "trainer.max_epochs", "train.epochs"},
+    {"NeMo", "trainer.max_time", "train.time_limit"},
+    {"NeMo", "trainer.devices", "launcher.nproc"},
+    {"NeMo", "trainer.accelerator", "device"},
+    {"NeMo", "trainer.precision", "train.precision"},
+    {"NeMo", "trainer.val_check_interval", "train.eval_every"},
+    {"NeMo", "trainer.gradient_clip_val", "train.grad_clip"},
+    {"NeMo", "trainer.accumulate_grad_batches", "train.global_batch_size"},
+    {"NeMo", "exp_manager.exp_dir", "run.dir"},
+    {"NeMo", "exp_manager.explicit_log_dir", "run.dir"},
+    {"NeMo", "exp_manager.resume_if_exists", "checkpoint.resume"},
+    {"NeMo", "resume_from_checkpoint", "checkpoint.resume"},
+    {"NeMo", "create_checkpoint_callback", "checkpoint.enabled"},
+    {"NeMo", "save_top_k", "checkpoint.keep"},
+    {"NeMo", "every_n_train_steps", "checkpoint.every"},
+    {"NeMo", "restore_from_path", "model.pretrained"},
+    {"NeMo", "model.seed", "seed"},
+    {"NeMo", "model.global_batch_size", "train.global_batch_size"},
+    {"NeMo", "model.micro_batch_size", "train.micro_batch_size"},
+    {"NeMo", "model.encoder_seq_length", "data.seq_len"},
+    {"NeMo", "model.data.seq_length", "data.seq_len"},
+    {"NeMo", "model.data.data_prefix", "data.path"},
+    {"NeMo", "model.optim.lr", "optim.lr"},
+    {"NeMo", "model.optim.betas", "optim.betas"},
+    {"NeMo", "model.optim.weight_decay", "optim.weight_decay"},
+    {"NeMo", "optim.sched.name", "optim.schedule"},
+    {"NeMo", "optim.sched.warmup_steps", "optim.warmup_steps"},
+    {"NeMo", "optim.sched.min_lr", "optim.min_lr"},
+    {"NeMo", "model.fp8", "fp8.enabled"},
+    {"NeMo", "fp8_hybrid", "fp8.format"},
+    {"NeMo", "fp8_e4m3", "fp8.format"},
+    {"NeMo", "fp8_margin", "fp8.margin"},
+    {"NeMo", "fp8_amax_history_len", "fp8.amax_history_len"},
+    {"NeMo", "fp8_amax_compute_algo", "fp8.amax_compute_algo"},
+    {"NeMo", "activations_checkpoint_granularity", "train.recompute"},
+    {"NeMo", "tensor_model_parallel_size", "parallel.tensor"},
+    {"NeMo", "pipeline_model_parallel_size", "parallel.pipeline"},
+    {"NeMo", "sequence_parallel", "parallel.sequence"},
+    {"Transformers", "learning_rate", "optim.lr"},
+    {"Transformers", "max_steps", "train.steps"},
+    {"Transformers", "num_train_epochs", "train.epochs"},
+    {"Transformers", "per_device_train_batch_size", "train.micro_batch_size"},
+    {"Transformers", "max_grad_norm", "train.grad_clip"},
+    {"Transformers", "gradient_checkpointing", "train.recompute"},
+    {"Transformers", "model_name_or_path", "model.pretrained"},
+    {"Transformers", "output_dir", "run.dir"},
+    {"Hydra", "hydra.run.dir", "run.dir"},
+    {"Hydra", "hydra.sweep.dir", "run.dir"},
+};
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+}  // namespace
+
+std::string nearest(const std::string& word, const std::vector<std::string>& candidates) {
+  constexpr size_t kLongest = 100;
+  const std::string wanted = lower_case(word.substr(0, kLongest));
+  std::string best;
+  size_t least = SIZE_MAX;
+  for (const std::string& candidate : candidates) {
+    // The right name in the wrong section counts as a slip of a letter or two.
+    const size_t distance =
+        std::min(2 * edit_distance(wanted, candidate),
+                 3 + 4 * edit_distance(last_part(wanted), last_part(candidate)));
+    if (distance < least) {
+      least = distance;
+      best = candidate;
+    }
+  }
+  return best;
+}
+
+std::string suggest_key(const std::string& unknown, const std::vector<std::string>& keys) {
+  for (const auto& [program, theirs, ours] : kSpellings) {
+    const bool matches = unknown == theirs || unknown.ends_with(fmt::format(".{}", theirs));
+    if (matches && std::ranges::find(keys, ours) != keys.end()) {
+      return fmt::format("; that is {}'s spelling, use '{}'", program, ours);
+    }
+  }
+  return keys.empty() ? "" : fmt::format("; did you mean '{}'?", nearest(unknown, keys));
+}
+
+bool is_within(std::string_view key, std::string_view section) {
+  return key.starts_with(section) && (key.size() == section.size() || key[section.size()] == '.');
+}
+
+void Problems::add(const std::string& message) {
+  constexpr size_t kMostShown = 50;
+  if (std::ranges::find(messages_, message) != messages_.end()) return;
+  messages_.push_back(message);
+  if (messages_.size() < kMostShown) return;
+  messages_.emplace_back("(and perhaps more)");
+  raise();
+}
+
+void Problems::raise() const {
+  if (messages_.empty()) return;
+  std::string all;
+  for (const std::string& message : messages_) all += message + '\n';
+  all.pop_back();
+  throw InputError(all);
+}
+
+}  // namespace trainer::config
