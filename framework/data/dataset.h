@@ -15,7 +15,7 @@ struct Field {
   Shape shape;
 };
 
-/// Samples by index. `out` has one pointer per field, in order.
+/// Samples by index. `out` has one pointer per field, in order. Any thread may read.
 class Dataset {
  public:
   virtual ~Dataset() = default;

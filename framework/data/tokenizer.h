@@ -17,6 +17,7 @@ class Tokenizer {
   virtual int64_t vocab_size() const = 0;
   /// Throws an InputError that names a character that it cannot encode.
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
+  /// An id beyond the vocabulary, as a padded embedding has, becomes U+FFFD.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
   /// All that it needs to work without its files. Checkpoints store this.
   virtual std::string serialize() const = 0;

@@ -16,7 +16,8 @@ struct TokenRequest {
   /// The tokenizer that came with the model, if any. `auto` uses it, and so does `chars` if it is
   /// one.
   std::shared_ptr<const Tokenizer> tokenizer;
-  /// Without training, `data.path` serves as validation data if nothing else does.
+  /// Without training, `data.path` serves as validation data if nothing else does, and
+  /// `splits.train` may have no samples.
   bool for_training = true;
 };
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/data/mapped_file.h"
+#include "framework/data/options.h"
+
+namespace trainer::data {
+
+/// Text or Bin. Throws an InputError for a file that is known to be neither. An `asked` format
+/// overrules the file's name, but not a signature in its first bytes.
+Format format_of(const MappedFile& file, Format asked);
+
+}  // namespace trainer::data

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+
+namespace trainer::data {
+
+/// A file mapped for reading. Copies share the mapping, and none holds a descriptor.
+class MappedFile {
+ public:
+  /// Throws an InputError unless `path` is a regular file that can be read.
+  explicit MappedFile(std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::string_view bytes() const { return {start_.get(), size_}; }
+  /// The first byte, as a pointer that keeps the mapping alive.
+  const std::shared_ptr<const char>& share() const { return start_; }
+
+  /// Turns off the kernel's reading ahead.
+  void expect_random_reads() const;
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<const char> start_;
+  size_t size_ = 0;
+};
+
+}  // namespace trainer::data

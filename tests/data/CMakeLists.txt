@@ -1,0 +1,1 @@
+trainer_test(data LIBS trainer::data)
