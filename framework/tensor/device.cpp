@@ -24,7 +24,9 @@ void Device::launch(const kernels::Kernel& kernel) {
   backend_->launch(kernel, workspace.data());
 }
 
-void Device::zero(const Tensor& tensor) { launch(kernels::Zero{tensor.data(), tensor.bytes()}); }
+void Device::zero(const Tensor& tensor) {
+  if (tensor.bytes() > 0) launch(kernels::Zero{tensor.data(), tensor.bytes()});
+}
 
 void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {
   if (to.bytes() != from.bytes() || to.space() == from.space()) {

@@ -1,0 +1,1 @@
+trainer_room(ops PUBLIC trainer::tensor)

@@ -1,0 +1,36 @@
+#include "framework/ops/context.h"
+
+#include <fmt/core.h>
+
+namespace trainer::ops {
+
+Variable Context::variable(Tensor value) const {
+  return {std::move(value), training() ? std::make_shared<Gradient>() : nullptr};
+}
+
+Variable Context::result(Tensor value, std::function<void(Tensor)> backward) const {
+  Variable out = variable(std::move(value));
+  if (training()) {
+    tape->record([grad = out.grad, backward = std::move(backward)] {
+      if (Tensor incoming = grad->take()) backward(std::move(incoming));
+    });
+  }
+  return out;
+}
+
+Dropout Context::dropout(std::string_view name, double rate) const {
+  if (!training() || rate == 0) return {};
+  return {.threshold = static_cast<uint32_t>(std::min(std::round(rate * 65536), 65535.0)),
+          .step = static_cast<uint32_t>(step),
+          .first_sample = static_cast<uint32_t>(first_sample),
+          .seq_len = static_cast<uint32_t>(seq_len),
+          .key = random_key(seed, name)};
+}
+
+void expect_shape(std::string_view argument, const Shape& actual, const Shape& expected) {
+  if (actual == expected) return;
+  throw std::logic_error(fmt::format("{} has shape {}, where {} is needed", argument,
+                                     to_string(actual), to_string(expected)));
+}
+
+}  // namespace trainer::ops

@@ -1,0 +1,99 @@
+#include "framework/ops/linear.h"
+
+#include <algorithm>
+
+namespace trainer::ops {
+namespace {
+
+class PlainProduct final : public Product {
+ public:
+  Saved forward(Context& context, const Projection& layer, const Tensor& x,
+                const Matrix& out) const override {
+    context.device.launch(kernels::Matmul{.a = x.matrix(),
+                                          .b = layer.weight->value.matrix(),
+                                          .out = out,
+                                          .transpose_b = !layer.input_major,
+                                          .bias = layer.bias_row()});
+    return {x};
+  }
+
+  void backward(Context& context, const Projection& layer, const Saved& saved,
+                const Matrix& grad_out, const Matrix& grad_in) const override {
+    const Matrix x = saved.input.matrix();
+    const auto grad = layer.weight->grad_to_write(context.device);
+    context.device.launch(kernels::Matmul{.a = layer.input_major ? x : grad_out,
+                                          .b = layer.input_major ? grad_out : x,
+                                          .out = grad.matrix,
+                                          .transpose_a = true,
+                                          .accumulate = grad.accumulate});
+    context.device.launch(kernels::Matmul{.a = grad_out,
+                                          .b = layer.weight->value.matrix(),
+                                          .out = grad_in,
+                                          .transpose_b = layer.input_major});
+  }
+};
+
+void backward(Context& context, const Projection& layer, const Product::Saved& saved,
+              const Matrix& grad_out, const Matrix& grad_in) {
+  if (layer.bias) {
+    const auto grad = layer.bias->grad_to_write(context.device);
+    context.device.launch(kernels::ColumnSum{grad_out, grad.matrix.row<float>(0), grad.accumulate});
+  }
+  layer.product->backward(context, layer, saved, grad_out, grad_in);
+}
+
+/// Every chunk reads the weight twice and passes over its gradient, so chunks are as tall as their
+/// memory allows, and never so short that those passes outweigh the products.
+int64_t choose_chunk(const Context& context, int64_t rows, int64_t classes) {
+  const bool gpu = context.device.info().target.kind == kernels::DeviceKind::Cuda;
+  const int64_t budget = (gpu ? 512L : 32L) << 20;
+  const int64_t most =
+      std::max<int64_t>(gpu ? 2048 : 512, budget / (classes * size_of(context.dtype)));
+  return round_up(ceil_div(rows, ceil_div(rows, most)), 16);
+}
+
+}  // namespace
+
+const Product& plain_product() {
+  static const PlainProduct product;
+  return product;
+}
+
+Variable linear(Context& context, const Variable& x, const Projection& layer) {
+  const int64_t rows = x.value.shape()[0];
+  expect_shape("linear's input", x.value.shape(), {rows, layer.in_features()});
+  Tensor out = context.activation(rows, layer.out_features());
+  Product::Saved saved = layer.product->forward(context, layer, x.value, out.matrix());
+  return context.result(std::move(out), [&context, layer, rows, saved = std::move(saved),
+                                         input = x.grad](const Tensor& grad_out) {
+    Tensor grad_in = context.activation(rows, layer.in_features());
+    backward(context, layer, saved, grad_out.matrix(), grad_in.matrix());
+    input->add(context.device, std::move(grad_in));
+  });
+}
+
+void linear_cross_entropy(Context& context, const Variable& x, const Projection& layer,
+                          const Tensor& targets, int64_t chunk_rows) {
+  const int64_t rows = targets.count();
+  const int64_t classes = layer.out_features();
+  expect_shape("the classifier's input", x.value.shape(), {rows, layer.in_features()});
+  const int64_t chunk =
+      std::min(rows, chunk_rows > 0 ? chunk_rows : choose_chunk(context, rows, classes));
+  // Aligned rows, whatever the vocabulary, keep the products on their fast paths.
+  const Tensor buffer = context.activation(chunk, round_up(classes, 16));
+  Tensor grad_in = context.training() ? context.like(x.value) : Tensor();
+
+  for (int64_t first = 0; first < rows; first += chunk) {
+    const int64_t count = std::min(chunk, rows - first);
+    const Matrix logits = buffer.matrix().block(0, 0, count, classes);
+    const auto saved = layer.product->forward(context, layer, x.value.rows(first, count), logits);
+    context.device.launch(kernels::CrossEntropy{logits, targets.data<int32_t>() + first,
+                                                context.loss_sum.data<double>(), context.training(),
+                                                context.loss_scale});
+    if (context.training())
+      backward(context, layer, saved, logits, grad_in.matrix().row_range(first, count));
+  }
+  if (context.training()) x.grad->add(context.device, std::move(grad_in));
+}
+
+}  // namespace trainer::ops

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "framework/ops/context.h"
+
+namespace trainer::ops {
+
+struct Projection;
+
+/// How the three matrix products of a linear layer are computed.
+class Product {
+ public:
+  /// What the forward product keeps of its input.
+  struct Saved {
+    Tensor input, inverse_scale;
+  };
+
+  virtual ~Product() = default;
+
+  /// out = x W + bias
+  virtual Saved forward(Context& context, const Projection& layer, const Tensor& x,
+                        const Matrix& out) const = 0;
+  /// Writes grad_in, and adds to the weight's gradient.
+  virtual void backward(Context& context, const Projection& layer, const Saved& saved,
+                        const Matrix& grad_out, const Matrix& grad_in) const = 0;
+};
+
+/// In the activations' own type.
+const Product& plain_product();
+
+struct Projection {
+  Weight* weight;
+  Weight* bias = nullptr;
+  bool input_major = false;  ///< The weight is [in, out], as in GPT-2, and not [out, in].
+  const Product* product = &plain_product();
+
+  int64_t in_features() const { return weight->shape[input_major ? 0 : 1]; }
+  int64_t out_features() const { return weight->shape[input_major ? 1 : 0]; }
+  Matrix bias_row() const { return bias ? bias->value.matrix() : Matrix{}; }
+};
+
+Variable linear(Context& context, const Variable& x, const Projection& layer);
+
+/// Adds the cross-entropy of linear(x) against the I32 `targets` to context.loss_sum, passing over
+/// negative targets. Logits exist only a chunk of rows at a time; 0 chooses the chunk.
+void linear_cross_entropy(Context& context, const Variable& x, const Projection& layer,
+                          const Tensor& targets, int64_t chunk_rows = 0);
+
+}  // namespace trainer::ops

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "framework/ops/context.h"
+
+namespace trainer::ops {
+
+using kernels::NormKind;
+
+/// The weight and the bias are F32 whatever the activations are.
+struct Normalization {
+  NormKind kind;
+  float eps;
+  Weight* weight;
+  Weight* bias = nullptr;
+};
+
+Variable norm(Context& context, const Variable& x, const Normalization& layer);
+
+struct SumAndNorm {
+  Variable sum, normalized;
+};
+
+/// residual + dropout(branch), and its norm, in one pass.
+SumAndNorm add_norm(Context& context, const Variable& residual, Variable branch,
+                    const Dropout& mask, const Normalization& layer);
+
+}  // namespace trainer::ops

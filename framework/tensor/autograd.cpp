@@ -1,0 +1,35 @@
+#include "framework/tensor/autograd.h"
+
+namespace trainer {
+
+void Gradient::add(Device& device, Tensor term) {
+  if (!sum_) {
+    sum_ = std::move(term);
+    return;
+  }
+  Tensor total = sum_.is_sole_owner() ? sum_ : device.empty(sum_.dtype(), sum_.shape());
+  device.launch(kernels::DropoutAdd{term.matrix(), sum_.matrix(), total.matrix()});
+  sum_ = std::move(total);
+}
+
+void Tape::backward() {
+  for (; !nodes_.empty(); nodes_.pop_back()) nodes_.back()();
+}
+
+Weight::GradTarget Weight::grad_to_write(Device& device) {
+  if (!grad) {
+    Shape padded = shape;
+    padded[0] = std::max(padded_rows, shape[0]);
+    grad = device.empty(DType::F32, padded);
+    device.zero(grad.rows(shape[0], padded[0] - shape[0]));
+  }
+  return {grad.rows(0, shape[0]).matrix(), std::exchange(grad_written, true)};
+}
+
+Matrix Weight::grad_to_add(Device& device) {
+  const GradTarget target = grad_to_write(device);
+  if (!target.accumulate) device.zero(grad);
+  return target.matrix;
+}
+
+}  // namespace trainer

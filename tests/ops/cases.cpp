@@ -1,0 +1,149 @@
+#include <fmt/core.h>
+
+#include "framework/ops/attention.h"
+#include "framework/ops/elementwise.h"
+#include "framework/ops/embedding.h"
+#include "framework/ops/linear.h"
+#include "framework/ops/norm.h"
+#include "tests/ops/rig.h"
+
+namespace trainer::testing {
+namespace {
+
+using Cases = std::vector<OpCase>;
+
+ops::Projection projection(Rig& rig, int64_t in, int64_t out, bool bias, bool input_major) {
+  Weight* weight = rig.weight(input_major ? Shape{in, out} : Shape{out, in});
+  return {weight, bias ? rig.weight({out}) : nullptr, input_major};
+}
+
+void add_linear(Cases& cases) {
+  for (const bool gpt2 : {false, true}) {
+    for (const Shape& size : {Shape{1, 1, 1}, Shape{13, 19, 35}, Shape{64, 48, 80}}) {
+      cases.push_back(
+          {fmt::format("linear {}{}", to_string(size), gpt2 ? " input-major, bias" : ""),
+           [=](Rig& rig) {
+             const Variable x = rig.input({size[0], size[1]});
+             rig.output(ops::linear(rig.context, x, projection(rig, size[1], size[2], gpt2, gpt2)));
+           }});
+    }
+  }
+  cases.push_back({"linear, with its input and weight used twice", [](Rig& rig) {
+                     const Variable x = rig.input({9, 16});
+                     const auto layer = projection(rig, 16, 16, true, false);
+                     rig.output(ops::linear(rig.context, x, layer));
+                     rig.output(ops::linear(rig.context, x, layer));
+                   }});
+  for (const int64_t classes : {7, 64, 1031}) {
+    cases.push_back({fmt::format("linear_cross_entropy, {} classes", classes), [=](Rig& rig) {
+                       const Variable x = rig.input({21, 8});
+                       const auto layer = projection(rig, 8, classes, classes == 7, false);
+                       const Tensor targets = rig.ids(21, static_cast<int32_t>(classes), -1);
+                       ops::linear_cross_entropy(rig.context, x, layer, targets,
+                                                 classes == 64 ? 0 : 8);
+                     }});
+  }
+}
+
+void add_norms(Cases& cases) {
+  for (const bool rms : {false, true}) {
+    for (const int64_t width : {5, 64, 203}) {
+      const auto layer = [=](Rig& rig) {
+        Weight* weight = rig.weight({width}, DType::F32);
+        return rms ? ops::Normalization{ops::NormKind::Rms, 1e-5F, weight}
+                   : ops::Normalization{ops::NormKind::Layer, 1e-5F, weight,
+                                        rig.weight({width}, DType::F32)};
+      };
+      const std::string name = fmt::format("{} norm, width {}", rms ? "RMS" : "layer", width);
+      cases.push_back({name, [=](Rig& rig) {
+                         const Variable x = rig.input({91, width});
+                         rig.output(ops::norm(rig.context, x, layer(rig)));
+                       }});
+      cases.push_back({"add and " + name, [=](Rig& rig) {
+                         rig.context.seq_len = 7;
+                         const Variable x = rig.input({14, width});
+                         const Variable branch = rig.input({14, width});
+                         const auto both = ops::add_norm(
+                             rig.context, x, branch, rig.context.dropout("branch", rms ? 0 : 0.25),
+                             layer(rig));
+                         rig.output(both.sum);
+                         rig.output(both.normalized);
+                       }});
+    }
+  }
+}
+
+void add_elementwise(Cases& cases) {
+  using Kind = ops::ActivationKind;
+  for (const int64_t width : {6, 128, 298}) {
+    for (const Kind kind : {Kind::GeluTanh, Kind::GeluErf, Kind::SwiGlu}) {
+      cases.push_back(
+          {fmt::format("activation {}, width {}", static_cast<int>(kind), width), [=](Rig& rig) {
+             rig.output(ops::activation(rig.context, rig.input({11, width}), kind));
+           }});
+    }
+    for (const double rate : {0.0, 0.3}) {
+      cases.push_back({fmt::format("dropout {} and add, width {}", rate, width), [=](Rig& rig) {
+                         rig.context.seq_len = 5;
+                         const Variable x = ops::dropout(rig.context, rig.input({15, width}),
+                                                         rig.context.dropout("x", rate));
+                         rig.output(ops::add(rig.context, x, rig.input({15, width}),
+                                             rig.context.dropout("branch", rate)));
+                       }});
+    }
+    cases.push_back({fmt::format("embedding, width {}", width), [=](Rig& rig) {
+                       rig.context.seq_len = 23;
+                       Weight* table = rig.weight({17, width});
+                       Weight* positions = width == 128 ? nullptr : rig.weight({25, width});
+                       rig.output(ops::embedding(rig.context, rig.ids(69, 17), *table, positions));
+                     }});
+  }
+}
+
+void add_attention(Cases& cases) {
+  struct Size {
+    int64_t batch, seq_len;
+    ops::Heads heads;
+    double dropout;
+  };
+  for (const Size& size :
+       {Size{1, 1, {1, 1, 4}, 0}, Size{2, 19, {4, 2, 10}, 0}, Size{2, 37, {2, 2, 16}, 0.2},
+        Size{1, 70, {3, 1, 64}, 0}, Size{1, 67, {2, 1, 32}, 0.1}, Size{1, 33, {1, 1, 128}, 0}}) {
+    const std::string name = fmt::format("{} x {}, heads {}/{} of {}", size.batch, size.seq_len,
+                                         size.heads.query, size.heads.key_value, size.heads.width);
+    const auto qkv = [=](Rig& rig) {
+      rig.context.seq_len = size.seq_len;
+      return rig.input({size.batch * size.seq_len, size.heads.qkv_features()});
+    };
+    cases.push_back({"attention " + name, [=](Rig& rig) {
+                       const Variable x = qkv(rig);
+                       rig.output(ops::attention(rig.context, x, size.heads,
+                                                 rig.context.dropout("scores", size.dropout)));
+                     }});
+    cases.push_back(
+        {"rope " + name, [=](Rig& rig) {
+           const Tensor table = ops::rope_table(
+               rig.context.device, seeded_values(size.heads.width / 2, 9), size.seq_len + 2);
+           const Variable shared =
+               qkv(rig);  // so the first rotation copies, and the second is in place
+           rig.output(ops::rope(rig.context, ops::rope(rig.context, shared, size.heads, table),
+                                size.heads, table));
+         }});
+  }
+}
+
+}  // namespace
+
+const std::vector<OpCase>& op_cases() {
+  static const Cases cases = [] {
+    Cases all;
+    add_linear(all);
+    add_norms(all);
+    add_elementwise(all);
+    add_attention(all);
+    return all;
+  }();
+  return cases;
+}
+
+}  // namespace trainer::testing

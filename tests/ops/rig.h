@@ -1,0 +1,69 @@
+#pragma once
+
+// One list of op cases, which serves gradient checks and comparisons between backends.
+
+#include <deque>
+
+#include "framework/ops/context.h"
+
+namespace trainer::testing {
+
+using Values = std::vector<float>;
+
+/// Seeded values in [-1, 1] that bf16 holds exactly.
+Values seeded_values(int64_t count, uint64_t seed);
+Tensor upload(Device& device, const Values& values, DType dtype, Shape shape);
+Values download(Device& device, const Tensor& tensor);
+
+/// A change to one leaf: the inputs and weights, in the order in which the case asks for them.
+struct Nudge {
+  size_t leaf = 0;
+  Values delta;
+};
+
+struct Outcome {
+  std::vector<Values> outputs;
+  std::vector<Values> gradients;  ///< Of the objective, by leaf.
+  double loss = 0;
+  double objective = 0;  ///< The scaled loss plus a seeded projection of the outputs.
+};
+
+/// Supplies a case's operands, and runs its backward pass.
+class Rig {
+ public:
+  Rig(Device& device, DType dtype, Nudge nudge);
+
+  Variable input(Shape shape);
+  Weight* weight(Shape shape) { return weight(std::move(shape), context.dtype); }
+  Weight* weight(Shape shape, DType dtype);
+  /// I32 values in [lowest, limit).
+  Tensor ids(int64_t count, int32_t limit, int32_t lowest = 0);
+  void output(Variable result) { outputs_.push_back(std::move(result)); }
+
+  Outcome finish();
+
+  ops::Context context;
+
+ private:
+  Tensor leaf(DType dtype, Shape shape);
+
+  Tape tape_;
+  Nudge nudge_;
+  std::vector<std::function<Tensor()>> gradients_;
+  std::deque<Weight> weights_;
+  std::vector<Variable> outputs_;
+};
+
+struct OpCase {
+  std::string name;
+  std::function<void(Rig&)> build;
+
+  Outcome run(Device& device, DType dtype, Nudge nudge = {}) const;
+};
+
+const std::vector<OpCase>& op_cases();
+
+/// The largest difference, as a share of the largest expected magnitude; infinite for a NaN.
+double relative_error(const Values& actual, const Values& expected);
+
+}  // namespace trainer::testing
