@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# What the scripts share. They read these variables:
+#
+#   TRAINER_CMAKE_ARGS   more arguments for CMake, separated by spaces
+#   TRAINER_JOBS         compilers or tests at once; by default, as cores and memory allow
+#   TRAINER_INSTALL=0    never call sudo or apt
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+# shellcheck source=tools/shell/packages.sh
+source "$root/tools/shell/packages.sh"
+
+# Prints the calling script's opening comment, and exits with the given status.
+usage() {
+  sed -n '2,/^$/s/^# \?//p' "$0" >&$(($1 == 0 ? 1 : 2))
+  exit "$1"
+}
+
+# Free memory in MiB, within the limits of a container or a Slurm job.
+available_mib() {
+  local least group file limit
+  least=$(awk '/^MemAvailable:/ { print int($2 / 1024) }' /proc/meminfo)
+  group=$(awk -F: '$2 == "memory" || $1 == 0 { print $3; exit }' /proc/self/cgroup)
+  while true; do
+    for file in "/sys/fs/cgroup$group/memory.max" \
+      "/sys/fs/cgroup/memory$group/memory.limit_in_bytes"; do
+      [[ -r $file ]] || continue
+      limit=$(<"$file")
+      if [[ $limit != max ]] && ((limit >> 20 < least)); then least=$((limit >> 20)); fi
+    done
+    [[ $group == /* ]] || break
+    group=${group%/*}
+  done
+  echo "$least"
+}
+
+job_count() {
+  if [[ -n ${TRAINER_JOBS:-} ]]; then
+    echo "$TRAINER_JOBS"
+    return
+  fi
+  local mib_per_job=1536 cores fit
+  cores=$(env -u OMP_NUM_THREADS nproc)
+  fit=$(($(available_mib) / mib_per_job))
+  echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
+}
+
+# configure FOLDER [CMAKE_ARGUMENT ...]: installs what is missing first.
+configure() {
+  local folder=$1 packages extra
+  shift
+  mapfile -t packages < <(awk '$1 ~ /^[a-z0-9]/ { print $1 }' "$root/tools/packages.txt")
+  install_packages "${packages[@]}"
+
+  # Unlike -G, the variable leaves an existing folder its generator.
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
+  read -ra extra <<<"${TRAINER_CMAKE_ARGS:-}"
+  cmake -S "$root" -B "$folder" "$@" "${extra[@]}"
+}
+
+# compile FOLDER [TARGET ...]
+compile() {
+  cmake --build "$1" --parallel "$(job_count)" ${2:+--target} "${@:2}"
+}
+
+# run_tests FOLDER [CTEST_ARGUMENT ...]
+run_tests() {
+  ctest --test-dir "$1" --parallel "$(job_count)" --output-on-failure --no-tests=error "${@:2}"
+}
