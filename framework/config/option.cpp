@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include <fmt/format.h>
 
@@ -77,10 +76,8 @@ template <>
 struct Codec<fs::path> : Codec<std::string> {
   static std::string name() { return "a path"; }
   static fs::path read(const Node& value) {
-    std::string text = value.text();
+    const std::string text = expand_home(value.text());
     if (text.empty()) return {};
-    const char* home = std::getenv("HOME");
-    if (home && (text == "~" || text.starts_with("~/"))) text.replace(0, 1, home);
     fs::path path;
     for (const fs::path& part : fs::absolute(text)) {
       if (!part.empty() && part != ".") path /= part;  // `..` stays: it may follow a link

@@ -136,6 +136,12 @@ std::string format_float(double value) {
   return text;
 }
 
+std::string expand_home(std::string path) {
+  const char* home = std::getenv("HOME");
+  if (home && (path == "~" || path.starts_with("~/"))) path.replace(0, 1, home);
+  return path;
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));

@@ -24,6 +24,9 @@ std::string escape(std::string_view text);
 /// The shortest digits that give the number back, as Python prints them: 0.0003, 1e-05, 2.0, inf.
 std::string format_float(double value);
 
+/// With $HOME in place of a leading `~/`.
+std::string expand_home(std::string path);
+
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 

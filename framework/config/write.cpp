@@ -113,13 +113,13 @@ std::string to_flow_yaml(const Node& node, Strings strings) {
 }
 
 std::string quote_value(std::string_view value) {
-  if (only_alnum_and("_-./=+@%:", value) && argument_scalar(value).is_string()) {
+  if (!value.empty() && only_alnum_and("_-./=+@%", value) && argument_scalar(value).is_string()) {
     return std::string(value);
   }
   // Within quotes, backslashes are special only just before a quote.
   std::string out = "\"";
   size_t backslashes = 0;
-  for (const char c : escape(value)) {
+  for (const char c : value) {
     if (c == '"') out.append(backslashes + 1, '\\');
     backslashes = c == '\\' ? backslashes + 1 : 0;
     out += c;
@@ -135,7 +135,7 @@ std::string quote_for_shell(std::string_view word) {
 }
 
 std::string quote_override(std::string_view key, std::string_view value) {
-  return quote_for_shell(fmt::format("{}={}", key, quote_value(value)));
+  return quote_for_shell(fmt::format("{}={}", key, quote_value(escape(value))));
 }
 
 }  // namespace trainer::config

@@ -1,0 +1,205 @@
+#include "framework/cli/cli.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+
+#include "framework/cli/help.h"
+#include "framework/cli/installation.h"
+#include "framework/cli/launch.h"
+#include "framework/cli/multirun.h"
+#include "framework/config/yaml.h"
+#include "framework/parallel/world.h"
+
+namespace trainer::cli {
+namespace {
+
+using config::Node;
+using Overrides = std::vector<config::Override>;
+
+int print(const std::string& text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw std::runtime_error(fmt::format("cannot write the output: {}", std::strerror(errno)));
+  }
+  return engine::kDone;
+}
+
+void print_error(const std::string& message) {
+  std::istringstream lines(message);
+  std::string out;
+  for (std::string line; std::getline(lines, line);) out += "trainer: error: " + line + '\n';
+  std::fputs(out.c_str(), stderr);
+}
+
+/// Under a launcher the ranks meet first, so that one speaks for all and none ends the job before.
+void report_bad_input(const std::string& message) {
+  if (!parallel::World::under_launcher()) return print_error(message);
+  const parallel::World world = parallel::World::join();
+  try {
+    world.agree([&] { throw InputError(message); });
+  } catch (const InputError& error) {
+    if (world.is_root()) print_error(error.what());
+  }
+}
+
+class Program {
+ public:
+  Program(Arguments arguments, const engine::Recipes& recipes)
+      : arguments_(std::move(arguments)),
+        recipes_(recipes),
+        composer_({arguments_.config_dirs, shipped_conf_dir(), start_time(),
+                   [this](const Node& config) { return declared_keys(config); }}) {}
+
+  int run() {
+    if (arguments_.version) return print(fmt::format("trainer {}\n", version()));
+    if (arguments_.key_reference) return print(key_reference(recipes_));
+    if (arguments_.help) return print(help());
+    if (only_prints()) return print(inspect());
+    if (!arguments_.multirun) return start(arguments_.overrides, arguments_.command);
+
+    if (!arguments_.job_index && parallel::World::under_launcher()) {
+      reject(
+          "a sweep starts its own ranks: use launcher.nproc=N in place of the launcher, or run "
+          "one job with --job-index N");
+    }
+    const Sweep sweep(jobs(), [this](const Overrides& job) { return check(job).settings; });
+    if (!arguments_.job_index) return sweep.run(arguments_);
+    const Overrides& job = sweep.job(*arguments_.job_index);
+    return start(job, arguments_.command_for(job));
+  }
+
+ private:
+  struct Checked {
+    Node settings;
+    int64_t ranks = 1;
+  };
+
+  bool only_prints() const { return arguments_.print_config || arguments_.explain; }
+
+  /// The chosen recipe's keys, then the other recipes', which an override may yet switch to.
+  std::vector<config::KeyInfo> declared_keys(const Node& config) {
+    // A config folder that names no model is not for training, and prints as Hydra would print it.
+    const auto names_a_model = [&](std::string_view key) {
+      return config.find(key) ||
+             std::ranges::count(arguments_.overrides, key, &config::Override::key) > 0;
+    };
+    if (only_prints() && !arguments_.config_dirs.empty() && !names_a_model("model.recipe") &&
+        !names_a_model("model.pretrained")) {
+      return {};
+    }
+    const Node* chosen = config.find("model.recipe");
+    std::string recipe = chosen ? chosen->text() : "";
+    if (std::ranges::count(recipes_, recipe, &engine::RecipeEntry::name) == 0) recipe.clear();
+    std::vector<config::KeyInfo>& keys = keys_by_recipe_[recipe];
+    if (!keys.empty()) return keys;
+    for (const std::string& name : {recipe, std::string()}) {
+      for (const config::KeyInfo& info : engine::known_keys(recipes_, name)) {
+        if (std::ranges::count(keys, info.key, &config::KeyInfo::key) == 0) keys.push_back(info);
+      }
+    }
+    return keys;
+  }
+
+  std::string help() const {
+    if (arguments_.help_topics.empty()) return overview(composer_.search_path({}), recipes_);
+    std::string out;
+    for (const std::string& topic : arguments_.help_topics) out += describe(topic, recipes_);
+    return out;
+  }
+
+  std::vector<config::Job> jobs() const {
+    if (!arguments_.multirun) return {{arguments_.overrides}};
+    auto all = expand_sweep(arguments_.overrides, composer_.search_path(arguments_.overrides));
+    if (const auto& index = arguments_.job_index;
+        index && (*index < 0 || *index >= std::ssize(all))) {
+      reject("there is no --job-index {}: the sweep's jobs are 0 to {}", *index, all.size() - 1);
+    }
+    return all;
+  }
+
+  /// What `--cfg` and `--explain` print: a document for each job.
+  std::string inspect() {
+    std::vector<config::Job> chosen = jobs();
+    if (arguments_.job_index) chosen = {chosen[*arguments_.job_index]};
+    std::string out;
+    for (const config::Job& job : chosen) {
+      config::Problems problems;
+      const config::Composition composition = composer_.compose(job.overrides, problems);
+      problems.raise();
+      if (arguments_.multirun) out += "---\n";
+      out += arguments_.explain ? explain(*arguments_.explain, composition) : to_text(composition);
+    }
+    return out;
+  }
+
+  std::string to_text(const config::Composition& composition) const {
+    const Node config = arguments_.resolve ? composition.resolved() : composition.config;
+    const Node* part = config.find(arguments_.package);
+    if (!part) reject("--package: the config has no '{}'; see --cfg job", arguments_.package);
+    return to_yaml(*part,
+                   arguments_.resolve ? config::Strings::Verbatim : config::Strings::Escaped);
+  }
+
+  /// Throws all that is wrong with the overrides and with the values, at once.
+  Checked check(const Overrides& overrides) {
+    config::Problems problems;
+    const config::Composition composition = composer_.compose(overrides, problems);
+    Checked checked;
+    try {
+      checked.settings = composition.settings(problems);
+      checked.ranks = engine::validate(checked.settings, recipes_);
+    } catch (const InputError& error) {
+      problems.add(error.what());
+    }
+    problems.raise();
+    return checked;
+  }
+
+  int start(const Overrides& overrides, const Words& command) {
+    const auto [settings, ranks] = check(overrides);
+    if (ranks > 1 && !parallel::World::under_launcher()) return launch_ranks(ranks, command);
+    return engine::run(settings, recipes_, command);
+  }
+
+  Arguments arguments_;
+  const engine::Recipes& recipes_;
+  config::Composer composer_;
+  std::map<std::string, std::vector<config::KeyInfo>> keys_by_recipe_;
+};
+
+/// For bash's `complete -C`, which passes the line and the cursor in the environment.
+int complete(const engine::Recipes& recipes) {
+  const char* line = std::getenv("COMP_LINE");
+  const char* cursor = std::getenv("COMP_POINT");
+  if (!line || !cursor) {
+    reject(
+        "--complete is for bash: complete -o default -o nospace -C 'trainer --complete' trainer");
+  }
+  std::string out;
+  const std::string typed = std::string(line).substr(0, std::strtoul(cursor, nullptr, 10));
+  for (const auto& word : completions(typed, config::SearchPath({shipped_conf_dir()}), recipes)) {
+    out += word + '\n';
+  }
+  return print(out);
+}
+
+}  // namespace
+
+int run(int argc, char** argv, const engine::Recipes& recipes) {
+  try {
+    try {
+      const Words command(argv, argv + argc);
+      if (argc > 1 && command[1] == "--complete") return complete(recipes);
+      return Program(Arguments::parse(command), recipes).run();
+    } catch (const InputError& error) {
+      report_bad_input(error.what());
+      return engine::kBadInput;
+    }
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return engine::kFailed;
+  }
+}
+
+}  // namespace trainer::cli

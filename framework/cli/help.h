@@ -1,0 +1,23 @@
+#pragma once
+
+// What the program says about itself and about a config.
+
+#include "framework/cli/arguments.h"
+#include "framework/config/compose.h"
+#include "framework/engine/engine.h"
+
+namespace trainer::cli {
+
+/// Fits 80 columns and a screen.
+std::string overview(const config::SearchPath& search_path, const engine::Recipes& recipes);
+/// The keys of a section, a single key, or a recipe's keys.
+std::string describe(const std::string& topic, const engine::Recipes& recipes);
+/// Every key, as Markdown.
+std::string key_reference(const engine::Recipes& recipes);
+/// Who set each value under `key`, and what it replaced.
+std::string explain(const std::string& key, const config::Composition& composition);
+/// What a shell may put in place of the last word of `line`, from after that word's `=`.
+Words completions(const std::string& line, const config::SearchPath& search_path,
+                  const engine::Recipes& recipes);
+
+}  // namespace trainer::cli

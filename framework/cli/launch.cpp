@@ -1,0 +1,54 @@
+#include "framework/cli/launch.h"
+
+#include <cstdlib>
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "framework/cli/installation.h"
+#include "framework/cli/supervisor.h"
+
+namespace trainer::cli {
+namespace {
+
+/// The user's own settings win.
+constexpr std::pair<const char*, const char*> kMpiDefaults[] = {
+    {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+    // Shared memory only, which spares the search for a network.
+    {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "self,vader"},
+    {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},  // containers forbid it, noisily
+    {"OMPI_MCA_mpi_yield_when_idle", "1"},
+    // mpirun insists on finding a remote shell, which it will not use.
+    {"OMPI_MCA_plm_rsh_agent", "false"},
+    {"OMPI_MCA_orte_execute_quiet", "1"},
+};
+
+/// The ranks write to pipes, and cannot tell for themselves.
+void describe_terminal() {
+  constexpr int kUsualColumns = 80;
+  winsize size{};
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return;
+  setenv("TRAINER_TERMINAL", std::to_string(size.ws_col ? size.ws_col : kUsualColumns).c_str(), 1);
+}
+
+}  // namespace
+
+int launch_ranks(int64_t ranks, const Words& command) {
+  for (const auto& [name, value] : kMpiDefaults) setenv(name, value, 0);
+  describe_terminal();
+  const std::string count = std::to_string(ranks);
+  Words words{mpirun(),          "-n",        count,  "--host",    "localhost:" + count,
+              "--oversubscribe", "--bind-to", "none", executable()};
+  words.insert(words.end(), command.begin() + 1, command.end());
+  return Supervisor().run(words);
+}
+
+std::time_t start_time() {
+  constexpr const char* kVariable = "TRAINER_START_TIME";
+  setenv(kVariable, std::to_string(std::time(nullptr)).c_str(), 0);
+  return std::strtoll(std::getenv(kVariable), nullptr, 10);
+}
+
+}  // namespace trainer::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <ctime>
+
+#include "framework/cli/arguments.h"
+
+namespace trainer::cli {
+
+/// Runs `command` as `ranks` processes on this machine, and returns their exit code.
+int launch_ranks(int64_t ranks, const Words& command);
+
+/// When the process that the user started began, so that all it spawns agree on `${now:...}`.
+std::time_t start_time();
+
+}  // namespace trainer::cli

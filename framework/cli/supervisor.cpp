@@ -1,0 +1,126 @@
+#include "framework/cli/supervisor.h"
+
+#include <array>
+#include <cstring>
+#include <system_error>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "framework/engine/engine.h"
+
+namespace trainer::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Handlers write here, since a library's thread may be the one that takes the signal.
+std::array<int, 2> signal_pipe{-1, -1};
+
+void note_signal(int number) {
+  const int saved = errno;
+  const auto byte = static_cast<char>(number);
+  [[maybe_unused]] const ssize_t written = write(signal_pipe[1], &byte, 1);
+  errno = saved;
+}
+
+int checked(int result, const char* call) {
+  if (result < 0) throw std::system_error(errno, std::generic_category(), call);
+  return result;
+}
+
+pid_t spawn(Words command) {
+  std::vector<char*> argv;
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  const std::string failure = fmt::format("trainer: error: cannot start {}", command[0]);
+  const pid_t parent = getpid();
+  std::fflush(nullptr);
+  const pid_t child = checked(fork(), "fork");
+  if (child > 0) return child;
+
+  // Its own group hides it from the terminal's Ctrl-C, and bars it from reading the terminal.
+  setpgid(0, 0);
+  std::signal(SIGTTOU, SIG_IGN);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() == parent) execvp(argv[0], argv.data());
+  std::perror(failure.c_str());
+  _exit(engine::kFailed);
+}
+
+}  // namespace
+
+Supervisor::Supervisor() {
+  checked(pipe2(signal_pipe.data(), O_CLOEXEC | O_NONBLOCK), "pipe2");
+  struct sigaction action {};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART | SA_NOCLDSTOP;
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) {
+    checked(sigaction(number, &action, &previous_[number]), "sigaction");
+  }
+}
+
+Supervisor::~Supervisor() {
+  for (const auto& [number, action] : previous_) sigaction(number, &action, nullptr);
+  for (int& end : signal_pipe) close(std::exchange(end, -1));
+  // The ranks of a killed mpirun take a moment to notice. Outlive them, so none prints later.
+  while (killing_ && wait(nullptr) > 0) {
+  }
+}
+
+bool Supervisor::take_signal(int milliseconds) {
+  pollfd readable{signal_pipe[0], POLLIN, 0};
+  poll(&readable, 1, milliseconds);
+  char number = 0;
+  if (read(signal_pipe[0], &number, 1) != 1) return false;
+  stopping_ = stopping_ || number != SIGCHLD;
+  if (number != SIGINT) return true;
+  const auto now = std::chrono::steady_clock::now();
+  if (!first_interrupt_) {
+    first_interrupt_ = now;
+    fmt::print(stderr, "\ntrainer: stopping after this step; Ctrl-C again ends it unsaved\n");
+  }
+  // `timeout` and some shells deliver one interrupt twice.
+  killing_ = killing_ || now - *first_interrupt_ > 100ms;
+  return true;
+}
+
+bool Supervisor::stop_requested() {
+  while (take_signal(0)) {
+  }
+  return stopping_;
+}
+
+int Supervisor::wait_for(pid_t child) {
+  constexpr int kRepeatMilliseconds = 1000;  // mpirun drops a signal that precedes its ranks
+  int status = 0;
+  while (checked(waitpid(child, &status, WNOHANG), "waitpid") == 0) {
+    if (killing_) prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (stopping_) kill(child, killing_ ? SIGKILL : SIGUSR1);
+    take_signal(stopping_ ? kRepeatMilliseconds : -1);
+  }
+  return status;
+}
+
+int Supervisor::run(const Words& command) {
+  constexpr int kSignalBase = 128;  // mpirun, like a shell, exits with this plus a rank's signal
+  const int status = wait_for(spawn(command));
+  if (WIFEXITED(status) && WEXITSTATUS(status) <= kSignalBase) return WEXITSTATUS(status);
+  const int number = WIFEXITED(status) ? WEXITSTATUS(status) - kSignalBase : WTERMSIG(status);
+  if (killing_) return kSignalBase + SIGINT;
+  if (stop_requested() && number == SIGUSR1) {
+    fmt::print(stderr, "trainer: stopped while starting; run the same command again\n");
+    return engine::kStopped;
+  }
+  if (number >= NSIG) return engine::kFailed;  // mpirun's own failure, which it has reported
+  fmt::print(stderr, "trainer: error: a process of the job was killed by signal {} ({}){}\n",
+             number, strsignal(number),
+             number == SIGKILL ? "; the machine may be out of memory" : "");
+  return engine::kFailed;
+}
+
+}  // namespace trainer::cli

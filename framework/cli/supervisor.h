@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <csignal>
+#include <map>
+
+#include "framework/cli/arguments.h"
+
+namespace trainer::cli {
+
+/// Runs children, one at a time, in this process's stead. While it exists, SIGINT, SIGTERM and
+/// SIGUSR1 all reach the child as SIGUSR1: the one signal that mpirun passes on with no deadline.
+/// A second SIGINT kills the child, and so does this process's death.
+class Supervisor {
+ public:
+  Supervisor();
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor();
+
+  /// The child's exit code; kFailed if a signal killed it, or 130 if a second SIGINT did.
+  int run(const Words& command);
+  bool stop_requested();
+
+ private:
+  /// Waits for a signal, up to `milliseconds` or with no limit if that is negative.
+  bool take_signal(int milliseconds);
+  int wait_for(pid_t child);
+
+  std::map<int, struct sigaction> previous_;
+  bool stopping_ = false;
+  bool killing_ = false;
+  std::optional<std::chrono::steady_clock::time_point> first_interrupt_;
+};
+
+}  // namespace trainer::cli

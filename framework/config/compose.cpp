@@ -1,0 +1,151 @@
+#include "framework/config/compose.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "framework/config/scalar.h"
+#include "framework/config/yaml.h"
+
+namespace trainer::config {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrimaryKey = "conf";
+constexpr std::string_view kVariables = "vars";
+
+Node default_values(const std::vector<KeyInfo>& declared) {
+  Node defaults = Node::map();
+  for (const KeyInfo& info : declared) {
+    const Node value = parse_yaml("value: " + info.default_value, "the default of " + info.key);
+    defaults.set(info.key, value.entries().at(0).second);
+  }
+  return defaults;
+}
+
+/// The part of a key that goes through maps: a reference to one item names the whole list.
+std::string through_maps(const Node& config, const std::string& key) {
+  std::string reached;
+  const Node* node = &config;
+  for (const std::string& part : split_key(key)) {
+    if (!node || !node->is_map()) break;
+    node = node->child(part);
+    reached = join_key(reached, part);
+  }
+  return reached;
+}
+
+}  // namespace
+
+Node Composition::settings(Problems& problems) const {
+  Node settings = resolved();
+  std::set<std::string> variables{std::string(kVariables)};
+  for (const Assignment& assignment : history) {
+    for (const std::string& key : references(assignment.key, assignment.value)) {
+      const bool is_declared = context.defaults.child(key.substr(0, key.find('.'))) != nullptr;
+      if (!is_declared) variables.insert(through_maps(config, key));
+    }
+  }
+  for (const auto& [key, value] : leaves(config)) {
+    const auto holds_it = [&, &key = key](const std::string& v) { return is_within(key, v); };
+    if (value.is_missing() && std::ranges::any_of(variables, holds_it)) {
+      problems.add(
+          fmt::format("{0}: {1} needs a value; add {1}=... to the command", value.origin(), key));
+    }
+  }
+  for (const std::string& key : variables) settings.erase(key);
+  return settings;
+}
+
+Composer::Composer(Options options) : options_(std::move(options)) {
+  for (const fs::path& folder : options_.config_dirs) {
+    std::error_code ignored;
+    if (!fs::is_directory(folder, ignored)) {
+      reject("the config folder '{}' does not exist; check --config-dir", folder.string());
+    }
+  }
+}
+
+std::optional<fs::path> Composer::find_primary(const std::vector<Override>& overrides) const {
+  const auto last =
+      std::ranges::find(overrides.rbegin(), overrides.rend(), kPrimaryKey, &Override::key);
+  if (last == overrides.rend()) return {};
+  const Value& value = last->value;
+  const bool is_sweep = value.kind == Value::Kind::Sweep;
+  const std::string name = expand_home((is_sweep ? value.node.items()[0] : value.node).spelling());
+
+  // A folder with primary configs of its own stands in for the shipped ones.
+  std::vector<fs::path> folders = options_.config_dirs;
+  if (SearchPath(folders).options("").empty()) folders.push_back(options_.shipped_dir);
+  const SearchPath named(folders);
+  const SearchPath here({"."});
+  std::error_code ignored;
+  const bool is_file = fs::is_regular_file(name, ignored);
+  if (is_file && options_.config_dirs.empty() && config_name(name) != name) return name;
+  for (const auto& files : {named.find(name), here.find(name), here.find(name + "/config")}) {
+    if (!files.empty()) return files[0];
+  }
+  if (is_file) return name;
+
+  const std::vector<fs::path> shipped = SearchPath({options_.shipped_dir}).find(name);
+  reject("{}: there is no config or file '{}'; choose from {}{}", last->origin(), name,
+         fmt::join(named.options(""), ", "),
+         shipped.empty() ? "" : ", or give " + quote_override("conf", shipped[0].string()));
+}
+
+SearchPath Composer::search_path_from(const std::optional<fs::path>& primary) const {
+  std::vector<fs::path> folders = options_.config_dirs;
+  folders.push_back(options_.shipped_dir);
+  if (primary && primary->parent_path() != options_.shipped_dir) {
+    folders.insert(folders.begin(), primary->has_parent_path() ? primary->parent_path() : ".");
+  }
+  return SearchPath(folders);
+}
+
+SearchPath Composer::search_path(const std::vector<Override>& overrides) const {
+  return search_path_from(find_primary(overrides));
+}
+
+Composition Composer::compose(const std::vector<Override>& overrides, Problems& problems) {
+  for (const Override& change : overrides) {
+    if (change.value.kind == Value::Kind::Single) continue;
+    reject("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
+           change.origin(), change.quoting_hint());
+  }
+  const std::optional<fs::path> primary = find_primary(overrides);
+  const SearchPath search_path = search_path_from(primary);
+  std::vector<Override> choices;
+  std::vector<Override> edits;
+  for (const Override& change : overrides) {
+    if (change.key == kPrimaryKey) continue;
+    const bool is_choice = search_path.has_group(change.key) && !change.value.node.is_map();
+    (is_choice ? choices : edits).push_back(change);
+  }
+
+  Context context{options_.now, options_.shipped_dir};
+  Editor editor(context);
+  const ConfigFile empty{.body = Node::map()};
+  const ConfigFile& root = primary ? cache_.load(*primary) : empty;
+  for (const Layer& layer : expand_defaults(root, choices, search_path, cache_, context)) {
+    editor.merge(layer);
+  }
+
+  const auto declarations = [&] {
+    return options_.declarations ? options_.declarations(editor.config()) : std::vector<KeyInfo>();
+  };
+  std::vector<KeyInfo> declared = declarations();
+  for (const Override& change : edits) {
+    try {
+      editor.apply(change, declared);
+    } catch (const InputError& error) {
+      problems.add(error.what());
+    }
+  }
+  declared = declarations();
+  context.defaults = default_values(declared);
+  return {editor.config(), editor.history(), std::move(declared), context};
+}
+
+}  // namespace trainer::config

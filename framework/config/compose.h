@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+
+#include "framework/config/editor.h"
+#include "framework/config/suggest.h"
+
+namespace trainer::config {
+
+struct Composition {
+  Node config;  ///< Unresolved.
+  std::vector<Assignment> history;
+  std::vector<KeyInfo> declared;
+  Context context;
+
+  Node resolved() const { return resolve(config, context); }
+  /// Resolved, and without the user's own variables: `vars`, and any key outside the declared
+  /// sections that an interpolation names.
+  Node settings(Problems& problems) const;
+};
+
+/// Makes configs from a command line's overrides, of which `conf=` names the primary config.
+class Composer {
+ public:
+  /// The keys that the program declares, which may depend on the config.
+  using Declarations = std::function<std::vector<KeyInfo>(const Node& config)>;
+
+  struct Options {
+    std::vector<std::filesystem::path> config_dirs;
+    std::filesystem::path shipped_dir;
+    std::time_t now = 0;
+    Declarations declarations;
+  };
+
+  explicit Composer(Options options);
+
+  /// An override that fails is noted in `problems` and passed over. Any other fault is thrown.
+  Composition compose(const std::vector<Override>& overrides, Problems& problems);
+  /// Where these overrides' groups are looked up.
+  SearchPath search_path(const std::vector<Override>& overrides) const;
+
+ private:
+  std::optional<std::filesystem::path> find_primary(const std::vector<Override>& overrides) const;
+  SearchPath search_path_from(const std::optional<std::filesystem::path>& primary) const;
+
+  Options options_;
+  FileCache cache_;
+};
+
+}  // namespace trainer::config
