@@ -18,7 +18,8 @@ class Reader final : public weights::Source {
 
   int64_t step() const;
   const Scalars& scalars() const;
-  /// Collective. Checks every byte, the ranks sharing the work, and loads nothing.
+  /// Collective. Checks every byte, the ranks sharing the work, and loads nothing. That includes
+  /// checkpoint.h5, which resuming does not need.
   void verify(const parallel::World& world);
 
   std::string description() const override;
@@ -27,6 +28,10 @@ class Reader final : public weights::Source {
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override;
   int64_t bytes_read() const override;
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
 };
 
 }  // namespace trainer::checkpoint

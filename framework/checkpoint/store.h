@@ -12,6 +12,8 @@ struct Entry {
   std::filesystem::path folder;
 };
 
+std::filesystem::path step_folder(const std::filesystem::path& checkpoints, int64_t step);
+
 /// The committed checkpoints, oldest first; none if `checkpoints` does not exist.
 std::vector<Entry> list(const std::filesystem::path& checkpoints);
 

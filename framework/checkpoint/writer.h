@@ -9,7 +9,8 @@
 namespace trainer::checkpoint {
 
 /// Saves a run's state. A step folder appears whole or not at all. Every call is collective, and a
-/// failure on any rank is thrown on all of them.
+/// failure on any rank is thrown on all of them. On a meta device it takes the same memory, and
+/// neither writes nor communicates.
 class Writer {
  public:
   struct Settings {
@@ -19,10 +20,12 @@ class Writer {
   };
 
   Writer(Settings settings, Device& device, const parallel::World& world);
+  /// Waits for the save in flight, but only `finish` tells whether it failed.
   ~Writer();
 
   /// Returns when the state may change again: once it is copied to host memory if asynchronous,
-  /// else once it is committed. Waits for the previous save first.
+  /// else once it is committed. Waits for the previous save first. A checkpoint of the same step
+  /// is replaced.
   void save(int64_t step, const State& state);
   /// Whether a save has ended on this rank and `finish` has yet to be called. Not collective.
   bool ready() const;
@@ -30,6 +33,14 @@ class Writer {
   void finish();
 
   std::filesystem::path folder_of(int64_t step) const;
+
+ private:
+  struct Flight;
+
+  Settings settings_;
+  Device& device_;
+  parallel::World channel_;
+  std::unique_ptr<Flight> flight_;
 };
 
 }  // namespace trainer::checkpoint

@@ -17,6 +17,14 @@ bool fits(const Box& box, const Shape& shape) {
   return true;
 }
 
+bool meet(const Box& a, const Box& b) {
+  for (size_t axis = 0; axis < a.offset.size(); ++axis) {
+    const int64_t end = std::min(a.offset[axis] + a.extent[axis], b.offset[axis] + b.extent[axis]);
+    if (std::max(a.offset[axis], b.offset[axis]) >= end) return false;
+  }
+  return true;
+}
+
 void check_read(const std::string& name, const Shape& shape, const Box& box, DType dtype,
                 std::span<std::byte> out) {
   if (fits(box, shape) && std::ssize(out) == box.count() * size_of(dtype)) return;

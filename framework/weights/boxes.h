@@ -10,6 +10,9 @@ namespace trainer::weights {
 /// Whether `box` has the axes of `shape` and lies within it.
 bool fits(const Box& box, const Shape& shape);
 
+/// Whether two boxes of one tensor have an element in common.
+bool meet(const Box& a, const Box& b);
+
 /// Throws a logic_error unless `box` fits `shape` and `out` is just large enough for it.
 void check_read(const std::string& name, const Shape& shape, const Box& box, DType dtype,
                 std::span<std::byte> out);

@@ -49,14 +49,11 @@ void Staging::upload(const Tensor& to, const std::function<void(std::span<std::b
 void Staging::download(const Tensor& from,
                        const std::function<void(std::span<const std::byte>)>& drain) {
   if (!device_.info().has_memory) return;
+  if (from.space() == kernels::Space::Host) return drain(bytes_of(from));
   const int64_t limit = capacity() / size_of(from.dtype());
   Tensor arrived;  // drained while the following part is copied
   for (int64_t first = 0; first < from.count(); first += limit) {
-    Tensor part = from.view(first, {std::min(limit, from.count() - first)});
-    if (from.space() == kernels::Space::Host) {
-      drain(bytes_of(part));
-      continue;
-    }
+    const Tensor part = from.view(first, {std::min(limit, from.count() - first)});
     Half& half = next();
     const Tensor staged = half.buffer.view(0, {part.bytes()});
     device_.copy(staged, part);

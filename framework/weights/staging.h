@@ -38,7 +38,7 @@ class Staging {
 
   /// Sets `to`, which fits a buffer, to what `fill` writes. The copy is only queued.
   void upload(const Tensor& to, const std::function<void(std::span<std::byte>)>& fill);
-  /// Hands all of `from` to `drain`, in order, in parts that fit a buffer.
+  /// Hands all of `from` to `drain`, in order, a full buffer at a time.
   void download(const Tensor& from, const std::function<void(std::span<const std::byte>)>& drain);
   /// Waits for the queued copies.
   void finish();

@@ -1,0 +1,75 @@
+#pragma once
+
+// What a checkpoint holds, and where. docs/checkpoint-format.md is the specification.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "framework/tensor/shape.h"
+#include "kernels/api/dtype.h"
+
+namespace trainer::checkpoint {
+
+constexpr std::string_view kFormatName = "trainer-checkpoint";
+constexpr int64_t kFormatVersion = 1;
+constexpr std::string_view kManifestName = "checkpoint.json";
+constexpr std::string_view kViewName = "checkpoint.h5";
+
+struct FileRecord {
+  int64_t bytes = 0;
+  int64_t index_offset = 0;
+  int64_t index_rows = 0;
+  uint64_t index_checksum = 0;
+  uint64_t frame_checksum = 0;  ///< Of the bytes that belong to no piece or text.
+};
+
+struct Placement {
+  int file;
+  Box box;
+};
+
+/// How a shape is cut into pieces. Tensors that are cut alike share one, so the manifest grows with
+/// the number of tensors plus the number of files, and not with their product.
+struct Layout {
+  Shape shape;
+  std::vector<Placement> pieces;
+};
+
+struct TensorRecord {
+  DType dtype;
+  size_t layout;
+};
+
+struct ViewRecord {
+  int64_t bytes;
+  uint64_t checksum;
+};
+
+struct Manifest {
+  std::string id;
+  int64_t step = 0;
+  std::vector<FileRecord> files;
+  std::vector<Layout> layouts;
+  std::map<std::string, TensorRecord> tensors;
+  std::map<std::string, int64_t> counters;
+  std::map<std::string, int64_t> text_bytes;  ///< The texts themselves are in file 0.
+  std::optional<ViewRecord> view;
+
+  std::string encode() const;
+  /// `path` is for messages. Damage is a DamagedInput, and a later version a plain InputError.
+  static Manifest decode(const std::string& text, const std::filesystem::path& path);
+};
+
+std::string rank_file_name(const std::string& id, int file);
+/// The names of datasets in a rank file.
+std::string piece_dataset(const std::string& tensor, const Box& box);
+std::string text_dataset(const std::string& text);
+
+/// Why the pieces do not cover the shape exactly once, if they do not.
+std::optional<std::string> coverage_fault(const Layout& layout);
+
+/// Throws a DamagedInput.
+[[noreturn]] void reject_damaged(const std::filesystem::path& file, std::string_view cause);
+
+}  // namespace trainer::checkpoint

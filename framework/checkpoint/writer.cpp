@@ -1,0 +1,212 @@
+#include "framework/checkpoint/writer.h"
+
+#include <csignal>
+#include <cstring>
+#include <future>
+
+#include <fmt/core.h>
+
+#include "framework/checkpoint/commit.h"
+#include "framework/checkpoint/rank_file.h"
+#include "framework/checkpoint/store.h"
+#include "framework/weights/loader.h"
+#include "framework/weights/staging.h"
+
+namespace trainer::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(weights::kStagingBytes / 2 % kBlockBytes == 0, "a staging buffer holds whole blocks");
+
+/// Replaces each share's values by a copy in host memory.
+void take_snapshot(std::vector<Share>& shares, Device& device) {
+  const weights::CopyFence fence(device);
+  for (Share& share : shares) {
+    if (!share.values) continue;
+    Tensor copy = device.host(share.dtype, share.box.extent);
+    if (share.values.space() == kernels::Space::Device) {
+      device.copy(copy, share.values);
+    } else if (device.info().has_memory) {
+      std::memcpy(copy.data(), share.values.data(), copy.bytes());
+    }
+    share.values = std::move(copy);
+  }
+  device.synchronize();
+}
+
+int64_t largest_on_device(std::span<const Share> shares) {
+  int64_t largest = 0;
+  for (const Share& share : shares) {
+    if (!share.values || share.values.space() == kernels::Space::Host) continue;
+    largest = std::max(largest, share.values.bytes());
+  }
+  return largest;
+}
+
+/// One save, from shares to a committed folder. Every rank runs it, on a channel of its own.
+class Save {
+ public:
+  Save(const Writer::Settings& settings, const parallel::World& world, int64_t step)
+      : settings_(settings), world_(world) {
+    manifest_.step = step;
+  }
+
+  /// Runs `work`, and throws its failure on every rank as one of this save.
+  void together(const std::function<void()>& work) const {
+    world_.agree([&] {
+      try {
+        work();
+      } catch (const std::exception& error) {
+        const auto remedy = names_full_disk(error.what())
+                                ? "; free some space or lower checkpoint.keep, then resume"
+                                : "";
+        throw std::runtime_error(
+            fmt::format("saving step {} failed: {}{}", manifest_.step, error.what(), remedy));
+      }
+    });
+  }
+
+  void run(std::span<const Share> shares, const Scalars& scalars, const Download& download) {
+    catalogue(shares);
+    on_root([&] { manifest_.id = begin_draft(settings_.checkpoints); });
+    world_.broadcast(manifest_.id);
+    try {
+      write_files(shares, scalars, download);
+      on_root([&] {
+        manifest_.counters = scalars.counters;
+        for (const auto& [name, text] : scalars.texts)
+          manifest_.text_bytes[name] = std::ssize(text);
+        commit_draft(settings_.checkpoints, manifest_);
+        retain(settings_.checkpoints, manifest_.step, settings_.keep);
+        sweep(settings_.checkpoints);
+      });
+    } catch (const parallel::Unanimous&) {
+      // No rank may end the job before the space is given back.
+      on_root([&] { sweep(settings_.checkpoints); });
+      throw;
+    }
+  }
+
+ private:
+  static bool names_full_disk(std::string_view message) {
+    for (const int code : {ENOSPC, EDQUOT, EFBIG}) {
+      if (message.ends_with(std::generic_category().message(code))) return true;
+    }
+    return false;
+  }
+
+  void on_root(const std::function<void()>& work) const {
+    together([&] {
+      if (world_.is_root()) work();
+    });
+  }
+
+  /// Rank 0 takes the others' lists one at a time: together they can be hundreds of megabytes.
+  void catalogue(std::span<const Share> shares) {
+    std::string description = describe(shares);
+    size_t length = description.size();
+    const auto length_bytes = std::as_writable_bytes(std::span(&length, 1));
+    Catalogue catalogue;
+    if (world_.is_root()) {
+      catalogue.add(0, description);
+      for (int rank = 1; rank < world_.size(); ++rank) {
+        world_.receive(rank, length_bytes);
+        description.resize(length);
+        world_.receive(rank, std::as_writable_bytes(std::span(description)));
+        catalogue.add(rank, description);
+      }
+    } else {
+      world_.send(0, length_bytes);
+      world_.send(0, std::as_bytes(std::span(description)));
+    }
+    on_root([&] { catalogue.fill(manifest_); });
+  }
+
+  void write_files(std::span<const Share> shares, const Scalars& scalars,
+                   const Download& download) {
+    FileRecord record;
+    together([&] {
+      const fs::path draft = draft_folder(settings_.checkpoints, manifest_.id);
+      if (!fs::exists(draft)) {
+        throw std::runtime_error(
+            fmt::format("{} is not there; run.dir must be on a file system that all ranks share",
+                        draft.string()));
+      }
+      record = write_rank_file(draft, manifest_.id, world_.rank(), shares, scalars.texts, download);
+    });
+    for (const std::string& bytes :
+         world_.gather({reinterpret_cast<const char*>(&record), sizeof record})) {
+      std::memcpy(&manifest_.files.emplace_back(), bytes.data(), sizeof record);
+    }
+  }
+
+  const Writer::Settings& settings_;
+  const parallel::World& world_;
+  Manifest manifest_;
+};
+
+}  // namespace
+
+struct Writer::Flight {
+  std::vector<Share> snapshot;  // taken and freed on the caller's thread, which owns the pool
+  Scalars scalars;
+  std::future<void> outcome;  // last, so that it waits for the thread before the rest goes
+};
+
+Writer::Writer(Settings settings, Device& device, const parallel::World& world)
+    : settings_(std::move(settings)),
+      device_(device),
+      channel_(device.info().has_memory ? world.duplicate() : parallel::World()) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size is a failed write, not a death
+}
+
+Writer::~Writer() = default;
+
+void Writer::save(int64_t step, const State& state) {
+  finish();
+  Save save(settings_, channel_, step);
+  auto flight = std::make_unique<Flight>();
+  std::vector<Share> shares;
+  std::unique_ptr<weights::Staging> staging;
+  save.together([&] {
+    shares = shares_of(state.pieces);
+    if (channel_.is_root()) flight->scalars = state.scalars;
+    device_.synchronize();  // Copies into the state's host tensors may still be queued.
+    if (settings_.async) {
+      take_snapshot(shares, device_);
+    } else {
+      staging = std::make_unique<weights::Staging>(device_, weights::kStagingBytes,
+                                                   largest_on_device(shares));
+    }
+  });
+
+  const bool writes = device_.info().has_memory;
+  if (staging) {
+    const Download download = [&](const Tensor& tensor, const auto& drain) {
+      staging->download(tensor, drain);
+    };
+    if (writes) save.run(shares, flight->scalars, download);
+    return;
+  }
+  flight->snapshot = std::move(shares);
+  flight->outcome = std::async(std::launch::async, [save, writes, &held = *flight]() mutable {
+    const Download download = [](const Tensor& tensor, const auto& drain) {
+      drain(weights::bytes_of(tensor));
+    };
+    if (writes) save.run(held.snapshot, held.scalars, download);
+  });
+  flight_ = std::move(flight);
+}
+
+bool Writer::ready() const {
+  return flight_ && flight_->outcome.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+void Writer::finish() {
+  if (const std::unique_ptr<Flight> flight = std::move(flight_)) flight->outcome.get();
+}
+
+fs::path Writer::folder_of(int64_t step) const { return step_folder(settings_.checkpoints, step); }
+
+}  // namespace trainer::checkpoint
