@@ -2,9 +2,52 @@
 
 // Scratch memory of the CUDA kernels: a function of shapes alone, known without a GPU.
 
+#include <algorithm>
+
 #include "kernels/api/kernels.h"
 
 namespace trainer::kernels::cuda {
+
+/// The end of a product's workspace, which holds aligned copies of its scales.
+constexpr int64_t kScaleBytes = 256;
+
+/// cuBLASLt's fastest kernels on Hopper want 32 MiB, which a small product cannot put to use.
+inline int64_t workspace_bytes(const Matmul& call) {
+  const bool large = call.out.count() * call.inner() >= int64_t{1} << 26;
+  return (int64_t{large ? 32 : 1} << 20) + kScaleBytes;
+}
+
+/// Sums down columns are taken over this many strips of rows, and then over the strips.
+inline int64_t strips_of(const Matrix& in) { return std::min<int64_t>(ceil_div(in.rows, 64), 128); }
+
+inline int64_t workspace_bytes(const ColumnSum& call) {
+  return strips_of(call.in) * call.in.cols * size_of(DType::F32);
+}
+
+/// Strip sums for the weight, then for the bias.
+inline int64_t workspace_bytes(const NormBackward& call) {
+  return 2 * strips_of(call.in) * call.in.cols * size_of(DType::F32);
+}
+
+/// For each query, its output times that output's gradient.
+inline int64_t workspace_bytes(const AttentionBackward& call) {
+  return call.forward.batch * call.forward.heads * call.forward.seq_len * size_of(DType::F32);
+}
+
+/// Each row's loss.
+inline int64_t workspace_bytes(const CrossEntropy& call) {
+  return call.logits.rows * size_of(DType::F64);
+}
+
+/// Elements of a tensor that one block of SumSquares or AdamW covers.
+constexpr int64_t kChunk = 16384;
+
+/// Each chunk's sum.
+inline int64_t workspace_bytes(const SumSquares& call) {
+  int64_t chunks = 0;
+  for (const FloatArray& array : call.arrays) chunks += ceil_div(array.count, kChunk);
+  return chunks * size_of(DType::F64);
+}
 
 template <class Call>
 int64_t workspace_bytes(const Call& /*call*/) {

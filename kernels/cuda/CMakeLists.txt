@@ -1,0 +1,55 @@
+# The CUDA backend: a module that the engine loads only when it wants a GPU.
+
+if(NOT TRAINER_CUDA)
+  message(STATUS "TRAINER_CUDA is off: this build is CPU-only")
+  return()
+endif()
+find_package(CUDAToolkit 12.0 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(STATUS "No nvcc of CUDA 12 or later was found (see CUDAToolkit_ROOT): this build is CPU-only")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # sm_90 keeps its PTX, which the driver can compile for later GPUs.
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;89-real;90" CACHE STRING "GPUs to compile for")
+endif()
+enable_language(CUDA)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which first knows nvcc's flag for C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+add_library(trainer_cuda MODULE ${kernels} backend.cpp matmul.cpp runtime.cpp)
+target_link_libraries(trainer_cuda PRIVATE trainer::api fmt::fmt CUDA::cublasLt)
+target_include_directories(trainer_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+set_target_properties(trainer_cuda PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  CUDA_STANDARD 20
+  CUDA_VISIBILITY_PRESET hidden
+  CXX_VISIBILITY_PRESET hidden
+  EXPORT_COMPILE_COMMANDS OFF)  # clang-tidy reads these sources as tests/cuda compiles them
+target_link_options(trainer_cuda PRIVATE LINKER:--no-undefined)
+set(nvcc_options -Xptxas=--warn-on-spills)
+if(TRAINER_WERROR)
+  list(APPEND nvcc_options --Werror=all-warnings)
+endif()
+target_compile_options(trainer_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS}
+          PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR}
+             PATH_SUFFIXES lib)
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  target_sources(trainer_cuda PRIVATE network_nccl.cpp)
+  target_include_directories(trainer_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(trainer_cuda PRIVATE ${NCCL_LIBRARY})
+  message(STATUS "CUDA ${CUDAToolkit_VERSION} backend for ${CMAKE_CUDA_ARCHITECTURES}")
+else()
+  target_sources(trainer_cuda PRIVATE network_absent.cpp)
+  message(WARNING "NCCL was not found (see NCCL_ROOT): the CUDA backend will run on one GPU only")
+endif()

@@ -1,0 +1,147 @@
+#include "kernels/api/backend.h"
+
+#include <array>
+#include <stdexcept>
+
+#include <fmt/core.h>
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/network.h"
+#include "kernels/cuda/runtime.h"
+
+namespace trainer::kernels {
+namespace cuda {
+namespace {
+
+struct CudaEvent final : Event {
+  explicit CudaEvent(cudaStream_t stream) : handle(record_event(stream)) {}
+  OwnedEvent handle;
+};
+
+cudaEvent_t handle_of(const Event& event) {
+  return static_cast<const CudaEvent&>(event).handle.get();
+}
+
+/// Collectives work in place, so a rank that is alone has nothing to do.
+class LoneGroup final : public Collective {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  void all_gather(std::span<const Buffer> /*buffers*/) override {}
+  void reduce_scatter(std::span<const Buffer> /*buffers*/) override {}
+  void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
+};
+
+/// Makes the GPU this thread's, before any other call can start a context on GPU 0.
+DeviceInfo select_device(int index) {
+  check(cudaSetDevice(index), fmt::format("select GPU {}", index).c_str());
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+  const std::string name = properties.name;
+  const int capability = 10 * properties.major + properties.minor;
+  if (capability < 80) {
+    throw std::runtime_error(
+        fmt::format("GPU {} ({}) has compute capability {}.{}, and 8.0 or later is needed; choose "
+                    "another with CUDA_VISIBLE_DEVICES, or set device=cpu",
+                    index, name, properties.major, properties.minor));
+  }
+  // Large enough that a step seldom spans a gap, small enough that little is held unused.
+  const auto share = static_cast<int64_t>(properties.totalGlobalMem / 512);
+  return {.target = {DeviceKind::Cuda},
+          .name = name,
+          .has_fp8 = capability >= 89,
+          .segment_bytes = round_up(share, int64_t{2} << 20)};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int device_index)
+      : info_(select_device(device_index)),
+        // Collectives go first, or a long kernel here would stall every other rank.
+        streams_{make_stream(Priority::Normal), make_stream(Priority::Highest),
+                 make_stream(Priority::Normal)},
+        network_(make_network(streams_[static_cast<size_t>(Stream::Communication)])) {}
+
+  const DeviceInfo& info() const override { return info_; }
+
+  void* allocate(Space space, int64_t bytes) override {
+    void* data = nullptr;
+    const cudaError_t status = space == Space::Device
+                                   ? cudaMalloc(&data, bytes)
+                                   : cudaHostAlloc(&data, bytes, cudaHostAllocDefault);
+    if (status == cudaErrorMemoryAllocation) return nullptr;
+    check(status, "allocate memory");
+    return data;
+  }
+  void release(Space space, void* data, int64_t /*bytes*/) noexcept override {
+    warn_if_failed(space == Space::Device ? cudaFree(data) : cudaFreeHost(data), "free memory");
+  }
+
+  void launch(const Kernel& kernel, void* workspace) override {
+    const Queue queue{stream_of(Stream::Compute), workspace};
+    std::visit([&](const auto& call) { dispatch(call, queue); }, kernel);
+  }
+  void copy(void* to, const void* from, int64_t bytes, Direction direction,
+            Stream stream) override {
+    if (bytes == 0) return;
+    const cudaMemcpyKind kind =
+        direction == Direction::ToDevice ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    check(cudaMemcpyAsync(to, from, bytes, kind, stream_of(stream)), "queue a copy");
+  }
+
+  std::unique_ptr<Event> record(Stream stream) override {
+    return std::make_unique<CudaEvent>(stream_of(stream));
+  }
+  void wait(Stream stream, const Event& event) override {
+    check(cudaStreamWaitEvent(stream_of(stream), handle_of(event), 0), "order two streams");
+  }
+  void synchronize(const Event& event) override { network_->wait_for(handle_of(event)); }
+
+  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
+    if (host_group->size() == 1) return std::make_unique<LoneGroup>();
+    return network_->connect(*host_group);
+  }
+
+ private:
+  cudaStream_t stream_of(Stream stream) const {
+    return streams_[static_cast<size_t>(stream)].get();
+  }
+
+  void dispatch(const Matmul& call, Queue queue) { multiplier_.multiply(call, queue); }
+  template <class Call>
+  static void dispatch(const Call& call, Queue queue) {
+    run(call, queue);
+  }
+
+  DeviceInfo info_;
+  std::array<std::shared_ptr<CUstream_st>, 3> streams_;
+  std::shared_ptr<Network> network_;
+  Multiplier multiplier_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+[[gnu::visibility("default")]] int trainer_cuda_device_count() {
+  int driver = 0;
+  const cudaError_t asked = cudaDriverGetVersion(&driver);
+  if (asked == cudaErrorStubLibrary || (asked == cudaSuccess && driver == 0)) return 0;
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorNoDevice || status == cudaErrorStubLibrary) return 0;
+  if (status == cudaErrorInsufficientDriver) {
+    throw std::runtime_error(fmt::format(
+        "the NVIDIA driver supports CUDA {}.{}, and this build needs CUDA {}; update the driver, "
+        "build with an older toolkit, or set device=cpu",
+        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000));
+  }
+  cuda::check(status, "count the GPUs");
+  return count;
+}
+
+[[gnu::visibility("default")]] Backend* trainer_cuda_open(int device_index) {
+  return new cuda::CudaBackend(device_index);
+}
+
+}  // namespace trainer::kernels

@@ -1,0 +1,238 @@
+// cuBLASLt is column-major, and a row-major matrix is its own transpose there. So out = a b is
+// asked for as out' = b' a': cuBLASLt's A is `b`, and its B is `a`.
+
+#include "kernels/cuda/matmul.h"
+
+#include <compare>
+#include <cstdio>
+#include <map>
+#include <stdexcept>
+
+#include <cublasLt.h>
+#include <fmt/core.h>
+
+#include "kernels/api/backend.h"
+#include "kernels/cuda/runtime.h"
+
+namespace trainer::kernels::cuda {
+namespace {
+
+void require(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw std::runtime_error(
+      fmt::format("cuBLASLt failed to {}: {}", action, cublasLtGetStatusString(status)));
+}
+
+template <auto Release>
+struct Releaser {
+  template <class Handle>
+  void operator()(Handle handle) const {
+    if (Release(handle) == CUBLAS_STATUS_SUCCESS) return;
+    std::fputs("warning: cuBLASLt failed to release a handle\n", stderr);
+  }
+};
+template <class Handle, auto Release>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
+using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+
+template <class Owner, class Create, class... Arguments>
+Owner create(Create function, Arguments... arguments) {
+  typename Owner::pointer handle = nullptr;
+  require(function(&handle, arguments...), "create a handle");
+  return Owner(handle);
+}
+
+/// cuBLASLt checks the size of `value`, so its type matters.
+template <class Value>
+void set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, Value value) {
+  require(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Value)),
+          "describe a product");
+}
+
+template <class Value>
+void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attribute,
+         Value value) {
+  require(cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(Value)),
+          "take a preference");
+}
+
+uint32_t alignment_of(const void* data) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) | kAlignment;
+  return static_cast<uint32_t>(address & (~address + 1));
+}
+
+cudaDataType_t library_type(DType dtype) {
+  switch (dtype) {
+    case DType::F32:
+      return CUDA_R_32F;
+    case DType::BF16:
+      return CUDA_R_16BF;
+    case DType::E4M3:
+      return CUDA_R_8F_E4M3;
+    case DType::E5M2:
+      return CUDA_R_8F_E5M2;
+    default:
+      throw std::logic_error(fmt::format("a matrix product cannot take {}", name_of(dtype)));
+  }
+}
+
+/// All of a matrix that an algorithm may depend on.
+struct Operand {
+  explicit Operand(const Matrix& matrix)
+      : dtype(matrix.dtype),
+        alignment(alignment_of(matrix.data)),
+        rows(matrix.rows),
+        cols(matrix.cols),
+        stride(std::max(matrix.stride, matrix.cols)) {}  // a single row may have any stride
+
+  auto operator<=>(const Operand&) const = default;  // NOLINT(modernize-use-nullptr)
+
+  Layout layout() const {
+    return create<Layout>(cublasLtMatrixLayoutCreate, library_type(dtype), cols, rows, stride);
+  }
+  std::string text() const {
+    return fmt::format("{} {}x{} (stride {}, aligned to {})", name_of(dtype), rows, cols, stride,
+                       alignment);
+  }
+
+  DType dtype;
+  uint32_t alignment;
+  int64_t rows, cols, stride;
+};
+
+struct Signature {
+  auto operator<=>(const Signature&) const = default;  // NOLINT(modernize-use-nullptr)
+
+  Operand a, b, out, bias;
+  bool transpose_a, transpose_b, fast_accumulate;
+};
+
+struct Plan {
+  /// Sets the pointers that belong to the operation's description.
+  void bind(const Matmul& call) const {
+    if (call.bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias.data);
+    if (!is_fp8(call.a.dtype)) return;
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b_scale);
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a_scale);
+  }
+
+  Operation operation;
+  Layout a, b, out;
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+int64_t library_bytes(const Matmul& call) { return workspace_bytes(call) - kScaleBytes; }
+
+/// The bias epilogue is used only where every GPU is known to have it. In particular, FP8 products
+/// into F32 would want a BF16 bias.
+bool fuses_bias(const Matmul& call) {
+  return (call.out.dtype == DType::BF16 || call.a.dtype == DType::F32) && call.out.rows > 1 &&
+         call.out.cols > 1 && call.inner() > 1 && alignment_of(call.bias.data) >= 16 &&
+         has_aligned_rows(call.a) && has_aligned_rows(call.b) && has_aligned_rows(call.out);
+}
+
+/// Some of cuBLASLt's FP8 kernels want their scales on 16-byte boundaries.
+const float* aligned_scale(const float* scale, float* spare, Queue queue) {
+  if (alignment_of(scale) >= 16) return scale;
+  const Matrix from{const_cast<float*>(scale), DType::F32, 1, 1, 1};
+  run(Convert{from, {spare, DType::F32, 1, 1, 1}}, queue);
+  return spare;
+}
+
+void clear(const Matrix& matrix, Queue queue) {
+  const int64_t size = size_of(matrix.dtype);
+  check(cudaMemset2DAsync(matrix.data, std::max(matrix.stride, matrix.cols) * size, 0,
+                          matrix.cols * size, matrix.rows, queue.stream),
+        "clear a matrix");
+}
+
+}  // namespace
+
+class Multiplier::Library {
+ public:
+  void multiply(const Matmul& call, Queue queue) {
+    const Signature signature{Operand(call.a),     Operand(call.b),  Operand(call.out),
+                              Operand(call.bias),  call.transpose_a, call.transpose_b,
+                              call.fast_accumulate};
+    auto found = plans_.find(signature);
+    if (found == plans_.end()) found = plans_.emplace(signature, make_plan(signature, call)).first;
+    const Plan& plan = found->second;
+    plan.bind(call);
+    const float alpha = 1.0F;
+    const float beta = call.accumulate ? 1.0F : 0.0F;
+    require(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, call.b.data, plan.b.get(),
+                           call.a.data, plan.a.get(), &beta, call.out.data, plan.out.get(),
+                           call.out.data, plan.out.get(), &plan.choice.algo, queue.workspace,
+                           library_bytes(call), queue.stream),
+            "multiply");
+  }
+
+ private:
+  Plan make_plan(const Signature& signature, const Matmul& call) const {
+    // COMPUTE_32F on F32 operands is true fp32: TF32 has a compute type of its own.
+    Plan plan{create<Operation>(cublasLtMatmulDescCreate, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+              signature.a.layout(), signature.b.layout(), signature.out.layout()};
+    const auto turn = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
+    set<int32_t>(plan.operation, CUBLASLT_MATMUL_DESC_TRANSA, turn(call.transpose_b));
+    set<int32_t>(plan.operation, CUBLASLT_MATMUL_DESC_TRANSB, turn(call.transpose_a));
+    if (call.bias) {
+      set<uint32_t>(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    }
+    if (is_fp8(call.a.dtype) && call.fast_accumulate) {
+      set<int8_t>(plan.operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+    }
+    plan.bind(call);
+
+    const auto wishes = create<Preference>(cublasLtMatmulPreferenceCreate);
+    set<uint64_t>(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, library_bytes(call));
+    // A split sum must be added up in fp32 and in a fixed order.
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, signature.b.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, signature.a.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, signature.out.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, signature.out.alignment);
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle_.get(), plan.operation.get(), plan.b.get(), plan.a.get(), plan.out.get(),
+        plan.out.get(), wishes.get(), 1, &plan.choice, &found);
+    if (status != CUBLAS_STATUS_SUCCESS || found == 0) {
+      throw std::runtime_error(fmt::format(
+          "cuBLASLt has no algorithm for {}{} times {}{} into {}: {}", signature.a.text(),
+          call.transpose_a ? " transposed" : "", signature.b.text(),
+          call.transpose_b ? " transposed" : "", signature.out.text(),
+          status == CUBLAS_STATUS_SUCCESS ? "none fits" : cublasLtGetStatusString(status)));
+    }
+    return plan;
+  }
+
+  using Handle = Owned<cublasLtHandle_t, cublasLtDestroy>;
+  Handle handle_ = create<Handle>(cublasLtCreate);
+  std::map<Signature, Plan> plans_;
+};
+
+Multiplier::Multiplier() : library_(std::make_unique<Library>()) {}
+Multiplier::~Multiplier() = default;
+
+void Multiplier::multiply(Matmul call, Queue queue) {
+  if (call.out.count() == 0) return;
+  Matrix late_bias;
+  if (call.bias && !fuses_bias(call)) std::swap(late_bias, call.bias);
+
+  if (call.inner() > 0) {
+    auto* spare = static_cast<float*>(queue.workspace) + library_bytes(call) / sizeof(float);
+    call.a_scale = aligned_scale(call.a_scale, spare, queue);
+    call.b_scale = aligned_scale(call.b_scale, spare + 4, queue);
+    library_->multiply(call, queue);
+  } else if (!call.accumulate) {
+    clear(call.out, queue);
+  }
+  if (late_bias) {
+    const Matrix every_row{late_bias.data, late_bias.dtype, call.out.rows, call.out.cols, 0};
+    run(Convert{.in = every_row, .out = call.out, .accumulate = true}, queue);
+  }
+}
+
+}  // namespace trainer::kernels::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda/kernels.h"
+
+namespace trainer::kernels::cuda {
+
+/// Matrix products through cuBLASLt. It chooses an algorithm once for each kind of call.
+class Multiplier {
+ public:
+  Multiplier();
+  ~Multiplier();
+
+  void multiply(Matmul call, Queue queue);
+
+ private:
+  class Library;
+  std::unique_ptr<Library> library_;
+};
+
+}  // namespace trainer::kernels::cuda

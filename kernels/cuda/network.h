@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/api/collective.h"
+
+namespace trainer::kernels::cuda {
+
+/// One GPU's links to the others.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  /// The ranks of `host_group`, at least two, as a group of GPUs. They all call this together.
+  virtual std::unique_ptr<Collective> connect(Collective& host_group) = 0;
+  /// Holds the calling thread until `event` has passed. Throws if a collective fails first, for
+  /// then it never will.
+  virtual void wait_for(cudaEvent_t event) = 0;
+};
+
+/// Its groups queue their work on `stream`, and keep it alive.
+std::shared_ptr<Network> make_network(const std::shared_ptr<CUstream_st>& stream);
+
+}  // namespace trainer::kernels::cuda

@@ -1,0 +1,29 @@
+// The network of a build without NCCL.
+
+#include <stdexcept>
+
+#include "kernels/cuda/network.h"
+#include "kernels/cuda/runtime.h"
+
+namespace trainer::kernels::cuda {
+namespace {
+
+class AbsentNetwork final : public Network {
+ public:
+  std::unique_ptr<Collective> connect(Collective& /*host_group*/) override {
+    throw std::runtime_error(
+        "more than one GPU needs NCCL, which this build lacks; install it, or set NCCL_ROOT to its "
+        "folder, and build again");
+  }
+  void wait_for(cudaEvent_t event) override {
+    check(cudaEventSynchronize(event), "finish its work");
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Network> make_network(const std::shared_ptr<CUstream_st>& /*stream*/) {
+  return std::make_shared<AbsentNetwork>();
+}
+
+}  // namespace trainer::kernels::cuda

@@ -1,0 +1,112 @@
+// Kernels over many tensors at once. The list travels in the launch's parameters, so that nothing
+// is copied to the device and nothing has to outlive the call.
+
+#include "kernels/cuda/sums.cuh"
+
+namespace trainer::kernels::cuda {
+namespace {
+
+/// A block's share of a tensor.
+template <class Tensor>
+struct Chunk {
+  Tensor tensor;
+  int64_t first, end;
+};
+
+template <class Tensor>
+struct TensorList {
+  static constexpr int kCapacity = 64;  // a launch's parameters may take 4 KiB
+
+  __device__ __forceinline__ Chunk<Tensor> own_chunk() const {
+    int index = 0;
+#pragma unroll
+    for (int jump = kCapacity / 2; jump > 0; jump /= 2) {
+      if (index + jump < size && first_block[index + jump] <= block_in_grid()) index += jump;
+    }
+    const int64_t first = (block_in_grid() - first_block[index]) * kChunk;
+    return {tensors[index], first, lesser(first + kChunk, tensors[index].count)};
+  }
+
+  Tensor tensors[kCapacity];
+  int64_t first_block[kCapacity];
+  int size;
+};
+
+/// Calls `visit(list, blocks)` until every tensor has been in a list.
+template <class Tensor, class Visit>
+void in_lists(std::span<const Tensor> tensors, Visit visit) {
+  TensorList<Tensor> list{};
+  int64_t blocks = 0;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.count == 0) continue;
+    if (list.size == TensorList<Tensor>::kCapacity) {
+      visit(list, blocks);
+      list.size = 0;
+      blocks = 0;
+    }
+    list.tensors[list.size] = tensor;
+    list.first_block[list.size++] = blocks;
+    blocks += ceil_div(tensor.count, kChunk);
+  }
+  visit(list, blocks);
+}
+
+constexpr int kBlockWidth = kThreads * kPack;
+
+__global__ void __launch_bounds__(kThreads)
+    square_chunks(const __grid_constant__ TensorList<FloatArray> list, double* sums) {
+  const Chunk<FloatArray> chunk = list.own_chunk();
+  const Matrix values = as_row(chunk.tensor.data, chunk.end);
+  double sum = 0.0;
+  for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
+    const Pack value = load(values, 0, i);
+    sum += total(value * value);
+  }
+  sum = across_block(sum, Plus{}, shared<PerWarp<double>>());
+  if (thread_in_block() == 0) sums[block_in_grid()] = sum;
+}
+
+__global__ void __launch_bounds__(kThreads)
+    step_chunks(const __grid_constant__ TensorList<AdamWTensor> list, AdamWStep step,
+                const double* grad_sum_squares) {
+  const double sum_squares = *grad_sum_squares;
+  if (!(sum_squares < static_cast<double>(kInfinity))) return;
+  const float clip = step.clip_factor(sum_squares);
+  const Chunk<AdamWTensor> chunk = list.own_chunk();
+  const Matrix weights = as_row(chunk.tensor.weight, chunk.end);
+  const Matrix means = as_row(chunk.tensor.exp_avg, chunk.end);
+  const Matrix variances = as_row(chunk.tensor.exp_avg_sq, chunk.end);
+  for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
+    const Pack grad = load(as_row(chunk.tensor.grad, chunk.end), 0, i) * clip;
+    Pack weight = load(weights, 0, i);
+    Pack mean = load(means, 0, i);
+    Pack variance = load(variances, 0, i);
+#pragma unroll
+    for (int j = 0; j < kPack; ++j) {
+      step.apply(grad[j], chunk.tensor.weight_decay, weight[j], mean[j], variance[j]);
+    }
+    store(weights, 0, i, weight);
+    store(means, 0, i, mean);
+    store(variances, 0, i, variance);
+  }
+}
+
+}  // namespace
+
+void run(const SumSquares& call, Queue queue) {
+  auto* sums = static_cast<double*>(queue.workspace);
+  int64_t count = 0;
+  in_lists(call.arrays, [&](const TensorList<FloatArray>& list, int64_t blocks) {
+    launch(square_chunks, {blocks, kThreads, sizeof(PerWarp<double>)}, queue, list, sums + count);
+    count += blocks;
+  });
+  add_terms(sums, count, call.out, queue);
+}
+
+void run(const AdamW& call, Queue queue) {
+  in_lists(call.tensors, [&](const TensorList<AdamWTensor>& list, int64_t blocks) {
+    launch(step_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);
+  });
+}
+
+}  // namespace trainer::kernels::cuda
