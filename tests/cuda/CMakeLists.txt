@@ -1,7 +1,7 @@
-find_program(TRAINER_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+find_program(TRAINER_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH PATHS /usr/local/cuda
              PATH_SUFFIXES bin)
 cmake_path(GET TRAINER_NVCC PARENT_PATH nvcc_folder)
-find_path(TRAINER_CUDA_HEADERS cuda_fp8.h HINTS ${nvcc_folder}/.. ENV CUDA_HOME ENV CUDA_PATH
+find_path(TRAINER_CUDA_HEADERS cuda_fp8.h HINTS ${nvcc_folder}/.. ${CUDAToolkit_ROOT} ENV CUDA_PATH
           PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(NOT TRAINER_CUDA_HEADERS)
   message(STATUS "The CUDA toolkit's headers were not found: tests/cuda is skipped")
@@ -10,3 +10,53 @@ endif()
 include_directories(SYSTEM ${TRAINER_CUDA_HEADERS})
 
 trainer_test(cuda_casts SOURCES casts_test.cpp LIBS trainer::api)
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_ROOT ${TRAINER_CUDA_HEADERS} PATH_SUFFIXES include)
+find_package(boost_context CONFIG QUIET)
+if(NOT NCCL_INCLUDE_DIR OR NOT EXISTS ${TRAINER_CUDA_HEADERS}/cublasLt.h OR NOT boost_context_FOUND)
+  message(STATUS "The CUDA emulator needs nccl.h, cublasLt.h and Boost.Context: it is skipped")
+  return()
+endif()
+include_directories(SYSTEM ${NCCL_INCLUDE_DIR})
+
+# Has the host compiler build these .cu files, with the emulator's twins of the hardware.
+function(emulate)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
+    "-include;${CMAKE_CURRENT_SOURCE_DIR}/emulator/hardware.h;-Wno-unknown-pragmas")
+endfunction()
+
+# The backend's own sources, unchanged, with stand-ins for the libraries that they call.
+set(backend ${PROJECT_SOURCE_DIR}/kernels/cuda)
+file(GLOB kernels CONFIGURE_DEPENDS ${backend}/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS ${backend}/*.cpp emulator/*.cpp)
+list(REMOVE_ITEM sources ${backend}/network_absent.cpp)
+emulate(${kernels})
+add_library(trainer_emulator OBJECT ${kernels} ${sources})
+target_link_libraries(trainer_emulator PUBLIC trainer::api fmt::fmt Boost::context)
+set_target_properties(trainer_emulator PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_source_files_properties(emulator/cublas_lt.cpp emulator/tensor_cores.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
+
+add_library(trainer_cuda_emulated MODULE)
+target_link_libraries(trainer_cuda_emulated PRIVATE trainer_emulator)
+target_link_options(trainer_cuda_emulated PRIVATE LINKER:-z,nodelete)  # it handles SIGSEGV
+
+# Builds without NCCL use this file, so keep it compiling.
+add_library(trainer_network_absent OBJECT ${backend}/network_absent.cpp)
+target_link_libraries(trainer_network_absent PRIVATE trainer::api)
+
+emulate(faults_test.cu)
+trainer_test(cuda_emulator SOURCES faults_test.cu backend_test.cpp
+             LIBS trainer_emulator trainer::tensor)
+
+# These take their module from the environment, so they serve on a real GPU too.
+set(case_libraries trainer_op_cases ${CMAKE_DL_LIBS})
+trainer_test(cuda_agreement SOURCES agreement_test.cpp LIBS ${case_libraries} trainer::cpu)
+add_test(NAME cuda_agreement.reverse COMMAND test_cuda_agreement)
+set_property(TEST cuda_agreement.reverse PROPERTY ENVIRONMENT TRAINER_EMULATOR_ORDER=reverse)
+trainer_test(cuda_collectives RANKS 3 SOURCES collectives_test.cpp
+             LIBS ${case_libraries} trainer::parallel)
+add_dependencies(test_cuda_agreement trainer_cuda_emulated)
+add_dependencies(test_cuda_collectives trainer_cuda_emulated)
+set_property(TEST cuda_agreement cuda_agreement.reverse cuda_collectives.3 APPEND PROPERTY
+             ENVIRONMENT TRAINER_CUDA_MODULE=$<TARGET_FILE:trainer_cuda_emulated>)

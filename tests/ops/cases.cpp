@@ -47,7 +47,7 @@ void add_linear(Cases& cases) {
 
 void add_norms(Cases& cases) {
   for (const bool rms : {false, true}) {
-    for (const int64_t width : {5, 64, 203}) {
+    for (const int64_t width : {5, 64, 203, 520}) {
       const auto layer = [=](Rig& rig) {
         Weight* weight = rig.weight({width}, DType::F32);
         return rms ? ops::Normalization{ops::NormKind::Rms, 1e-5F, weight}
@@ -108,7 +108,9 @@ void add_attention(Cases& cases) {
   };
   for (const Size& size :
        {Size{1, 1, {1, 1, 4}, 0}, Size{2, 19, {4, 2, 10}, 0}, Size{2, 37, {2, 2, 16}, 0.2},
-        Size{1, 70, {3, 1, 64}, 0}, Size{1, 67, {2, 1, 32}, 0.1}, Size{1, 33, {1, 1, 128}, 0}}) {
+        Size{1, 70, {3, 1, 64}, 0}, Size{1, 67, {2, 1, 32}, 0.1}, Size{1, 33, {1, 1, 128}, 0},
+        Size{2, 131, {4, 2, 8}, 0.1}, Size{1, 130, {2, 1, 72}, 0.1},
+        Size{1, 34, {1, 1, 136}, 0.1}}) {
     const std::string name = fmt::format("{} x {}, heads {}/{} of {}", size.batch, size.seq_len,
                                          size.heads.query, size.heads.key_value, size.heads.width);
     const auto qkv = [=](Rig& rig) {
@@ -141,6 +143,7 @@ const std::vector<OpCase>& op_cases() {
     add_norms(all);
     add_elementwise(all);
     add_attention(all);
+    add_kernel_cases(all);
     return all;
   }();
   return cases;

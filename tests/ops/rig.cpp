@@ -29,7 +29,13 @@ Values read_as(Device& device, const Tensor& tensor) {
   device.read(stored.data(), tensor);
   Values values;
   values.reserve(stored.size());
-  for (const T value : stored) values.push_back(widen(value));
+  for (const T value : stored) {
+    if constexpr (std::is_same_v<T, double>) {
+      values.push_back(static_cast<float>(value));
+    } else {
+      values.push_back(widen(value));
+    }
+  }
   return values;
 }
 
@@ -38,6 +44,7 @@ Values read_as(Device& device, const Tensor& tensor) {
 Values download(Device& device, const Tensor& tensor) {
   if (tensor.dtype() == DType::E4M3) return read_as<E4m3>(device, tensor);
   if (tensor.dtype() == DType::E5M2) return read_as<E5m2>(device, tensor);
+  if (tensor.dtype() == DType::F64) return read_as<double>(device, tensor);
   return tensor.dtype() == DType::BF16 ? read_as<Bf16>(device, tensor)
                                        : read_as<float>(device, tensor);
 }
@@ -59,6 +66,11 @@ Tensor Rig::leaf(DType dtype, Shape shape) {
   if (nudge_.leaf == gradients_.size()) {
     for (size_t i = 0; i < nudge_.delta.size(); ++i) values[i] += nudge_.delta[i];
   }
+  return upload(context.device, values, dtype, std::move(shape));
+}
+
+Tensor Rig::constant(DType dtype, Shape shape) {
+  const Values values = seeded_values(count_of(shape), 500 + constants_++);
   return upload(context.device, values, dtype, std::move(shape));
 }
 
@@ -88,7 +100,7 @@ Tensor Rig::ids(int64_t count, int32_t limit, int32_t lowest) {
 
 Outcome Rig::finish() {
   Device& device = context.device;
-  Outcome outcome;
+  Outcome outcome{.outputs = std::move(results_)};
   device.read(&outcome.loss, context.loss_sum);
   outcome.objective = outcome.loss * context.loss_scale;
   for (const Variable& output : outputs_) {

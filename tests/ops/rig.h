@@ -40,6 +40,11 @@ class Rig {
   Tensor ids(int64_t count, int32_t limit, int32_t lowest = 0);
   void output(Variable result) { outputs_.push_back(std::move(result)); }
 
+  // For kernels that have no derivative.
+  Tensor constant(DType dtype, Shape shape);
+  /// Adds the tensor's present values to the outputs.
+  void result(const Tensor& tensor) { results_.push_back(download(context.device, tensor)); }
+
   Outcome finish();
 
   ops::Context context;
@@ -52,16 +57,21 @@ class Rig {
   std::vector<std::function<Tensor()>> gradients_;
   std::deque<Weight> weights_;
   std::vector<Variable> outputs_;
+  std::vector<Values> results_;
+  uint64_t constants_ = 0;
 };
 
 struct OpCase {
   std::string name;
   std::function<void(Rig&)> build;
+  bool exact = false;  ///< Whether every backend must give the same values.
 
   Outcome run(Device& device, DType dtype, Nudge nudge = {}) const;
 };
 
 const std::vector<OpCase>& op_cases();
+/// The part of that list which launches kernels directly.
+void add_kernel_cases(std::vector<OpCase>& cases);
 
 /// The largest difference, as a share of the largest expected magnitude; infinite for a NaN.
 double relative_error(const Values& actual, const Values& expected);

@@ -1,0 +1,94 @@
+// The backend's dealings with the runtime and cuBLASLt, as the emulator sees them.
+
+#include "framework/tensor/device.h"
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/support/support.h"
+
+namespace trainer::kernels {
+namespace {
+
+using testing::check_mentions;
+using testing::message_of;
+
+/// Each test starts from the emulator's defaults, and leaves them.
+struct Fresh {
+  Fresh() { emulator::usage() = {}; }
+  Fresh(const Fresh&) = delete;
+  Fresh& operator=(const Fresh&) = delete;
+  ~Fresh() { emulator::settings() = {}; }
+
+  static std::unique_ptr<Backend> open(int index = 0) {
+    return std::unique_ptr<Backend>(trainer_cuda_open(index));
+  }
+};
+
+TEST_CASE_FIXTURE(Fresh, "a backend touches no GPU but its own") {
+  CHECK(trainer_cuda_device_count() == 8);
+  CHECK(emulator::usage().devices.empty());
+  Device device(open(3));
+  float value = 1;
+  device.read(&value, device.zeros(DType::F32, {1}));
+  CHECK(value == 0);
+  CHECK(emulator::usage().devices == std::set{3});
+  CHECK(emulator::usage().synchronisations == 1);
+}
+
+TEST_CASE_FIXTURE(Fresh, "absent and unsuitable GPUs are told apart") {
+  check_mentions(message_of<std::runtime_error>([] { open(8); }), {"select GPU 8"});
+  for (const int capability : {80, 86, 89, 90}) {
+    emulator::settings().capability = capability;
+    CHECK(open()->info().has_fp8 == (capability >= 89));
+  }
+  emulator::settings().capability = 75;
+  check_mentions(message_of<std::runtime_error>([] { open(); }), {"7.5", "8.0", "device=cpu"});
+  emulator::settings().devices = 0;
+  CHECK(trainer_cuda_device_count() == 0);
+}
+
+TEST_CASE_FIXTURE(Fresh, "running out of memory leaves the backend usable") {
+  Device device(open());
+  CHECK_THROWS_AS(device.empty(DType::F32, {int64_t{1} << 31}), OutOfMemory);
+  float value = 1;
+  device.read(&value, device.zeros(DType::F32, {1}));
+  CHECK(value == 0);
+}
+
+TEST_CASE_FIXTURE(Fresh, "a product is planned once for each shape and alignment") {
+  Device device(open());
+  const Tensor in = device.zeros(DType::BF16, {64, 64});
+  const Tensor out = device.empty(DType::BF16, {8, 8});
+  for (const int64_t first_col : {0, 1, 0, 3}) {
+    for (const int64_t first_row : {0, 8, 32}) {
+      const Matrix operand = in.matrix().block(first_row, first_col, 8, 8);
+      device.launch(Matmul{operand, operand, out.matrix()});
+    }
+  }
+  CHECK(emulator::usage().heuristic_queries == 2);
+}
+
+TEST_CASE_FIXTURE(Fresh, "FP8 products that break cuBLASLt's rules are refused by name") {
+  Device device(open());
+  const Tensor codes = device.zeros(DType::E4M3, {32, 64});
+  const Tensor out = device.empty(DType::BF16, {32, 32});
+  const Matmul sound{codes.matrix().col_range(0, 32), codes.matrix().col_range(0, 32), out.matrix(),
+                     false, true};
+  device.launch(sound);
+  const auto refused = [&](const std::function<void(Matmul&)>& change) {
+    Matmul call = sound;
+    change(call);
+    check_mentions(message_of<std::runtime_error>([&] { device.launch(call); }),
+                   {"cuBLASLt has no algorithm", "float8"});
+  };
+  refused([](Matmul& call) { call.transpose_b = false; });
+  refused([](Matmul& call) { call.transpose_a = true; });
+  refused([](Matmul& call) { call.a.dtype = call.b.dtype = DType::E5M2; });
+  refused([](Matmul& call) { call.a.cols = call.b.cols = 24; });
+  refused([](Matmul& call) { call.b.rows = call.out.cols = 20; });
+  refused([](Matmul& call) { call.a.stride = 40; });
+  refused([&](Matmul& call) { call.a = codes.matrix().col_range(8, 32); });
+  emulator::settings().capability = 80;
+  refused([](Matmul& call) { call.fast_accumulate = true; });
+}
+
+}  // namespace
+}  // namespace trainer::kernels

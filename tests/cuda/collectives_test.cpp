@@ -1,0 +1,120 @@
+// NCCL groups between ranks, each with a GPU of its own.
+
+#include "framework/parallel/world.h"
+#include "tests/cuda/module.h"
+#include "tests/ops/rig.h"
+#include "tests/support/support.h"
+
+namespace trainer::testing {
+namespace {
+
+using kernels::Buffer;
+using kernels::Reduction;
+
+const parallel::World& world() {
+  static const parallel::World joined = parallel::World::join();
+  return joined;
+}
+
+struct Rank {
+  Tensor filled(int64_t count, DType dtype = DType::F32) {
+    return upload(device, seeded_values(count, world().rank()), dtype, {count});
+  }
+  static Buffer buffer_of(const Tensor& tensor) {
+    return {tensor.data(), tensor.dtype(), tensor.count()};
+  }
+  Values result(const Tensor& tensor) {
+    device.order(Stream::Compute, Stream::Communication);
+    return download(device, tensor);
+  }
+
+  /// Every rank's values, combined.
+  static Values combined(int64_t count, Reduction reduction) {
+    Values all = seeded_values(count, 0);
+    for (int rank = 1; rank < world().size(); ++rank) {
+      const Values more = seeded_values(count, rank);
+      for (int64_t i = 0; i < count; ++i) {
+        all[i] = reduction == Reduction::Sum ? all[i] + more[i] : std::max(all[i], more[i]);
+      }
+    }
+    return all;
+  }
+  static Values slice(const Values& values, int rank) {
+    const int64_t length = std::ssize(values) / world().size();
+    return {values.begin() + rank * length, values.begin() + (rank + 1) * length};
+  }
+
+  Device device{open_cuda(world().local_rank())};
+  std::unique_ptr<kernels::Collective> group = device.backend().connect(world().split(0));
+};
+
+TEST_CASE_FIXTURE(Rank, "all_gather fills every slice of every buffer") {
+  const std::vector tensors{filled(3 * world().size(), DType::BF16), filled(0),
+                            filled(20001 * world().size())};
+  group->all_gather(
+      std::vector{buffer_of(tensors[0]), buffer_of(tensors[1]), buffer_of(tensors[2])});
+  for (const Tensor& tensor : tensors) {
+    const Values gathered = result(tensor);
+    for (int rank = 0; rank < world().size(); ++rank) {
+      CHECK(slice(gathered, rank) == slice(seeded_values(tensor.count(), rank), rank));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Rank, "reduce_scatter sums into the rank's slice") {
+  const std::vector tensors{filled(world().size()), filled(20001 * world().size())};
+  group->reduce_scatter(std::vector{buffer_of(tensors[0]), buffer_of(tensors[1])});
+  for (const Tensor& tensor : tensors) {
+    CHECK(slice(result(tensor), group->rank()) ==
+          slice(combined(tensor.count(), Reduction::Sum), world().rank()));
+  }
+}
+
+TEST_CASE_FIXTURE(Rank, "all_reduce sums or takes the maximum, of floats and doubles") {
+  for (const Reduction reduction : {Reduction::Sum, Reduction::Max}) {
+    const Tensor floats = filled(20001);
+    const Tensor number = device.empty(DType::F64, {1});
+    const double own = seeded_values(1, world().rank())[0];
+    device.write(number, &own);
+    group->all_reduce(std::vector{buffer_of(floats), buffer_of(number)}, reduction);
+    CHECK(result(floats) == combined(20001, reduction));
+    CHECK(result(number) == combined(1, reduction));
+  }
+}
+
+TEST_CASE_FIXTURE(Rank, "a group of one rank leaves its buffers as they are") {
+  const auto alone = device.backend().connect(world().split(world().rank()));
+  const Tensor tensor = filled(5);
+  alone->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
+  CHECK(alone->size() == 1);
+  CHECK(result(tensor) == seeded_values(5, world().rank()));
+}
+
+// The real NCCL can hang on these, with no error to notice.
+TEST_SUITE("emulated") {
+  TEST_CASE_FIXTURE(Rank, "a host wait reports collectives that do not match") {
+    const Tensor tensor = filled(4 + world().rank());
+    group->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
+    check_mentions(
+        message_of<std::runtime_error>([&] { device.synchronize(Stream::Communication); }),
+        {"NCCL failed to finish a collective", "different collective"});
+  }
+
+  TEST_CASE_FIXTURE(Rank, "a host wait reports a rank that has gone") {
+    if (world().rank() == 1) return;
+    const Tensor tensor = filled(4);
+    group->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
+    check_mentions(
+        message_of<std::runtime_error>([&] { device.synchronize(Stream::Communication); }),
+        {"NCCL failed to finish a collective", "has gone"});
+  }
+
+  TEST_CASE("two ranks cannot share a GPU") {
+    const auto backend = open_cuda(0);
+    check_mentions(message_of<std::runtime_error>([&] { backend->connect(world().split(0)); }),
+                   {"connect the GPUs", "Duplicate GPU"});
+  }
+}
+
+}  // namespace
+}  // namespace trainer::testing

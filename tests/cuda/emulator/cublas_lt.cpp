@@ -1,0 +1,309 @@
+// A stand-in for cuBLASLt: column-major products, under the rules of its manual.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include <cublasLt.h>
+
+#include "kernels/api/small_float.h"
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/emulator/memory.h"
+#include "tests/cuda/emulator/streams.h"
+
+using namespace trainer;
+using namespace trainer::emulator;
+
+struct cublasLtContext {};
+
+namespace {
+
+bool is_aligned(const void* data, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(data) % bytes == 0;
+}
+
+struct Layout {
+  bool is_fp8() const { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+  size_t element_bytes() const { return is_fp8() ? 1 : (type == CUDA_R_16BF ? 2 : 4); }
+  bool has_aligned_columns() const {
+    return rows * element_bytes() % 16 == 0 && leading * element_bytes() % 16 == 0;
+  }
+  bool fits(const void* data) const {
+    return is_allocated(Memory::Device, data, ((cols - 1) * leading + rows) * element_bytes());
+  }
+
+  float read(const void* data, size_t row, size_t col) const {
+    const size_t index = col * leading + row;
+    if (type == CUDA_R_32F) return static_cast<const float*>(data)[index];
+    if (type == CUDA_R_16BF) return static_cast<const Bf16*>(data)[index].widen();
+    if (type == CUDA_R_8F_E4M3) return static_cast<const E4m3*>(data)[index].widen();
+    return static_cast<const E5m2*>(data)[index].widen();
+  }
+  void write(void* data, size_t row, size_t col, float value) const {
+    const size_t index = col * leading + row;
+    if (type == CUDA_R_32F) static_cast<float*>(data)[index] = value;
+    if (type == CUDA_R_16BF) static_cast<Bf16*>(data)[index] = Bf16::from(value);
+  }
+
+  cudaDataType type;
+  size_t rows, cols, leading;
+};
+
+struct Operation {
+  int32_t transpose_a = CUBLAS_OP_N;
+  int32_t transpose_b = CUBLAS_OP_N;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  int8_t fast_accumulate = 0;
+  const void* bias = nullptr;
+  const float* a_scale = nullptr;
+  const float* b_scale = nullptr;
+};
+
+/// Also serves as the chosen algorithm, which here needs all that it was promised.
+struct Preference {
+  uint64_t workspace_bytes = 0;
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
+  std::array<uint32_t, 4> alignments{256, 256, 256, 256};
+};
+static_assert(sizeof(Preference) <= sizeof(cublasLtMatmulAlgo_t));
+
+template <class Object, class Handle>
+Object& unwrap(Handle handle) {
+  return *reinterpret_cast<Object*>(handle);
+}
+
+template <class Object, class Handle>
+cublasStatus_t create(Handle* handle, const Object& object) {
+  *handle = reinterpret_cast<Handle>(new Object(object));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Object, class Handle>
+cublasStatus_t destroy(Handle handle) {
+  delete &unwrap<Object>(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Field>
+cublasStatus_t assign(Field& field, const void* value, size_t bytes) {
+  if (bytes != sizeof(Field)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&field, value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+struct Product {
+  Product(cublasLtMatmulDesc_t described, cublasLtMatrixLayout_t first,
+          cublasLtMatrixLayout_t second, cublasLtMatrixLayout_t addend, cublasLtMatrixLayout_t out)
+      : operation(unwrap<Operation>(described)),
+        a(unwrap<Layout>(first)),
+        b(unwrap<Layout>(second)),
+        c(unwrap<Layout>(addend)),
+        d(unwrap<Layout>(out)) {}
+
+  bool turns_a() const { return operation.transpose_a == CUBLAS_OP_T; }
+  bool turns_b() const { return operation.transpose_b == CUBLAS_OP_T; }
+  bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  size_t depth() const { return turns_a() ? a.rows : a.cols; }
+  Layout bias_layout() const { return {a.is_fp8() ? CUDA_R_16BF : d.type, d.rows, 1, d.rows}; }
+
+  bool follows_fp8_rules() const {
+    return settings().capability >= 89 && b.is_fp8() && turns_a() && !turns_b() &&
+           (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3) && a.has_aligned_columns() &&
+           b.has_aligned_columns() && d.has_aligned_columns() &&
+           is_aligned(operation.a_scale, 16) && is_aligned(operation.b_scale, 16);
+  }
+
+  cublasStatus_t verdict(const Preference& promised) const {
+    const bool shapes_agree = (turns_a() ? a.cols : a.rows) == d.rows &&
+                              (turns_b() ? b.rows : b.cols) == d.cols &&
+                              (turns_b() ? b.cols : b.rows) == depth() && c.rows == d.rows &&
+                              c.cols == d.cols && c.type == d.type;
+    if (!shapes_agree) return CUBLAS_STATUS_INVALID_VALUE;
+    for (const Layout& layout : {a, b, c, d}) {
+      if (layout.rows * layout.cols == 0 || layout.leading < layout.rows) {
+        return CUBLAS_STATUS_INVALID_VALUE;
+      }
+    }
+    if (!has_bias() && operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
+      fault("this epilogue is not emulated");
+    }
+    if (d.is_fp8()) fault("FP8 results are not emulated");
+    if (a.is_fp8()) {
+      const bool aligned = std::ranges::min(promised.alignments) >= 16;
+      return aligned && follows_fp8_rules() ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+    }
+    if (operation.a_scale || operation.b_scale || operation.fast_accumulate != 0) {
+      return CUBLAS_STATUS_INVALID_VALUE;
+    }
+    const bool types_agree = a.type == b.type && (d.type == a.type || d.type == CUDA_R_32F);
+    return types_agree ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+
+  void compute(float alpha, const void* a_data, const void* b_data, float beta, const void* c_data,
+               void* d_data) const {
+    if (operation.a_scale) alpha *= *operation.a_scale;
+    if (operation.b_scale) alpha *= *operation.b_scale;
+    std::vector<float> wide_a(depth() * d.rows);
+    for (size_t k = 0; k < depth(); ++k) {
+      for (size_t row = 0; row < d.rows; ++row) {
+        wide_a[k * d.rows + row] = turns_a() ? a.read(a_data, k, row) : a.read(a_data, row, k);
+      }
+    }
+    for (size_t col = 0; col < d.cols; ++col) {
+      std::vector<float> sums(d.rows);
+      for (size_t k = 0; k < depth(); ++k) {
+        const float factor = turns_b() ? b.read(b_data, col, k) : b.read(b_data, k, col);
+        for (size_t row = 0; row < d.rows; ++row) sums[row] += wide_a[k * d.rows + row] * factor;
+      }
+      for (size_t row = 0; row < d.rows; ++row) {
+        float value = alpha * sums[row];
+        if (beta != 0.0F) value += beta * c.read(c_data, row, col);
+        if (has_bias()) value += bias_layout().read(operation.bias, row, 0);
+        d.write(d_data, row, col, value);
+      }
+    }
+  }
+
+  Operation operation;
+  Layout a, b, c, d;
+};
+
+}  // namespace
+
+const char* cublasLtGetStatusString(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED
+             ? "the requested functionality is not supported"
+             : "an unsupported value or parameter was passed to the function";
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
+  touch_device();
+  return create(lightHandle, cublasLtContext{});
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
+  return destroy<cublasLtContext>(lightHandle);
+}
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cudaDataType type,
+                                          uint64_t rows, uint64_t cols, int64_t ld) {
+  return create(matLayout, Layout{type, rows, cols, static_cast<size_t>(ld)});
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
+  return destroy<Layout>(matLayout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmulDesc,
+                                        cublasComputeType_t computeType, cudaDataType_t scaleType) {
+  if (computeType != CUBLAS_COMPUTE_32F || scaleType != CUDA_R_32F) {
+    fault("only fp32 sums are emulated");
+  }
+  return create(matmulDesc, Operation{});
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
+  return destroy<Operation>(matmulDesc);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
+                                              cublasLtMatmulDescAttributes_t attr, const void* buf,
+                                              size_t sizeInBytes) {
+  auto& operation = unwrap<Operation>(matmulDesc);
+  switch (attr) {
+    case CUBLASLT_MATMUL_DESC_TRANSA:
+      return assign(operation.transpose_a, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_TRANSB:
+      return assign(operation.transpose_b, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE:
+      return assign(operation.epilogue, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_FAST_ACCUM:
+      return assign(operation.fast_accumulate, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
+      return assign(operation.bias, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
+      return assign(operation.a_scale, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
+      return assign(operation.b_scale, buf, sizeInBytes);
+    default:
+      fault("this attribute of a product is not emulated");
+  }
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* pref) {
+  return create(pref, Preference{});
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t pref) {
+  return destroy<Preference>(pref);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
+                                                    cublasLtMatmulPreferenceAttributes_t attr,
+                                                    const void* buf, size_t sizeInBytes) {
+  auto& preference = unwrap<Preference>(pref);
+  switch (attr) {
+    case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES:
+      return assign(preference.workspace_bytes, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK:
+      return assign(preference.reductions, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES:
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES:
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES:
+    case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES:
+      return assign(preference.alignments[attr - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES], buf,
+                    sizeInBytes);
+    default:
+      fault("this preference is not emulated");
+  }
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t operationDesc,
+    cublasLtMatrixLayout_t Adesc, cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc,
+    cublasLtMatrixLayout_t Ddesc, cublasLtMatmulPreference_t preference, int /*requestedAlgoCount*/,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int* returnAlgoCount) {
+  ++usage().heuristic_queries;
+  const auto& promised = unwrap<Preference>(preference);
+  const cublasStatus_t status =
+      Product(operationDesc, Adesc, Bdesc, Cdesc, Ddesc).verdict(promised);
+  *returnAlgoCount = status == CUBLAS_STATUS_SUCCESS ? 1 : 0;
+  heuristicResultsArray[0] = {.workspaceSize = promised.workspace_bytes, .state = status};
+  std::memcpy(&heuristicResultsArray[0].algo, &promised, sizeof promised);
+  return status;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDesc_t computeDesc,
+                              const void* alpha, const void* A, cublasLtMatrixLayout_t Adesc,
+                              const void* B, cublasLtMatrixLayout_t Bdesc, const void* beta,
+                              const void* C, cublasLtMatrixLayout_t Cdesc, void* D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t* algo,
+                              void* workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+  const Product product(computeDesc, Adesc, Bdesc, Cdesc, Ddesc);
+  Preference promised;
+  std::memcpy(static_cast<void*>(&promised), algo, sizeof promised);
+  if (const auto status = product.verdict(promised); status != CUBLAS_STATUS_SUCCESS) return status;
+  const std::array<const void*, 4> operands{A, B, C, D};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!is_aligned(operands[i], promised.alignments[i])) return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  if (workspaceSizeInBytes < promised.workspace_bytes || !is_aligned(workspace, 256)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  const auto scale_fits = [](const float* scale) {
+    return !scale || is_allocated(Memory::Device, scale, sizeof(float));
+  };
+  if (!product.a.fits(A) || !product.b.fits(B) || !product.c.fits(C) || !product.d.fits(D) ||
+      !scale_fits(product.operation.a_scale) || !scale_fits(product.operation.b_scale) ||
+      (product.has_bias() && !product.bias_layout().fits(product.operation.bias)) ||
+      !is_allocated(Memory::Device, workspace, workspaceSizeInBytes)) {
+    fault("a product reaches outside device memory");
+  }
+  enqueue(stream,
+          [=, factor = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
+            fill_with_nan(workspace, workspaceSizeInBytes);
+            product.compute(factor, A, B, kept, C, D);
+          });
+  return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,144 @@
+#pragma once
+
+// Plain twins of CUDA's built-in functions and of kernels/cuda/hardware.cuh. The host compiler
+// reads this before each .cu file.
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "kernels/api/small_float.h"
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/emulator/threads.h"
+
+#undef __forceinline__
+#undef __launch_bounds__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+namespace trainer::emulator {
+
+inline void require_all_lanes(unsigned mask) {
+  if (mask != 0xFFFFFFFFU) fault("a partial lane mask is not emulated");
+}
+
+inline void require_aligned(const void* address, size_t bytes) {
+  if (reinterpret_cast<uintptr_t>(address) % bytes != 0) fault("misaligned address");
+}
+
+inline void require_shared_row(const void* address) {
+  require_aligned(address, 16);
+  if (!is_shared(address, 16)) fault("an address that must be in shared memory is not");
+}
+
+template <class Record>
+Record& record_of(void* const* records, int lane) {
+  return *static_cast<Record*>(records[lane]);
+}
+
+}  // namespace trainer::emulator
+
+inline void __syncthreads() { trainer::emulator::meet_block(); }
+
+inline void __syncwarp() {
+  trainer::emulator::meet_warp([](void* const* /*records*/) {}, nullptr);
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  using namespace trainer::emulator;
+  require_all_lanes(mask);
+  struct Record {
+    T given, taken;
+    int distance;
+  } own{value, value, distance};
+  meet_warp(
+      [](void* const* records) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          auto& record = record_of<Record>(records, lane);
+          record.taken = record_of<Record>(records, lane ^ record.distance).given;
+        }
+      },
+      &own);
+  return own.taken;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  using namespace trainer::emulator;
+  require_all_lanes(mask);
+  unsigned own = vote ? 1 : 0;
+  meet_warp(
+      [](void* const* records) {
+        unsigned votes = 0;
+        for (int lane = 0; lane < kLanes; ++lane)
+          votes |= record_of<unsigned>(records, lane) << lane;
+        for (int lane = 0; lane < kLanes; ++lane) record_of<unsigned>(records, lane) = votes;
+      },
+      &own);
+  return own;
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+// There is no twin of atomicAdd, so a kernel that would not repeat does not compile.
+inline void atomicMax(int* address, int value) { *address = std::max(*address, value); }
+
+namespace trainer::kernels::cuda {
+
+template <class... Parameters, class... Arguments>
+cudaError_t start_grid(void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
+                       size_t shared_bytes, cudaStream_t stream, const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "the limit on a kernel's parameters");
+  return emulator::enqueue_grid(
+      reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes, stream,
+      [kernel, kept = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, kept); });
+}
+
+template <class Layout>
+Layout& shared() {
+  return *static_cast<Layout*>(emulator::shared_memory(sizeof(Layout)));
+}
+
+template <class Word>
+Word read_aligned(const void* from) {
+  emulator::require_aligned(from, sizeof(Word));
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  return word;
+}
+
+template <class Word>
+void write_aligned(void* to, Word word) {
+  emulator::require_aligned(to, sizeof(Word));
+  std::memcpy(to, &word, sizeof word);
+}
+
+inline float fast_exp2(float x) { return x < -126.0F ? 0.0F : std::exp2(x); }
+
+inline uint32_t bf16_pair(float low, float high) {
+  return Bf16::from(low).bits | uint32_t{Bf16::from(high).bits} << 16;
+}
+
+template <class Format>
+uint32_t fp8_pair(float low, float high) {
+  return Format::from(low).bits | uint32_t{Format::from(high).bits} << 8;
+}
+
+inline void start_copy(void* to, const void* from, bool present) {
+  emulator::require_shared_row(to);
+  emulator::require_aligned(from, 16);
+  emulator::defer_copy(to, present ? from : nullptr);
+}
+
+inline void finish_copies() { emulator::finish_deferred_copies(); }
+
+void load_four_matrices(uint32_t (&pairs)[4], const void* row, bool transpose);
+
+template <bool Transpose>
+void load_matrices(uint32_t (&pairs)[4], const void* row) {
+  load_four_matrices(pairs, row, Transpose);
+}
+
+void multiply_add(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
+
+}  // namespace trainer::kernels::cuda

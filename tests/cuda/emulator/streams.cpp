@@ -1,0 +1,128 @@
+#include "tests/cuda/emulator/streams.h"
+
+#include <algorithm>
+#include <deque>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/emulator/memory.h"
+
+using namespace trainer::emulator;
+
+struct CUstream_st {
+  std::deque<Task> tasks;
+  bool destroyed = false;  ///< It still finishes what it was given.
+};
+
+struct CUevent_st {
+  std::shared_ptr<bool> passed = std::make_shared<bool>(true);
+  bool awaited = false;
+};
+
+namespace {
+
+/// In the order of their creation. Never destroyed, so that static objects may own streams.
+std::list<CUstream_st>& streams() {
+  static auto* const list = new std::list<CUstream_st>;
+  return *list;
+}
+
+bool advance(CUstream_st& stream) {
+  if (stream.tasks.empty() || !stream.tasks.front()()) return false;
+  stream.tasks.pop_front();
+  return true;
+}
+
+/// Runs tasks until `done`, or until all streams have stalled. Returns `done`.
+bool drain(const std::function<bool()>& done) {
+  if (done()) return true;
+  const DeviceAccess access;
+  while (!done()) {
+    const bool moved = settings().order == Order::Forward
+                           ? std::any_of(streams().begin(), streams().end(), advance)
+                           : std::any_of(streams().rbegin(), streams().rend(), advance);
+    if (!moved) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+namespace trainer::emulator {
+
+void enqueue_task(cudaStream_t stream, Task task) {
+  if (!stream) fault("work was given to the default stream, which no other stream waits for");
+  if (stream->destroyed) fault("work was given to a destroyed stream");
+  stream->tasks.push_back(std::move(task));
+}
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  enqueue_task(stream, [work = std::move(work)] {
+    work();
+    return true;
+  });
+}
+
+void synchronize_device() {
+  ++usage().synchronisations;
+  const auto idle = [](const CUstream_st& stream) { return stream.tasks.empty(); };
+  if (!drain([&] { return std::all_of(streams().begin(), streams().end(), idle); })) {
+    fault("the host waits for work that can never finish");
+  }
+  streams().remove_if([](const CUstream_st& stream) { return stream.destroyed; });
+}
+
+}  // namespace trainer::emulator
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
+  touch_device();
+  *leastPriority = 0;
+  *greatestPriority = -5;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* pStream, unsigned /*flags*/,
+                                         int /*priority*/) {
+  touch_device();
+  *pStream = &streams().emplace_back();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  stream->destroyed = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  touch_device();
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {std::make_shared<bool>(false)};
+  enqueue(stream, [passed = event->passed] { *passed = true; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  enqueue_task(stream, [passed = event->passed] { return *passed; });
+  return cudaSuccess;
+}
+
+// The first query says "not ready" without running anything, so that callers really have to poll.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  if (*event->passed) return cudaSuccess;
+  if (!std::exchange(event->awaited, true)) {
+    ++usage().synchronisations;
+    return cudaErrorNotReady;
+  }
+  return drain([&] { return *event->passed; }) ? cudaSuccess : cudaErrorNotReady;
+}

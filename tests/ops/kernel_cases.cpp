@@ -1,0 +1,246 @@
+// Cases for the kernels, and the options of kernels, that no op's derivative reaches.
+
+#include <fmt/core.h>
+
+#include "tests/ops/rig.h"
+
+namespace trainer::testing {
+namespace {
+
+using namespace kernels;
+using Cases = std::vector<OpCase>;
+
+float* floats(const Tensor& tensor) { return tensor.matrix().row<float>(0); }
+double* doubles(const Tensor& tensor) { return tensor.matrix().row<double>(0); }
+
+Tensor filled(Rig& rig, const Values& values) {
+  return upload(rig.context.device, values, DType::F32, {std::ssize(values)});
+}
+
+/// A view that starts `margin` elements into each row of its tensor, and stops as far from the end.
+struct Window {
+  Window(Rig& rig, DType dtype, int64_t rows, int64_t cols, int64_t margin)
+      : whole(rig.constant(dtype, {rows + 1, cols + 2 * margin})),
+        view(whole.matrix().block(0, margin, rows, cols)) {}
+
+  Tensor whole;
+  Matrix view;
+};
+
+/// FP8 storage in which every code is 1.5 or its like, so that bytes left alone can be told.
+Tensor marked_codes(Rig& rig, DType format, int64_t rows, int64_t cols) {
+  Tensor codes = rig.context.device.empty(format, {rows, cols});
+  rig.context.device.write(codes, std::vector<uint8_t>(codes.count(), 0x3C).data());
+  return codes;
+}
+
+void add_views(Cases& cases) {
+  for (const Shape& size : {Shape{0, 9, 1}, Shape{5, 0, 1}, Shape{7, 27, 3}, Shape{131, 264, 8}}) {
+    const auto window = [=](Rig& rig, DType dtype) {
+      return Window(rig, dtype, size[0], size[1], size[2]);
+    };
+    const auto add = [&](const std::string& name, std::function<void(Rig&)> build) {
+      cases.push_back({name + " of a window " + to_string(size), std::move(build), true});
+    };
+    for (const bool accumulate : {false, true}) {
+      add(accumulate ? "added conversion" : "conversion", [=](Rig& rig) {
+        for (const DType dtype : {DType::F32, DType::BF16}) {
+          const Window in = window(rig, rig.context.dtype);
+          const Window out = window(rig, dtype);
+          rig.context.device.launch(Convert{in.view, out.view, accumulate});
+          rig.result(out.whole);
+        }
+      });
+      add(accumulate ? "added column sums" : "column sums", [=](Rig& rig) {
+        const Window in = window(rig, rig.context.dtype);
+        const Tensor sums = rig.constant(DType::F32, {size[1] + 1});
+        rig.context.device.launch(ColumnSum{in.view, floats(sums), accumulate});
+        rig.result(sums);
+      });
+    }
+    add("amax", [=](Rig& rig) {
+      const Window in = window(rig, rig.context.dtype);
+      const Tensor peaks = filled(rig, {0.25F, 3.0F});
+      rig.context.device.launch(Amax{in.view, floats(peaks)});
+      rig.context.device.launch(Amax{in.view, floats(peaks) + 1});
+      rig.result(peaks);
+    });
+  }
+  cases.push_back({"column sums of many rows",
+                   [](Rig& rig) {
+                     const Tensor in = rig.constant(rig.context.dtype, {8300, 3});
+                     const Tensor sums = rig.constant(DType::F32, {3});
+                     rig.context.device.launch(ColumnSum{in.matrix(), floats(sums)});
+                     rig.result(sums);
+                   },
+                   true});
+  cases.push_back({"gradient of a table with more rows than it has owners",
+                   [](Rig& rig) {
+                     const Tensor ids = rig.ids(1100, 2500);
+                     const Tensor grad = rig.constant(rig.context.dtype, {1100, 3});
+                     const Tensor table = rig.constant(DType::F32, {2500, 3});
+                     rig.context.device.launch(EmbeddingBackward{ids.matrix().row<int32_t>(0),
+                                                                 grad.matrix(), table.matrix()});
+                     rig.result(table);
+                   },
+                   true});
+}
+
+void add_products(Cases& cases) {
+  for (const Shape& size : {Shape{5, 7, 0, 1}, Shape{1, 9, 11, 3}, Shape{16, 24, 8, 8}}) {
+    const auto build = [=](Rig& rig) {
+      const auto window = [&](DType dtype, int64_t rows, int64_t cols, bool transposed) {
+        return Window(rig, dtype, transposed ? cols : rows, transposed ? rows : cols, size[3]);
+      };
+      for (int options = 0; options < 16; ++options) {
+        const auto has = [&](int option) { return (options & option) != 0; };
+        const Window a = window(rig.context.dtype, size[0], size[2], has(1));
+        const Window b = window(rig.context.dtype, size[2], size[1], has(2));
+        const Window out = window(has(4) ? DType::F32 : rig.context.dtype, size[0], size[1], false);
+        const Window bias = window(out.view.dtype, 1, size[1], false);
+        rig.context.device.launch(Matmul{a.view, b.view, out.view, has(1), has(2), has(4),
+                                         has(8) ? bias.view : Matrix{}});
+        rig.result(out.whole);
+      }
+    };
+    cases.push_back({"products of windows " + to_string(size), build});
+  }
+  for (const DType format : {DType::E4M3, DType::E5M2}) {
+    const auto build = [=](Rig& rig) {
+      Device& device = rig.context.device;
+      const Tensor scales = filled(rig, {32.0F, 128.0F, 0.0F, 0.0F});
+      const auto cast = [&](DType dtype, int64_t rows, int slot) {
+        const Tensor wide = rig.constant(rig.context.dtype, {rows, 48});
+        Tensor codes = device.empty(dtype, {rows, 48});
+        device.launch(Fp8Cast{.in = wide.matrix(),
+                              .out = codes.matrix(),
+                              .scale = floats(scales) + slot,
+                              .inverse_scale = floats(scales) + 2 + slot});
+        return codes;
+      };
+      const Tensor a = cast(format, 21, 0);
+      const Tensor b = cast(DType::E4M3, 32, 1);
+      for (int options = 0; options < 4; ++options) {
+        const bool accumulate = options % 2 == 1;
+        const Tensor out = rig.constant(accumulate ? DType::F32 : rig.context.dtype, {21, 32});
+        const Tensor bias = options < 2 ? Tensor() : rig.constant(out.dtype(), {32});
+        device.launch(Matmul{a.matrix(), b.matrix(), out.matrix(), false, true, accumulate,
+                             bias.matrix(), floats(scales) + 2, floats(scales) + 3, !accumulate});
+        rig.result(out);
+      }
+    };
+    cases.push_back({fmt::format("FP8 products of {}", name_of(format)), build});
+  }
+}
+
+void add_casts(Cases& cases) {
+  for (const Shape& size : {Shape{0, 16, 8}, Shape{3, 5, 1}, Shape{64, 67, 2}, Shape{70, 144, 8}}) {
+    for (const DType format : {DType::E4M3, DType::E5M2}) {
+      const auto build = [=](Rig& rig) {
+        Device& device = rig.context.device;
+        const int64_t rows = size[0];
+        const int64_t cols = size[1];
+        const int64_t padded = round_up(rows + 1, 16);
+        const Window in(rig, rig.context.dtype, rows, cols, size[2]);
+        // The first scale saturates most values, and the third makes most subnormal.
+        const Tensor state = filled(rig, {1e5F, 0.7F, 1e-2F / largest_fp8(format), 0, 0, 0, 0});
+        for (int kind = 0; kind < 3; ++kind) {
+          const Tensor out = marked_codes(rig, format, rows + 1, cols);
+          const Tensor turned = marked_codes(rig, format, cols, padded + 16);
+          device.launch(
+              Fp8Cast{.in = in.view,
+                      .out = kind == 2 ? Matrix{} : out.matrix().row_range(0, rows),
+                      .transposed = kind == 0 ? Matrix{} : turned.matrix().col_range(0, padded),
+                      .scale = kind == 1 ? nullptr : floats(state) + kind,
+                      .present_amax = floats(state) + 1,
+                      .limit = largest_fp8(format),
+                      .inverse_scale = floats(state) + 3 + kind,
+                      .amax = kind == 1 ? nullptr : floats(state) + 6});
+          const Tensor again = marked_codes(rig, format, cols, padded);
+          device.launch(
+              Fp8Transpose{out.matrix().row_range(0, rows), again.matrix().col_range(0, rows)});
+          for (const Tensor& result : {out, turned, again}) rig.result(result);
+        }
+        rig.result(state);
+      };
+      cases.push_back(
+          {fmt::format("casts of {} to {}", to_string(size), name_of(format)), build, true});
+    }
+  }
+  cases.push_back(
+      {"amax passes over NaN",
+       [](Rig& rig) {
+         const Tensor in = upload(rig.context.device, {NAN, -2, NAN, 1}, rig.context.dtype, {2, 2});
+         const Tensor peak = filled(rig, {0});
+         rig.context.device.launch(Amax{in.matrix(), floats(peak)});
+         rig.result(peak);
+       },
+       true});
+  for (const int64_t length : {1, 32, 75}) {
+    const auto build = [=](Rig& rig) {
+      Values entries = seeded_values(10 * length, 1);
+      for (float& entry : entries) entry = std::fabs(entry);
+      const Tensor history = upload(rig.context.device, entries, DType::F32, {10, length});
+      const Tensor scales = filled(rig, Values(10, 7));
+      const Tensor limits = filled(rig, {448, 448, 57344, 448, 224, 448, 448, 448, 448, 448});
+      for (const bool most_recent : {false, true}) {
+        const Tensor amax = filled(rig, {0.5F, 0, 3, 1e-38F, 0.25F, 0, 0, 0, 2, 0.125F});
+        rig.context.device.launch(
+            Fp8Update{history.matrix(), floats(amax), floats(scales), floats(limits), most_recent});
+        for (const Tensor& result : {history, amax, scales}) rig.result(result);
+      }
+    };
+    cases.push_back({fmt::format("scale updates, history of {}", length), build, true});
+  }
+}
+
+/// More tensors than one launch lists, at every alignment, some empty and one of several chunks.
+void optimize(Rig& rig, float max_grad_norm, double earlier_squares) {
+  Device& device = rig.context.device;
+  constexpr int64_t kTotal = 45000;
+  const Tensor weights = rig.constant(DType::F32, {kTotal});
+  const Tensor grads = rig.constant(DType::F32, {kTotal});
+  const Tensor means = rig.constant(DType::F32, {kTotal});
+  const Tensor variances = filled(rig, Values(kTotal, 1e-3F));
+  std::vector<FloatArray> arrays;
+  std::vector<AdamWTensor> tensors;
+  for (int64_t index = 0, first = 0; index < 140; ++index) {
+    const int64_t count = index == 70 ? 40001 : index % 37;
+    arrays.push_back({floats(grads) + first, count});
+    tensors.push_back({floats(weights) + first, floats(grads) + first, floats(means) + first,
+                       floats(variances) + first, count, index % 2 == 0 ? 0.1F : 0.0F});
+    first += count + index % 2;
+  }
+  const Tensor squares = device.empty(DType::F64, {1});
+  device.write(squares, &earlier_squares);
+  device.launch(SumSquares{arrays, doubles(squares)});
+  const AdamWStep step{0.1F, 0.9F, 0.95F, 0.1F, 0.05F, 1e-8F, 0.3F, 2.0F, max_grad_norm};
+  device.launch(AdamW{tensors, step, doubles(squares)});
+  for (const Tensor& result : {weights, means, variances}) rig.result(result);
+  if (std::isfinite(earlier_squares)) rig.result(squares);
+}
+
+}  // namespace
+
+void add_kernel_cases(Cases& cases) {
+  add_views(cases);
+  add_products(cases);
+  add_casts(cases);
+  cases.push_back({"AdamW", [](Rig& rig) { optimize(rig, 0, 100); }});
+  cases.push_back({"AdamW, clipped", [](Rig& rig) { optimize(rig, 50, 0); }});
+  cases.push_back(
+      {"AdamW, with an infinite norm", [](Rig& rig) { optimize(rig, 1, INFINITY); }, true});
+  cases.push_back({"AdamW, with a NaN norm", [](Rig& rig) { optimize(rig, 1, NAN); }, true});
+  cases.push_back({"cross-entropy of long rows", [](Rig& rig) {
+                     const Window logits(rig, rig.context.dtype, 3, 17003, 1);
+                     const Tensor targets = rig.ids(3, 17003, -1);
+                     for (const bool gradient : {false, true}) {
+                       rig.context.device.launch(
+                           CrossEntropy{logits.view, targets.matrix().row<int32_t>(0),
+                                        doubles(rig.context.loss_sum), gradient, 2.0F});
+                       rig.result(logits.whole);
+                     }
+                   }});
+}
+
+}  // namespace trainer::testing
