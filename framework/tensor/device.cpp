@@ -37,6 +37,15 @@ void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {
                  to.space() == Space::Device ? Direction::ToDevice : Direction::ToHost, stream);
 }
 
+void Device::all_reduce(kernels::Collective& group, const Tensor& tensor,
+                        kernels::Reduction reduction) {
+  if (group.size() == 1) return;
+  const kernels::Buffer buffer{tensor.data(), tensor.dtype(), tensor.count()};
+  order(Stream::Communication, Stream::Compute);
+  group.all_reduce({&buffer, 1}, reduction);
+  order(Stream::Compute, Stream::Communication);
+}
+
 void Device::order(Stream stream, Stream other) {
   backend_->wait(stream, *backend_->record(other));
 }

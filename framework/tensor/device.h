@@ -27,6 +27,9 @@ class Device {
   /// The host tensor must be left alone, and alive, until the stream has passed the copy.
   void copy(const Tensor& to, const Tensor& from, Stream stream = Stream::Compute);
 
+  /// Reduces a tensor in place over `group`, as if on the compute stream.
+  void all_reduce(kernels::Collective& group, const Tensor& tensor, kernels::Reduction reduction);
+
   /// Holds later work on `stream` until `other` has done all that it has been given.
   void order(Stream stream, Stream other);
   void synchronize(Stream stream = Stream::Compute);

@@ -1,0 +1,1 @@
+trainer_room(fp8 PUBLIC trainer::nn trainer::config)

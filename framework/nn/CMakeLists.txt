@@ -1,0 +1,1 @@
+trainer_room(nn PUBLIC trainer::ops)

@@ -1,0 +1,83 @@
+#pragma once
+
+// The units of a decoder-only language model. Its batches have I32 "tokens" and "targets".
+
+#include <optional>
+
+#include "framework/nn/layers.h"
+#include "framework/ops/attention.h"
+#include "framework/ops/elementwise.h"
+
+namespace trainer::nn {
+
+class TokenStem final : public Unit {
+ public:
+  struct Spec {
+    NamedTensor tokens;
+    Parameter* tied = nullptr;  ///< The token table, if the model holds it for the head's sake.
+    std::optional<NamedTensor> positions;
+    double dropout = 0;
+  };
+
+  explicit TokenStem(const Spec& spec);
+
+  Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
+  bool backward_reads_weights() const override { return false; }
+
+ private:
+  Weight& tokens_;
+  Weight* positions_;
+  double dropout_;
+};
+
+/// A pre-norm block: attention, then a feed-forward network.
+class DecoderBlock final : public Unit {
+ public:
+  struct Spec {
+    Norm::Spec attention_norm;
+    Linear::Spec qkv;
+    ops::Heads heads;
+    const Rotary* rotary = nullptr;
+    double attention_dropout = 0;
+    Linear::Spec attention_out;
+
+    Norm::Spec mlp_norm;
+    Linear::Spec up;
+    ops::ActivationKind activation;
+    Linear::Spec down;
+    double residual_dropout = 0;
+  };
+
+  explicit DecoderBlock(const Spec& spec);
+
+  Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
+
+ private:
+  Variable attend(ops::Context& context, const Variable& x) const;
+
+  Norm& attention_norm_;
+  Linear& qkv_;
+  Linear& attention_out_;
+  Norm& mlp_norm_;
+  Linear& up_;
+  Linear& down_;
+  ops::Heads heads_;
+  const Rotary* rotary_;
+  ops::ActivationKind activation_;
+  double attention_dropout_, residual_dropout_;
+};
+
+/// The loss or, without targets, the logits of the token that follows the batch's last.
+class LanguageHead final : public Unit {
+ public:
+  LanguageHead(const Norm::Spec& norm, const Linear::Spec& classifier)
+      : norm_(add<Norm>(norm)), classifier_(add<Linear>(classifier)) {}
+
+  Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
+
+ private:
+  Norm& norm_;
+  Linear& classifier_;
+};
+
+}  // namespace trainer::nn

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "framework/nn/parameter.h"
+#include "framework/ops/context.h"
+
+namespace trainer::nn {
+
+/// A node of a model's tree. A constructor has no device to allocate from, so every model can be
+/// built, converted and sharded before any of it exists.
+class Module {
+ public:
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  /// Calls `visit` on this module and all below it, parents first.
+  void walk(const std::function<void(Module&)>& visit);
+  /// Those of this module and all below it.
+  std::vector<Parameter*> parameters();
+
+  /// Makes what is derived and not trained, on the device, once the weights are there.
+  virtual void make_buffers(Device& /*device*/, int64_t /*seq_len*/) {}
+
+ protected:
+  template <class Child, class... Args>
+  Child& add(Args&&... args) {
+    auto child = std::make_unique<Child>(std::forward<Args>(args)...);
+    return static_cast<Child&>(*children_.emplace_back(std::move(child)));
+  }
+  Parameter& add_parameter(std::vector<NamedTensor> parts,
+                           Parameter::Precision precision = Parameter::Precision::Activations);
+
+ private:
+  std::vector<std::unique_ptr<Module>> children_;
+  std::vector<std::unique_ptr<Parameter>> parameters_;
+};
+
+/// A micro-batch on the device: each tensor's first axis is the sample.
+using Batch = std::map<std::string, Tensor>;
+
+/// A stretch of the model that takes one tensor and gives one. Sharding cuts between units.
+class Unit : public Module {
+ public:
+  /// The first unit is given no `x`. The last adds the batch's loss to the context or, for a batch
+  /// with no targets, returns its predictions.
+  virtual Variable forward(ops::Context& context, const Batch& batch, const Variable& x) = 0;
+  /// If not, its weights are not gathered again for the backward pass.
+  virtual bool backward_reads_weights() const { return true; }
+};
+
+/// Units in order. Parameters that several units use belong to the model itself.
+class Model : public Module {
+ public:
+  const std::vector<Unit*>& units() const { return units_; }
+
+ protected:
+  template <class Child, class... Args>
+  void add_unit(Args&&... args) {
+    units_.push_back(&add<Child>(std::forward<Args>(args)...));
+  }
+
+ private:
+  std::vector<Unit*> units_;
+};
+
+}  // namespace trainer::nn

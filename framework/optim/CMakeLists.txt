@@ -1,0 +1,1 @@
+trainer_room(optim PUBLIC trainer::nn trainer::config)

@@ -1,0 +1,186 @@
+#include "framework/parallel/fsdp.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace trainer::parallel {
+namespace {
+
+kernels::Buffer buffer_of(const Tensor& tensor) {
+  return {tensor.data(), tensor.dtype(), tensor.count()};
+}
+
+}  // namespace
+
+nn::Shard shard_of(int64_t rows, const Layout& layout) {
+  const int64_t share = ceil_div(rows, layout.shards);
+  const int64_t first = std::min(rows, share * layout.shard());
+  return {first, std::min(share, rows - first), layout.replicas(), layout.replica()};
+}
+
+Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, Strategy strategy)
+    : model_(model),
+      device_(device),
+      mesh_(mesh),
+      sharded_(mesh.layout().shards > 1),
+      release_after_use_(sharded_ && strategy != Strategy::ShardGradOp) {
+  std::unordered_set<nn::Parameter*> in_units;
+  for (nn::Unit* unit : model.units()) {
+    const auto& parameters = units_.emplace_back(Group{unit->parameters()}).parameters;
+    in_units.insert(parameters.begin(), parameters.end());
+  }
+  for (nn::Parameter* parameter : model.parameters()) {
+    if (!in_units.contains(parameter)) root_.parameters.push_back(parameter);
+    const int64_t rows = parameter->shape()[0];
+    parameter->shard = shard_of(rows, mesh.layout());
+    parameter->weight.padded_rows = round_up(rows, mesh.layout().shards);
+  }
+}
+
+Variable Fsdp::infer(ops::Context& context, const nn::Batch& batch) {
+  Variable result = forward(context, batch);
+  if (release_after_use_) release(units_.back());
+  return result;
+}
+
+void Fsdp::accumulate(ops::Context& context, const nn::Batch& batch, bool last) {
+  if (first_micro_batch_) {
+    for (nn::Parameter* parameter : model_.parameters()) {
+      const Tensor& grad = parameter->grad(device_);
+      if (!sharded_) parameter->weight.grad = grad;
+      parameter->weight.grad_written = false;
+    }
+  }
+  last_micro_batch_ = last;
+  Tape tape;
+  context.tape = &tape;
+  forward(context, batch);
+  tape.backward();
+  context.tape = nullptr;
+  reduce(root_);
+  finish_reduction();
+  if (last && mesh_.replicas().size() > 1) device_.order(Stream::Compute, Stream::Communication);
+  first_micro_batch_ = last;
+}
+
+void Fsdp::release_weights() {
+  release(root_);
+  for (Group& unit : units_) release(unit);
+}
+
+// The backward pass is steered by tape nodes at the units' edges, which run whether or not any
+// gradient crosses them, so all ranks always make the same calls.
+Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch) {
+  gather(root_, context);
+  gather(units_.front(), context);
+  await(root_);
+  Variable x;
+  for (size_t unit = 0; unit < units_.size(); ++unit) {
+    const bool last = unit + 1 == units_.size();
+    if (!last) gather(units_[unit + 1], context);
+    await(units_[unit]);
+    if (context.training()) {
+      context.tape->record([this, unit] {
+        if (release_after_use_) release(units_[unit]);
+        reduce(units_[unit]);
+      });
+    }
+    x = model_.units()[unit]->forward(context, batch, x);
+    if (context.training())
+      context.tape->record([this, unit, &context] { before_backward(unit, context); });
+    if (release_after_use_ && !last) release(units_[unit]);
+  }
+  return x;
+}
+
+void Fsdp::before_backward(size_t unit, const ops::Context& context) {
+  if (unit > 0 && model_.units()[unit - 1]->backward_reads_weights())
+    gather(units_[unit - 1], context);
+  await(units_[unit]);
+}
+
+void Fsdp::gather(Group& group, const ops::Context& context) {
+  if (std::exchange(group.gathered, true)) return;
+  std::vector<kernels::Buffer> buffers;
+  for (nn::Parameter* parameter : group.parameters) {
+    Weight& weight = parameter->weight;
+    const Tensor& master = parameter->master(device_);
+    const DType dtype = parameter->wire_dtype(context.dtype);
+    if (!sharded_ && dtype == DType::F32) {
+      weight.value = master;
+      continue;
+    }
+    Shape padded = weight.shape;
+    padded[0] = weight.padded_rows;
+    const Tensor whole = device_.empty(dtype, padded);
+    const Matrix own = whole.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
+    if (parameter->wire_format) {
+      parameter->wire_format->encode(master.matrix(), own, weight, context.training());
+    } else {
+      device_.launch(kernels::Convert{master.matrix(), own});
+    }
+    weight.value = whole.rows(0, weight.shape[0]);
+    buffers.push_back(buffer_of(whole));
+  }
+  if (!sharded_ || buffers.empty()) return;
+  device_.order(Stream::Communication, Stream::Compute);
+  mesh_.shards().all_gather(buffers);
+  group.arrival = device_.backend().record(Stream::Communication);
+}
+
+void Fsdp::await(Group& group) {
+  if (const auto arrival = std::move(group.arrival))
+    device_.backend().wait(Stream::Compute, *arrival);
+}
+
+void Fsdp::release(Group& group) {
+  await(group);
+  group.gathered = false;
+  for (nn::Parameter* parameter : group.parameters) {
+    Weight& weight = parameter->weight;
+    weight.value = weight.transposed = weight.inverse_scale = {};
+  }
+}
+
+void Fsdp::reduce(Group& group) {
+  for (nn::Parameter* parameter : group.parameters)
+    parameter->weight.grad_to_add(device_);  // 0 if unused
+  if (!sharded_) return sum_over_replicas(group.parameters);
+  finish_reduction();
+  if (group.parameters.empty()) return;
+  std::vector<kernels::Buffer> buffers;
+  for (nn::Parameter* parameter : group.parameters) {
+    buffers.push_back(buffer_of(parameter->weight.grad));
+    in_flight_.gradients.emplace_back(parameter, std::exchange(parameter->weight.grad, {}));
+    parameter->weight.grad_written = false;
+  }
+  device_.order(Stream::Communication, Stream::Compute);
+  mesh_.shards().reduce_scatter(buffers);
+  in_flight_.done = device_.backend().record(Stream::Communication);
+}
+
+void Fsdp::finish_reduction() {
+  const Reduction reduction = std::exchange(in_flight_, {});
+  if (!reduction.done) return;
+  device_.backend().wait(Stream::Compute, *reduction.done);
+  std::vector<nn::Parameter*> parameters;
+  for (const auto& [parameter, whole] : reduction.gradients) {
+    const Tensor own = whole.rows(parameter->shard.first_row, parameter->shard.rows);
+    device_.launch(
+        kernels::Convert{own.matrix(), parameter->grad(device_).matrix(), !first_micro_batch_});
+    parameters.push_back(parameter);
+  }
+  sum_over_replicas(parameters);
+}
+
+void Fsdp::sum_over_replicas(const std::vector<nn::Parameter*>& parameters) {
+  if (!last_micro_batch_ || mesh_.replicas().size() == 1) return;
+  std::vector<kernels::Buffer> buffers;
+  for (nn::Parameter* parameter : parameters) {
+    if (parameter->shard.rows > 0) buffers.push_back(buffer_of(parameter->grad(device_)));
+  }
+  device_.order(Stream::Communication, Stream::Compute);
+  mesh_.replicas().all_reduce(buffers, kernels::Reduction::Sum);
+}
+
+}  // namespace trainer::parallel
