@@ -5,22 +5,25 @@
 namespace trainer::kernels::cuda {
 namespace {
 
+template <class Packs>
 __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t col) {
-  Pack value = load(call.in, row, col);
-  if (call.accumulate) value = value + load(call.out, row, col);
-  store(call.out, row, col, value);
+  Pack value = Packs::load(call.in, row, col);
+  if (call.accumulate) value = value + Packs::load(call.out, row, col);
+  Packs::store(call.out, row, col, value);
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const Embedding& call, int64_t row, int64_t col) {
-  Pack value = load(call.table, call.ids[row], col);
-  if (call.positions) value = value + load(call.positions, row % call.seq_len, col);
-  store(call.out, row, col, value);
+  Pack value = Packs::load(call.table, call.ids[row], col);
+  if (call.positions) value = value + Packs::load(call.positions, row % call.seq_len, col);
+  Packs::store(call.out, row, col, value);
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const DropoutAdd& call, int64_t row, int64_t col) {
-  Pack value = drop(load(call.in, row, col), call.dropout, row, col);
-  if (call.residual) value = value + load(call.residual, row, col);
-  store(call.out, row, col, value);
+  const Pack in = Packs::load(call.in, row, col);
+  const Pack residual = call.residual ? Packs::load(call.residual, row, col) : Pack{};
+  Packs::store(call.out, row, col, drop(in, call.dropout, row, col) + residual);
 }
 
 __device__ __forceinline__ Matrix left_half(const Matrix& matrix) {
@@ -30,39 +33,42 @@ __device__ __forceinline__ Matrix right_half(const Matrix& matrix) {
   return matrix.col_range(matrix.cols / 2, matrix.cols / 2);
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const Activation& call, int64_t row, int64_t col) {
   Pack value;
   if (call.kind == ActivationKind::SwiGlu) {
-    const Pack gate = load(left_half(call.in), row, col);
-    const Pack up = load(right_half(call.in), row, col);
+    const Pack gate = Packs::load(left_half(call.in), row, col);
+    const Pack up = Packs::load(right_half(call.in), row, col);
     value = pack_of([&](int i) { return silu(gate[i]).value * up[i]; });
   } else {
-    const Pack in = load(call.in, row, col);
+    const Pack in = Packs::load(call.in, row, col);
     value = call.kind == ActivationKind::GeluTanh
                 ? pack_of([&](int i) { return gelu_tanh(in[i]).value; })
                 : pack_of([&](int i) { return gelu_erf(in[i]).value; });
   }
-  store(call.out, row, col, value);
+  Packs::store(call.out, row, col, value);
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const ActivationBackward& call, int64_t row, int64_t col) {
-  const Pack grad = load(call.grad_out, row, col);
+  const Pack grad = Packs::load(call.grad_out, row, col);
   if (call.kind == ActivationKind::SwiGlu) {
-    const Pack gate = load(left_half(call.in), row, col);
-    const Pack up = load(right_half(call.in), row, col);
+    const Pack gate = Packs::load(left_half(call.in), row, col);
+    const Pack up = Packs::load(right_half(call.in), row, col);
     const Pack value = pack_of([&](int i) { return silu(gate[i]).value; });
     const Pack slope = pack_of([&](int i) { return silu(gate[i]).slope; });
-    store(left_half(call.grad_in), row, col, grad * up * slope);
-    store(right_half(call.grad_in), row, col, grad * value);
+    Packs::store(left_half(call.grad_in), row, col, grad * up * slope);
+    Packs::store(right_half(call.grad_in), row, col, grad * value);
   } else {
-    const Pack in = load(call.in, row, col);
+    const Pack in = Packs::load(call.in, row, col);
     const Pack slope = call.kind == ActivationKind::GeluTanh
                            ? pack_of([&](int i) { return gelu_tanh(in[i]).slope; })
                            : pack_of([&](int i) { return gelu_erf(in[i]).slope; });
-    store(call.grad_in, row, col, grad * slope);
+    Packs::store(call.grad_in, row, col, grad * slope);
   }
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const RopeTable& call, int64_t row, int64_t col) {
   const int64_t half = call.table.cols / 2;
   float* table = call.table.row<float>(row);
@@ -78,59 +84,77 @@ TRAINER_SHARED int64_t padded_half(const Rope& call) {
   return (call.table.cols / 2 + kPack - 1) / kPack * kPack;
 }
 
+template <class Packs>
 __device__ __forceinline__ void apply(const Rope& call, int64_t row, int64_t padded_col) {
   const int64_t col = padded_col % padded_half(call);
   const int64_t width = call.table.cols;
   const Matrix head = call.x.col_range(padded_col / padded_half(call) * width, width);
   const int64_t position = row % call.seq_len;
+  const Pack first = Packs::load(left_half(head), row, col);
+  const Pack second = Packs::load(right_half(head), row, col);
   const Pack cosine = load(left_half(call.table), position, col);
   const Pack sine = load(right_half(call.table), position, col) * (call.inverse ? -1.0F : 1.0F);
-  const Pack first = load(left_half(head), row, col);
-  const Pack second = load(right_half(head), row, col);
-  store(left_half(head), row, col, first * cosine + second * sine * -1.0F);
-  store(right_half(head), row, col, second * cosine + first * sine);
+  Packs::store(left_half(head), row, col, first * cosine + second * sine * -1.0F);
+  Packs::store(right_half(head), row, col, second * cosine + first * sine);
 }
 
-template <class Call>
+template <class Packs, class Call>
 __global__ void __launch_bounds__(kThreads)
     apply_to_packs(Call call, int64_t rows, int64_t packs_per_row) {
   const int64_t row = thread_in_grid() / packs_per_row;
-  if (row < rows) apply(call, row, (thread_in_grid() - row * packs_per_row) * kPack);
+  if (row < rows) apply<Packs>(call, row, (thread_in_grid() - row * packs_per_row) * kPack);
 }
 
-template <class Call>
+template <class Packs, class Call>
 void cover(const Call& call, int64_t rows, int64_t cols, Queue queue) {
   const int64_t packs_per_row = ceil_div(cols, kPack);
-  launch(apply_to_packs<Call>, {ceil_div(rows * packs_per_row, kThreads)}, queue, call, rows,
+  launch(apply_to_packs<Packs, Call>, {ceil_div(rows * packs_per_row, kThreads)}, queue, call, rows,
          packs_per_row);
+}
+
+/// Covers the first of the call's `activations`, in the fastest way that suits them all.
+template <class Call>
+void cover(const Call& call, std::initializer_list<Matrix> activations, Queue queue) {
+  const Matrix& extent = *activations.begin();
+  if (WholePacks::suit(activations))
+    return cover<WholePacks>(call, extent.rows, extent.cols, queue);
+  cover<AnyPacks>(call, extent.rows, extent.cols, queue);
 }
 
 }  // namespace
 
 void run(const Zero& call, Queue queue) {
-  if (call.bytes > 0)
-    check(cudaMemsetAsync(call.data, 0, call.bytes, queue.stream), "clear memory");
+  if (call.bytes == 0) return;
+  check(cudaMemsetAsync(call.data, 0, call.bytes, queue.stream), "clear memory");
 }
 
-void run(const Convert& call, Queue queue) { cover(call, call.out.rows, call.out.cols, queue); }
+void run(const Convert& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
 
-void run(const Embedding& call, Queue queue) { cover(call, call.out.rows, call.out.cols, queue); }
+void run(const Embedding& call, Queue queue) {
+  cover<AnyPacks>(call, call.out.rows, call.out.cols, queue);
+}
 
-void run(const DropoutAdd& call, Queue queue) { cover(call, call.out.rows, call.out.cols, queue); }
+void run(const DropoutAdd& call, Queue queue) {
+  cover(call, {call.out, call.in, call.residual}, queue);
+}
 
-void run(const Activation& call, Queue queue) { cover(call, call.out.rows, call.out.cols, queue); }
+void run(const Activation& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
 
 void run(const ActivationBackward& call, Queue queue) {
-  cover(call, call.grad_out.rows, call.grad_out.cols, queue);
+  cover(call, {call.grad_out, call.in, call.grad_in}, queue);
 }
 
 void run(const RopeTable& call, Queue queue) {
-  cover(call, call.table.rows, call.table.cols / 2, queue);
+  cover<AnyPacks>(call, call.table.rows, call.table.cols / 2, queue);
 }
 
 void run(const Rope& call, Queue queue) {
   if (call.x.count() == 0) return;
-  cover(call, call.x.rows, call.x.cols / call.table.cols * padded_half(call), queue);
+  const int64_t cols = call.x.cols / call.table.cols * padded_half(call);
+  if (WholePacks::suit({call.x, call.x.col_range(0, call.table.cols / 2)})) {
+    return cover<WholePacks>(call, call.x.rows, cols, queue);
+  }
+  cover<AnyPacks>(call, call.x.rows, cols, queue);
 }
 
 }  // namespace trainer::kernels::cuda

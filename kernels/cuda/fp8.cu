@@ -116,6 +116,7 @@ __global__ void __launch_bounds__(kThreads) find_amax(Amax call, int64_t packs_p
   publish_peak(peak, call.amax, shared<PerWarp<float>>());
 }
 
+template <class Packs>
 __global__ void __launch_bounds__(kThreads) cast_tiles(Fp8Cast call) {
   const float scale = call.scale ? *call.scale : fp8_scale(*call.present_amax, call.limit, 1.0F);
   if (thread_in_grid() == 0) *call.inverse_scale = 1.0F / scale;
@@ -123,9 +124,9 @@ __global__ void __launch_bounds__(kThreads) cast_tiles(Fp8Cast call) {
   const Tile tile(call.in);
   Pack low{};
   Pack high{};
-  if (tile.row() < call.in.rows) {
-    low = load(call.in, tile.row(), tile.col());
-    high = load(call.in, tile.row(), tile.col() + kPack);
+  if (tile.row() < call.in.rows && tile.col() < call.in.cols) {
+    low = Packs::load(call.in, tile.row(), tile.col());
+    high = Packs::load(call.in, tile.row(), tile.col() + kPack);
   }
   const DType format = call.out ? call.out.dtype : call.transposed.dtype;
   const Codes codes = format == DType::E4M3 ? encode<E4m3>(low * scale, high * scale)
@@ -175,7 +176,9 @@ void run(const Amax& call, Queue queue) {
 }
 
 void run(const Fp8Cast& call, Queue queue) {
-  launch(cast_tiles, Tile::grid(call.in, call.transposed), queue, call);
+  const bool whole = WholePacks::suit({call.in}) && call.in.cols % kRun == 0;
+  launch(whole ? cast_tiles<WholePacks> : cast_tiles<AnyPacks>,
+         Tile::grid(call.in, call.transposed), queue, call);
 }
 
 void run(const Fp8Transpose& call, Queue queue) {

@@ -3,9 +3,11 @@
 
 #include "kernels/cuda/matmul.h"
 
+#include <array>
 #include <compare>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <stdexcept>
 
 #include <cublasLt.h>
@@ -141,6 +143,49 @@ const float* aligned_scale(const float* scale, float* spare, Queue queue) {
   return spare;
 }
 
+/// cuBLASLt's fast kernels need rows of whole 16-byte units. If a long extent, such as GPT-2's
+/// 50257 classes, is all that spoils that, this gives two products that add up to the call: the
+/// extent's last few elements, and then the rest.
+std::optional<std::array<Matmul, 2>> without_ragged_edge(const Matmul& call) {
+  if (call.a.dtype != DType::BF16 || !has_aligned_rows(call.a) || !has_aligned_rows(call.b) ||
+      !has_aligned_rows(call.out)) {
+    return std::nullopt;
+  }
+  const auto ragged = [](int64_t extent) { return extent > 1024 && extent % 8 != 0; };
+  const auto cut = [&](int64_t extent, auto narrow) {
+    std::array parts{call, call};
+    narrow(parts[0], extent - extent % 8, extent % 8);
+    narrow(parts[1], 0, extent - extent % 8);
+    return parts;
+  };
+  const auto range = [](const Matrix& matrix, bool of_rows, int64_t first, int64_t count) {
+    return of_rows ? matrix.row_range(first, count) : matrix.col_range(first, count);
+  };
+  if (ragged(call.out.cols)) {
+    return cut(call.out.cols, [&](Matmul& part, int64_t first, int64_t count) {
+      part.b = range(call.b, call.transpose_b, first, count);
+      part.out = call.out.col_range(first, count);
+      if (call.bias) part.bias = call.bias.col_range(first, count);
+    });
+  }
+  if (call.transpose_a && ragged(call.out.rows)) {
+    return cut(call.out.rows, [&](Matmul& part, int64_t first, int64_t count) {
+      part.a = call.a.col_range(first, count);
+      part.out = call.out.row_range(first, count);
+    });
+  }
+  if ((!call.transpose_a || call.transpose_b) && ragged(call.inner())) {
+    return cut(call.inner(), [&](Matmul& part, int64_t first, int64_t count) {
+      part.a = range(call.a, call.transpose_a, first, count);
+      part.b = range(call.b, !call.transpose_b, first, count);
+      if (first > 0) return;
+      part.accumulate = true;
+      part.bias = {};
+    });
+  }
+  return std::nullopt;
+}
+
 void clear(const Matrix& matrix, Queue queue) {
   const int64_t size = size_of(matrix.dtype);
   check(cudaMemset2DAsync(matrix.data, std::max(matrix.stride, matrix.cols) * size, 0,
@@ -218,6 +263,10 @@ Multiplier::~Multiplier() = default;
 
 void Multiplier::multiply(Matmul call, Queue queue) {
   if (call.out.count() == 0) return;
+  if (const auto parts = without_ragged_edge(call)) {
+    for (const Matmul& part : *parts) multiply(part, queue);
+    return;
+  }
   Matrix late_bias;
   if (call.bias && !fuses_bias(call)) std::swap(late_bias, call.bias);
 

@@ -1,8 +1,7 @@
 #pragma once
 
 // How kernels read and write F32 and BF16 matrices: eight elements of a row at a time, in 16-byte
-// accesses wherever the address allows and one by one elsewhere. The type is a branch that a whole
-// grid takes alike, which costs a memory-bound kernel less than a copy per type costs the build.
+// accesses wherever the address allows and one by one elsewhere.
 
 #include "kernels/cuda/grid.cuh"
 
@@ -113,6 +112,39 @@ __device__ __forceinline__ void store(const Matrix& matrix, int64_t row, int64_t
   if (matrix.dtype == DType::BF16) return store_elements(matrix.row<Bf16>(row) + col, count, pack);
   store_elements(matrix.row<float>(row) + col, count, pack);
 }
+
+// The branches in `load` make each load wait for the one before. Kernels that are bound by memory
+// are therefore built twice, once for each of these ways to reach their activations.
+
+struct AnyPacks {
+  __device__ __forceinline__ static Pack load(const Matrix& matrix, int64_t row, int64_t col,
+                                              float beyond = 0.0F) {
+    return cuda::load(matrix, row, col, beyond);
+  }
+  __device__ __forceinline__ static void store(const Matrix& matrix, int64_t row, int64_t col,
+                                               const Pack& pack) {
+    cuda::store(matrix, row, col, pack);
+  }
+};
+
+/// For BF16 rows of whole, aligned packs. `col` must be inside the matrix.
+struct WholePacks {
+  /// Absent matrices do not count.
+  static bool suit(std::initializer_list<Matrix> matrices) {
+    return std::all_of(matrices.begin(), matrices.end(), [](const Matrix& matrix) {
+      return !matrix ||
+             (matrix.dtype == DType::BF16 && matrix.cols % kPack == 0 && has_aligned_rows(matrix));
+    });
+  }
+  __device__ __forceinline__ static Pack load(const Matrix& matrix, int64_t row, int64_t col,
+                                              float /*beyond*/ = 0.0F) {
+    return read_pack(matrix.row<Bf16>(row) + col);
+  }
+  __device__ __forceinline__ static void store(const Matrix& matrix, int64_t row, int64_t col,
+                                               const Pack& pack) {
+    write_pack(matrix.row<Bf16>(row) + col, pack);
+  }
+};
 
 /// `col` is a multiple of kPack.
 __device__ __forceinline__ Pack drop(const Pack& pack, const Dropout& dropout, int64_t row,

@@ -17,10 +17,11 @@ Tensor filled(Rig& rig, const Values& values) {
   return upload(rig.context.device, values, DType::F32, {std::ssize(values)});
 }
 
-/// A view that starts `margin` elements into each row of its tensor, and stops as far from the end.
+/// A view that starts `margin` elements into each row of a larger tensor. Its rows are aligned if
+/// the margin is a multiple of 8.
 struct Window {
   Window(Rig& rig, DType dtype, int64_t rows, int64_t cols, int64_t margin)
-      : whole(rig.constant(dtype, {rows + 1, cols + 2 * margin})),
+      : whole(rig.constant(dtype, {rows + 1, round_up(cols, 8) + 2 * margin})),
         view(whole.matrix().block(0, margin, rows, cols)) {}
 
   Tensor whole;
@@ -87,7 +88,8 @@ void add_views(Cases& cases) {
 }
 
 void add_products(Cases& cases) {
-  for (const Shape& size : {Shape{5, 7, 0, 1}, Shape{1, 9, 11, 3}, Shape{16, 24, 8, 8}}) {
+  for (const Shape& size : {Shape{5, 7, 0, 1}, Shape{1, 9, 11, 3}, Shape{16, 24, 8, 8},
+                            Shape{1027, 8, 8, 8}, Shape{8, 1027, 8, 8}, Shape{8, 8, 1027, 8}}) {
     const auto build = [=](Rig& rig) {
       const auto window = [&](DType dtype, int64_t rows, int64_t cols, bool transposed) {
         return Window(rig, dtype, transposed ? cols : rows, transposed ? rows : cols, size[3]);
