@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include <sched.h>
+
 #include "framework/config/error.h"
 #include "framework/parallel/mpi_group.h"
 
@@ -30,6 +32,20 @@ std::span<std::byte> bytes_of(T& value) {
 
 std::span<std::byte> bytes_of(std::string& text) { return std::as_writable_bytes(std::span(text)); }
 
+/// `machine` is the ranks on this machine, if there is more than this one.
+int share_cores(MpiGroup* machine) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  std::vector<int64_t> users(CPU_SETSIZE);
+  for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) ? 1 : 0;
+  if (machine) machine->sum(users);
+  double share = 1e-6;  // so that thirds add up
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) share += 1.0 / static_cast<double>(users[core]);
+  }
+  return std::max(1, static_cast<int>(share));
+}
+
 }  // namespace
 
 World::World() = default;
@@ -48,12 +64,14 @@ World World::join() {
     if (tasks && std::string_view(tasks) != "1") {
       reject("srun started {} tasks that cannot find each other; use srun --mpi=pmix", tasks);
     }
+    world.core_share_ = share_cores(nullptr);
     return world;
   }
   world.group_ = MpiGroup::start();
   const auto machine = world.group_->split_by_machine();
   world.local_rank_ = machine->rank();
   world.local_size_ = machine->size();
+  world.core_share_ = share_cores(machine.get());
   return world;
 }
 
@@ -62,6 +80,7 @@ World World::duplicate() const {
   if (group_) twin.group_ = group_->split(0);
   twin.local_rank_ = local_rank_;
   twin.local_size_ = local_size_;
+  twin.core_share_ = core_share_;
   return twin;
 }
 

@@ -38,6 +38,8 @@ class World {
   bool is_root() const { return rank() == 0; }
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
+  /// The cores that this rank may run on, each divided between the ranks that may use it.
+  int core_share() const { return core_share_; }
 
   void barrier() const;
   /// Rank 0's bytes replace everyone's.
@@ -66,6 +68,7 @@ class World {
   std::unique_ptr<MpiGroup> group_;
   int local_rank_ = 0;
   int local_size_ = 1;
+  int core_share_ = 1;
 };
 
 }  // namespace trainer::parallel

@@ -1,0 +1,108 @@
+#include "framework/engine/describe.h"
+
+#include "framework/config/yaml.h"
+#include "framework/engine/state.h"
+#include "framework/weights/pretrained.h"
+
+namespace trainer::engine {
+namespace {
+
+/// An architecture that comes with weights.
+struct Inherited {
+  std::string source;
+  std::string recipe;
+  config::Node model;
+  bool is_config_json = false;
+};
+
+std::optional<Inherited> find_inherited(const Job& job) {
+  const ModelOptions& options = job.settings.model;
+  const auto text_of = [](const config::Node* node) { return node ? node->text() : ""; };
+  if (job.checkpoint) {
+    if (!options.pretrained && options.recipe) return std::nullopt;
+    const config::Node saved = provenance_of(*job.checkpoint).config;
+    const config::Node* model = saved.find("model");
+    return Inherited{job.checkpoint->description(), text_of(saved.find("model.recipe")),
+                     model ? *model : config::Node::map()};
+  }
+  if (!options.pretrained) return std::nullopt;
+  const std::string source = *options.pretrained / "config.json";
+  const std::string text =
+      job.world.ask_root([&] { return weights::read_pretrained_config(*options.pretrained); });
+  const config::Node model = config::parse_json(text, source);
+  if (!model.find("model_type"))
+    reject("{} has no model_type, so it is not a Transformers model's config", source);
+  return Inherited{source, model.find("model_type")->text(), model, true};
+}
+
+config::Node under_model(config::Node model) {
+  return config::Node::map({{"model", std::move(model)}});
+}
+
+/// Binds the inherited options, then those of the config, which must not contradict them.
+void bind_inherited(Job& job, Inherited inherited) {
+  config::Schema schema;
+  job.recipe->declare(schema.section("model"));
+  if (inherited.is_config_json) job.recipe->translate(inherited.model);
+  schema.bind_known(under_model(inherited.model));
+  const config::Node theirs = schema.dump();
+
+  config::Node explicit_keys = config::Node::map();
+  for (const auto& [key, value] : config::leaves(job.config)) {
+    if (!value.is_null()) explicit_keys.set(key, value);
+  }
+  schema.bind_known(explicit_keys);
+  if (job.resuming) return;  // the rules of resuming apply instead
+  for (const auto& [key, ours] : config::leaves(schema.dump())) {
+    const config::Node& original = *theirs.find(key);
+    if (ours == original || original.is_null() ||
+        job.recipe->is_adjustable(key.substr(key.find('.') + 1)))
+      continue;
+    reject("{} is {} ({}), but {} has {}; remove the key, or train from scratch", key, ours.text(),
+           job.config.find(key)->origin(), inherited.source, original.text());
+  }
+}
+
+DataUse data_use(Mode mode) {
+  if (mode == Mode::Train) return DataUse::Train;
+  return mode == Mode::Eval ? DataUse::Evaluate : DataUse::Placeholder;
+}
+
+}  // namespace
+
+void describe_model(Job& job) {
+  Settings& settings = job.settings;
+  std::optional<std::string>& name = settings.model.recipe;
+  const std::optional<Inherited> inherited = find_inherited(job);
+  if (inherited && name && *name != inherited->recipe) {
+    reject("model.recipe is {}, but {} is a {} model; remove model.recipe", *name,
+           inherited->source, inherited->recipe);
+  }
+  if (inherited) name = inherited->recipe;
+  if (!name) reject("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
+  job.recipe = make_recipe(job.recipes, *name, inherited ? inherited->source : "model.recipe");
+
+  config::Schema schema;
+  settings.declare(schema.root());
+  job.recipe->declare(schema.section("model"));
+  config::Node named = job.config;
+  named.set("model.recipe", *name);
+  if (inherited) {
+    read_settings(named, job.recipes);  // now that the recipe is known, so are its keys
+    bind_inherited(job, *inherited);
+  } else {
+    schema.bind(named);
+  }
+
+  if (job.checkpoint) job.recipe->restore_preprocessor(provenance_of(*job.checkpoint).preprocessor);
+  job.world.agree([&] {
+    job.data = job.recipe->open_data(settings.data, data_use(settings.mode));
+    if (settings.mode == Mode::Generate ||
+        (settings.mode == Mode::Train && settings.generate.after_training)) {
+      job.recipe->check_generation(settings.generate);
+    }
+  });
+  job.resolved = schema.dump();
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "framework/engine/settings.h"
+
+namespace trainer::engine {
+
+int thread_count(const Settings& settings, const parallel::World& world);
+
+/// This rank's backend: the CPU, the GPU of its local rank or, for a plan, a meta stand-in.
+std::unique_ptr<kernels::Backend> open_backend(const Settings& settings,
+                                               const parallel::World& world);
+
+DType compute_dtype(const Settings& settings, const Device& device);
+
+}  // namespace trainer::engine

@@ -1,0 +1,88 @@
+#include "framework/engine/engine.h"
+
+#include <csignal>
+
+#include "framework/engine/devices.h"
+#include "framework/engine/pipeline.h"
+#include "framework/engine/resume.h"
+#include "framework/engine/stop_request.h"
+
+namespace trainer::engine {
+namespace {
+
+/// Prints a failure once, and makes sure that no rank is left waiting for this one.
+ExitCode report(const std::exception& error, const parallel::World& world) {
+  const ExitCode code = dynamic_cast<const InputError*>(&error) ? kBadInput : kFailed;
+  const bool shared = world.size() == 1 || dynamic_cast<const parallel::Unanimous*>(&error);
+  const char* remedy =
+      dynamic_cast<const OutOfMemory*>(&error)
+          ? "; lower train.micro_batch_size or add ranks (mode=plan shows what a job needs)"
+          : "";
+  if (!shared || world.is_root()) {
+    std::fputs(
+        fmt::format("error{}: {}{}\n", shared ? "" : fmt::format(" on rank {}", world.rank()),
+                    error.what(), remedy)
+            .c_str(),
+        stderr);
+  }
+  if (!shared) world.abort(code);
+  world.barrier();  // mpirun kills every rank when one fails, so none leaves before rank 0 has
+                    // spoken
+  return code;
+}
+
+parallel::Layout layout_of(const Settings& settings, const parallel::World& world) {
+  if (settings.mode != Mode::Plan)
+    return settings.fsdp.layout(world.rank(), world.size(), world.local_size());
+  const auto ranks = static_cast<int>(settings.plan_world_size.value_or(settings.launcher.nproc));
+  return settings.fsdp.layout(0, ranks, static_cast<int>(settings.launcher.nproc));
+}
+
+ExitCode run_attempts(const Process& process, const Settings& settings) {
+  for (;;) {
+    try {
+      Job job{process, settings};
+      return run_pipeline(job);
+    } catch (const TryOlderCheckpoint&) {
+      continue;
+    }
+  }
+}
+
+}  // namespace
+
+ExitCode run(const config::Node& config, const Recipes& recipes,
+             const std::vector<std::string>& command) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error that we can report
+  parallel::World world;
+  // These outlive a failure's report: the communication thread may still be using them.
+  std::optional<Device> device;
+  std::optional<parallel::Mesh> mesh;
+  try {
+    const Settings settings = read_settings(config, recipes);
+    if (settings.mode == Mode::Train) catch_stop_signals();
+    world = parallel::World::join();
+    if (settings.mode == Mode::Plan && world.size() > 1) {
+      world.agree([] {
+        reject("mode=plan is one process; run it without a launcher, and set plan.world_size");
+      });
+    }
+    parallel::Layout layout;
+    world.agree([&] {
+      layout = layout_of(settings, world);
+      device.emplace(open_backend(settings, world));
+    });
+    mesh.emplace(*device, world, layout);
+    Console console(world.is_root());
+    RunFolder folder(settings.run_dir, world);
+    std::vector<std::filesystem::path> damaged;
+    const ExitCode code = run_attempts(
+        {config, recipes, command, world, console, *device, *mesh, folder, damaged}, settings);
+    world.barrier();
+    return code;
+  } catch (const std::exception& error) {
+    return report(error, world);
+  }
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "framework/checkpoint/reader.h"
+#include "framework/engine/console.h"
+#include "framework/engine/run_folder.h"
+#include "framework/engine/settings.h"
+#include "framework/fp8/convert.h"
+#include "framework/optim/adamw.h"
+#include "framework/parallel/fsdp.h"
+
+namespace trainer::engine {
+
+/// What a process is given, and keeps across attempts to start.
+struct Process {
+  const config::Node& config;
+  const Recipes& recipes;
+  const std::vector<std::string>& command;
+  const parallel::World& world;
+  Console& console;
+  Device& device;
+  const parallel::Mesh& mesh;
+  RunFolder& folder;
+  /// Checkpoints that turned out to be damaged, newest first.
+  std::vector<std::filesystem::path>& damaged;
+};
+
+struct Phase {
+  std::string name;
+  double seconds;
+  int64_t device_peak_bytes, host_peak_bytes;
+};
+
+/// How far training has come. The data's cursor counts samples, so the batch size may change.
+struct Cursor {
+  int64_t step = 0;
+  int64_t samples = 0;
+};
+
+/// What the pipeline makes, in the order in which it makes it.
+struct Job : Process {
+  Settings settings;
+
+  /// The checkpoint to start from: to resume, or for its weights alone. May be null.
+  std::shared_ptr<checkpoint::Reader> checkpoint;
+  bool resuming = false;
+  std::filesystem::path may_fall_back_from;  ///< Its folder, unless the user named it.
+
+  std::unique_ptr<Recipe> recipe;
+  data::Splits data;
+  config::Node resolved;  ///< Every stored key, with the architecture spelled out.
+
+  std::unique_ptr<fp8::Scaling> scaling;  ///< Null without FP8.
+  std::unique_ptr<nn::Model> model;
+  fp8::Report fp8_report;
+  std::unique_ptr<parallel::Fsdp> fsdp;
+  std::unique_ptr<optim::AdamW> optimizer;
+  Cursor cursor;
+
+  std::vector<Phase> phases;
+  int64_t weight_bytes_read = 0;
+};
+
+}  // namespace trainer::engine

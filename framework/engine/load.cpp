@@ -1,0 +1,124 @@
+#include "framework/engine/load.h"
+
+#include <algorithm>
+
+#include "framework/engine/devices.h"
+#include "framework/engine/resume.h"
+#include "framework/engine/state.h"
+#include "framework/weights/initializer.h"
+#include "framework/weights/loader.h"
+#include "framework/weights/pretrained.h"
+
+namespace trainer::engine {
+namespace {
+
+using weights::Route;
+
+void announce(Job& job, const std::string& what, Route route) {
+  constexpr std::array kRoutes{
+      "each rank streams its own slices into place",
+      "rank 0 reads, and streams each rank its slices",
+      "each rank holds the whole model in host memory, then keeps its shard",
+      "each rank holds the whole model in host memory, takes rank 0's values, then keeps its shard",
+      "each rank verifies its slices in host memory, then moves them to the device"};
+  if (job.settings.mode != Mode::Plan)
+    job.console.info("{}: {}", what, kRoutes.at(static_cast<size_t>(route)));
+}
+
+void restore_scaling(Job& job) {
+  checkpoint::Reader& saved = *job.checkpoint;
+  if (!job.scaling || job.settings.fp8.recipe != fp8::Recipe::Delayed) {
+    const auto names = saved.names();
+    if (std::any_of(names.begin(), names.end(),
+                    [](const std::string& name) { return name.starts_with("fp8/"); })) {
+      job.console.info(
+          "the checkpoint's FP8 scales are left behind, as this job has no delayed scaling");
+    }
+    return;
+  }
+  job.world.agree([&] {
+    const auto notes = job.scaling->restore([&](const std::string& name) {
+      const auto shape = saved.shape_of(name);
+      std::vector<float> values(shape ? count_of(*shape) : 0);
+      if (shape)
+        saved.read(name, Box::whole(*shape), DType::F32, std::as_writable_bytes(std::span(values)));
+      return values;
+    });
+    for (const std::string& note : notes) job.console.info("{}", note);
+  });
+}
+
+void load_checkpoint(Job& job) {
+  checkpoint::Reader& saved = *job.checkpoint;
+  std::vector<Piece> pieces = weight_pieces(job, kWeightPrefix);
+  weights::check_tensors(saved, pieces,
+                         [](const std::string& name) { return !name.starts_with(kWeightPrefix); });
+  if (job.resuming) job.cursor = cursor_of(saved);
+  if (job.resuming && job.optimizer) job.optimizer->publish(pieces);
+
+  const Route route =
+      job.settings.model.dist_ckpt_load_on_device ? Route::OwnSlices : Route::SlicesOnHost;
+  announce(job,
+           fmt::format("{} {}", job.resuming && job.optimizer ? "resuming from" : "weights from",
+                       saved.description()),
+           route);
+  reading_checkpoint(job, [&] {
+    weights::load(&saved, pieces, route, job.device, job.world);
+    if (job.resuming) restore_scaling(job);
+  });
+  job.weight_bytes_read = saved.bytes_read();
+}
+
+std::unique_ptr<weights::Source> open_initializer(Job& job) {
+  std::vector<weights::FreshTensor> tensors;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    for (const nn::NamedTensor& part : parameter->parts())
+      tensors.push_back({part.name, part.shape, part.init});
+  }
+  return weights::make_initializer(job.settings.seed, std::move(tensors),
+                                   thread_count(job.settings, job.world));
+}
+
+Route route_for_weights(const Job& job) {
+  const parallel::FsdpOptions& fsdp = job.settings.fsdp;
+  // Fresh weights are a function of the seed, so no rank needs another's.
+  const bool synced =
+      fsdp.sync_module_states && job.settings.model.pretrained && job.mesh.layout().ranks > 1;
+  if (fsdp.ram_efficient_loading) return synced ? Route::FromRoot : Route::OwnSlices;
+  return synced ? Route::WholeOnHostSynced : Route::WholeOnHost;
+}
+
+void load_weights(Job& job) {
+  const auto& pretrained = job.settings.model.pretrained;
+  const std::vector<Piece> pieces = weight_pieces(job, "");
+  const Route route = route_for_weights(job);
+  std::unique_ptr<weights::Source> source;
+  job.world.agree([&] {
+    if (job.settings.mode == Mode::Plan || (route == Route::FromRoot && !job.world.is_root()))
+      return;
+    source = !pretrained ? open_initializer(job)
+                         : weights::renamed(weights::open_safetensors(*pretrained),
+                                            [&](const std::string& name) {
+                                              return job.recipe->parameter_name(name);
+                                            });
+    weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
+  });
+  announce(job,
+           pretrained ? "weights from " + pretrained->string()
+                      : fmt::format("fresh weights from seed {}", job.settings.seed),
+           route);
+  weights::load(source.get(), pieces, route, job.device, job.world);
+  job.weight_bytes_read = source ? source->bytes_read() : 0;
+}
+
+}  // namespace
+
+void load(Job& job) {
+  job.checkpoint ? load_checkpoint(job) : load_weights(job);
+  job.checkpoint.reset();  // closes its files, which retention may soon remove
+  const int64_t seq_len =
+      (job.settings.mode == Mode::Eval ? job.data.validation : job.data.train)->seq_len();
+  job.model->walk([&](nn::Module& module) { module.make_buffers(job.device, seq_len); });
+}
+
+}  // namespace trainer::engine

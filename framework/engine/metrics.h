@@ -1,0 +1,27 @@
+#pragma once
+
+#include "framework/engine/files.h"
+
+namespace trainer::engine {
+
+struct StepMetrics {
+  int64_t step;
+  double loss, grad_norm, lr, step_time_s, tokens_per_s;
+  int64_t samples;  ///< Since the run began.
+};
+
+/// metrics.jsonl
+class MetricsLog {
+ public:
+  /// Drops the lines after `step`: a run that died wrote them, and they are about to be repeated.
+  MetricsLog(const std::filesystem::path& path, int64_t step);
+
+  void add(const StepMetrics& metrics);
+  void add_validation(int64_t step, double loss, int64_t tokens);
+  void sync() { file_.sync(); }
+
+ private:
+  OutputFile file_;
+};
+
+}  // namespace trainer::engine

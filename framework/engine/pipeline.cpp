@@ -1,0 +1,84 @@
+#include "framework/engine/pipeline.h"
+
+#include "framework/engine/describe.h"
+#include "framework/engine/load.h"
+#include "framework/engine/modes.h"
+#include "framework/engine/resume.h"
+#include "framework/engine/state.h"
+#include "framework/engine/step.h"
+#include "framework/engine/summary.h"
+
+namespace trainer::engine {
+namespace {
+
+void convert(Job& job) {
+  if (!job.settings.fp8.enabled) return;
+  job.scaling = std::make_unique<fp8::Scaling>(job.settings.fp8, job.device);
+  job.fp8_report = fp8::convert(*job.model, job.settings.fp8, *job.scaling);
+}
+
+void shard(Job& job) {
+  const Settings& settings = job.settings;
+  job.fsdp = std::make_unique<parallel::Fsdp>(*job.model, job.device, job.mesh,
+                                              settings.fsdp.sharding_strategy);
+  if ((settings.mode == Mode::Train || settings.mode == Mode::Plan) && total_steps(job) > 0) {
+    job.optimizer = std::make_unique<optim::AdamW>(settings.optim, settings.train.grad_clip,
+                                                   job.model->parameters(), job.device);
+  }
+}
+
+/// Whether a resumed run has any step left to take. Says so if it has none.
+bool has_work_left(Job& job) {
+  const int64_t step = cursor_of(*job.checkpoint).step;
+  const int64_t total = total_steps(job);
+  if (step >= total && total > 0) {
+    job.console.info("this run is finished: {} is at step {} of {}; raise train.steps to go on",
+                     job.checkpoint->description(), step, total);
+  }
+  return step < total || total == 0;
+}
+
+ExitCode verify(Job& job) {
+  if (!job.checkpoint)
+    reject("mode=verify checks checkpoints, and {} is not one; set run.dir",
+           job.settings.model.pretrained->string());
+  job.checkpoint->verify(job.world);
+  job.console.result(fmt::format("{} is whole\n", job.checkpoint->description()));
+  return kDone;
+}
+
+ExitCode run_mode(Job& job) {
+  if (job.settings.mode == Mode::Train) return train(job);
+  if (job.settings.mode == Mode::Plan) return plan(job);
+  if (job.settings.mode == Mode::Generate) {
+    generate(job);
+  } else {
+    const auto [loss, tokens] = evaluate(job);
+    job.world.agree([loss = loss] {
+      if (!std::isfinite(loss))
+        throw std::runtime_error("the loss is not finite; look at the weights");
+    });
+    job.console.result(fmt::format("{{\"loss\": {}, \"tokens\": {}}}\n", loss, tokens));
+  }
+  return kDone;
+}
+
+}  // namespace
+
+ExitCode run_pipeline(Job& job) {
+  choose_checkpoint(job);
+  if (job.settings.mode == Mode::Verify) return verify(job);
+  describe_model(job);
+  if (job.resuming && job.settings.mode == Mode::Train) {
+    compare_with_checkpoint(job);
+    if (!has_work_left(job)) return kDone;
+  }
+  in_phase(job, "build", [&] { job.model = job.recipe->build(); });
+  in_phase(job, "convert", [&] { convert(job); });
+  in_phase(job, "shard", [&] { shard(job); });
+  log_setup(job);
+  in_phase(job, "load", [&] { load(job); });
+  return run_mode(job);
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,172 @@
+#include "framework/engine/resume.h"
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "framework/checkpoint/store.h"
+#include "framework/config/yaml.h"
+#include "framework/engine/state.h"
+
+namespace trainer::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// As rank 0 sees them, oldest first.
+std::vector<checkpoint::Entry> list_checkpoints(const Job& job, const fs::path& folder) {
+  std::istringstream listing(job.world.ask_root([&] {
+    std::string lines;
+    for (const auto& entry :
+         folder.empty() ? std::vector<checkpoint::Entry>() : checkpoint::list(folder)) {
+      lines += fmt::format("{} {}\n", entry.step, entry.folder.filename().string());
+    }
+    return lines;
+  }));
+  std::vector<checkpoint::Entry> entries;
+  for (checkpoint::Entry entry{}; listing >> entry.step >> entry.folder;)
+    entries.push_back({entry.step, folder / entry.folder});
+  return entries;
+}
+
+bool is_step_folder(const Job& job, const fs::path& folder) {
+  return !job.world.ask_root([&] { return checkpoint::is_checkpoint(folder) ? "yes" : ""; })
+              .empty();
+}
+
+std::shared_ptr<checkpoint::Reader> open(const Job& job, const fs::path& folder) {
+  return std::make_shared<checkpoint::Reader>(folder, job.world);
+}
+
+void open_newest(Job& job, const std::vector<checkpoint::Entry>& entries) {
+  if (job.damaged.size() >= entries.size()) {
+    reject(
+        "every checkpoint in {} is damaged; restore one, or move the folder away to start afresh",
+        job.folder.checkpoints().string());
+  }
+  job.may_fall_back_from = entries[entries.size() - 1 - job.damaged.size()].folder;
+  reading_checkpoint(job, [&] { job.checkpoint = open(job, job.may_fall_back_from); });
+}
+
+/// `resume` is "never" or a step folder. Training from there must not bury later checkpoints.
+void open_requested(Job& job, const std::string& resume,
+                    const std::vector<checkpoint::Entry>& entries) {
+  const fs::path named =
+      resume == "never" ? fs::path() : fs::weakly_canonical(fs::absolute(resume));
+  if (!named.empty() && !is_step_folder(job, named)) {
+    reject(
+        "checkpoint.resume: {} is not a step folder; give auto, never, or a folder like "
+        "RUN/checkpoints/step-00000010",
+        resume);
+  }
+  const bool in_the_way = job.settings.mode == Mode::Train && !entries.empty() &&
+                          fs::weakly_canonical(entries.back().folder) != named;
+  if (!in_the_way) {
+    if (!named.empty()) job.checkpoint = open(job, named);
+    return;
+  }
+  // A requeued job runs the same command again, and must find its own progress.
+  open_newest(job, entries);
+  if (provenance_of(*job.checkpoint).arguments == arguments_of(job)) return;
+  reject(
+      "checkpoint.resume={} would train over {}; choose another run.dir, move the later "
+      "checkpoints away, or set "
+      "checkpoint.resume=auto",
+      resume, entries.back().folder.string());
+}
+
+void open_pretrained_run(Job& job, const fs::path& pretrained) {
+  const auto entries = list_checkpoints(job, pretrained / "checkpoints");
+  if (!entries.empty()) {
+    job.checkpoint = open(job, entries.back().folder);
+  } else if (is_step_folder(job, pretrained)) {
+    job.checkpoint = open(job, pretrained);
+  }
+}
+
+/// The entry of checkpoint.allow_change that covers a key; empty if it may always change.
+std::string guard_of(const std::string& key) {
+  if (key == "seed") return "seed";
+  if (key == "model.pretrained") return "pretrained";
+  if (key == "data.seq_len" || key == "data.shuffle") return "data";
+  return key.starts_with("model.") && key != "model.dist_ckpt_load_on_device" ? "model" : "";
+}
+
+}  // namespace
+
+void choose_checkpoint(Job& job) {
+  const Settings& settings = job.settings;
+  if (settings.mode == Mode::Train) job.folder.claim();
+  const auto entries =
+      list_checkpoints(job, settings.mode == Mode::Plan ? fs::path() : job.folder.checkpoints());
+  if (settings.checkpoint.resume != "auto" && settings.mode != Mode::Plan) {
+    open_requested(job, settings.checkpoint.resume, entries);
+  } else if (!entries.empty()) {
+    open_newest(job, entries);
+  }
+  job.resuming = job.checkpoint != nullptr;
+  if (job.resuming) return;
+
+  if (settings.mode != Mode::Train && settings.mode != Mode::Plan) {
+    if (!settings.model.pretrained) {
+      reject(
+          "there are no weights to read{}; set run.dir to a run with a checkpoint, "
+          "checkpoint.resume to a step folder, "
+          "or model.pretrained",
+          settings.run_dir ? fmt::format(" in {}", settings.run_dir->string()) : "");
+    }
+    if (settings.run_dir && entries.empty())
+      job.console.warn("{} holds no checkpoint, so model.pretrained is read",
+                       settings.run_dir->string());
+  }
+  if (settings.model.pretrained) open_pretrained_run(job, *settings.model.pretrained);
+}
+
+void reading_checkpoint(Job& job, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const DamagedInput& error) {
+    if (job.may_fall_back_from.empty() || job.settings.mode == Mode::Verify) throw;
+    job.console.warn("DAMAGED CHECKPOINT, passed over and kept: {}", error.what());
+    job.damaged.push_back(job.may_fall_back_from);
+    throw TryOlderCheckpoint{};
+  }
+}
+
+void compare_with_checkpoint(Job& job) {
+  const Provenance saved = provenance_of(*job.checkpoint);
+  std::map<std::string, std::string> guarded;  // what changed, with a first example
+  if (saved.data_fingerprint != job.data.fingerprint)
+    guarded["data"] = "the training data's contents";
+  if (saved.preprocessor != job.recipe->preprocessor()) guarded["tokenizer"] = "the tokenizer";
+  // Through text, as the saved one has been.
+  for (const auto& [key, now] :
+       config::leaves(config::parse_yaml(config::to_yaml(job.resolved), "the config"))) {
+    const config::Node* before = saved.config.find(key);
+    if (!before || *before == now) continue;
+    const std::string change = fmt::format("{}: {} -> {}", key, before->text(), now.text());
+    job.console.info("changed since the checkpoint: {}", change);
+    if (const std::string guard = guard_of(key); !guard.empty()) guarded.emplace(guard, change);
+  }
+  for (const std::string& allowed : job.settings.checkpoint.allow_change) guarded.erase(allowed);
+  if (guarded.empty()) return;
+  std::string names;
+  std::string changes;
+  for (const auto& [name, change] : guarded) {
+    names += (names.empty() ? "" : ",") + name;
+    changes += fmt::format("\n  {}", change);
+  }
+  reject(
+      "this job differs from the run in {}:{}\nChoose another run.dir, undo the change, or add "
+      "'checkpoint.allow_change=[{}]'",
+      job.checkpoint->description(), changes, names);
+}
+
+void set_aside_damaged(Job& job) {
+  for (const fs::path& folder : job.damaged) {
+    job.console.warn("the damaged {} is kept as {}", folder.filename().string(),
+                     job.world.ask_root([&] { return checkpoint::set_aside(folder).string(); }));
+  }
+}
+
+}  // namespace trainer::engine

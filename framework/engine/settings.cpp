@@ -1,0 +1,208 @@
+#include "framework/engine/settings.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <limits>
+
+#include <fmt/ranges.h>
+
+namespace trainer::engine {
+namespace {
+
+constexpr std::array<std::string_view, 5> kChangeable{"model", "pretrained", "data", "tokenizer",
+                                                      "seed"};
+
+void cross_check(const Settings& settings) {
+  const TrainOptions& train = settings.train;
+  if (settings.mode == Mode::Train && !train.steps && !train.epochs) {
+    reject("train.steps: the run has no length; set train.steps or train.epochs");
+  }
+  if (settings.mode == Mode::Train && !settings.model.recipe && !settings.model.pretrained) {
+    reject("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
+  }
+  train.time_limit_seconds();
+  if (settings.optim.schedule != optim::Schedule::Constant &&
+      settings.optim.min_lr > settings.optim.lr) {
+    reject("optim.min_lr: {} is above optim.lr ({}), so the rate would rise; lower it",
+           settings.optim.min_lr, settings.optim.lr);
+  }
+  for (const std::string& name : settings.checkpoint.allow_change) {
+    if (std::find(kChangeable.begin(), kChangeable.end(), name) != kChangeable.end()) continue;
+    reject("checkpoint.allow_change: '{}' is unknown; list any of {}", name,
+           fmt::join(kChangeable, ", "));
+  }
+}
+
+}  // namespace
+
+void LauncherOptions::declare(config::Section section) {
+  section.add("nproc", nproc, "Ranks to start on this machine; ignored under mpirun or srun")
+      .at_least(1)
+      .at_most(1024);
+  section.add("threads", threads, "Threads for each rank; auto is its share of the cores")
+      .automatic()
+      .at_least(1)
+      .at_most(1024);
+}
+
+void ModelOptions::declare(config::Section section) {
+  section.add("recipe", recipe, "The model family; a pretrained model names its own");
+  section.add(
+      "pretrained", pretrained,
+      "A Hugging Face folder, or a run or step folder, to take the architecture and weights from");
+  section.add(
+      "dist_ckpt_load_on_device", dist_ckpt_load_on_device,
+      "Stream a checkpoint into device memory; false reads and verifies it in host memory first");
+}
+
+void TrainOptions::declare(config::Section section) {
+  section.add("steps", steps, "Optimizer steps; 0 only builds and loads").at_least(0).at_most(4e9);
+  section.add("epochs", epochs, "Passes over the data, if steps is not set").above(0).at_most(1e6);
+  section
+      .add("stop_at_step", stop_at_step,
+           "Save and stop after this step, with the schedule unchanged")
+      .at_least(1)
+      .transient();
+  section.add("time_limit", time_limit,
+              "Save and exit 75 before this much time has passed: seconds, or [D-]HH:MM:SS");
+  section.add("global_batch_size", global_batch_size, "Samples in a step, over all ranks")
+      .at_least(1)
+      .at_most(1 << 24);
+  section
+      .add("micro_batch_size", micro_batch_size,
+           "Samples that a rank runs at once; auto is its whole share, up to 8,192 tokens")
+      .automatic()
+      .at_least(1);
+  section.choice("precision", precision, {"auto", "fp32", "bf16"},
+                 "Of activations and products; auto is bf16 on CUDA and fp32 on the CPU. Master "
+                 "weights and moments are fp32");
+  section.add("grad_clip", grad_clip, "The largest global gradient norm; 0 turns clipping off")
+      .at_least(0);
+  section.add("eval_every", eval_every, "Steps between validations; the last step has one too")
+      .at_least(0);
+}
+
+double TrainOptions::time_limit_seconds() const {
+  if (!time_limit) return std::numeric_limits<double>::infinity();
+  const char* text = time_limit->c_str();
+  const int length = static_cast<int>(time_limit->size());
+  double seconds = 0;
+  unsigned days = 0;
+  unsigned hours = 0;
+  unsigned minutes = 0;
+  int used = -1;
+  const auto whole = [&](int fields, int expected) { return fields == expected && used == length; };
+  if (time_limit->find(':') == std::string::npos) {
+    if (whole(std::sscanf(text, "%lf%n", &seconds, &used), 1) && seconds > 0) return seconds;
+  } else if (time_limit->find('-') == std::string::npos
+                 ? whole(std::sscanf(text, "%6u:%2u:%lf%n", &hours, &minutes, &seconds, &used), 3)
+                 : whole(std::sscanf(text, "%4u-%2u:%2u:%lf%n", &days, &hours, &minutes, &seconds,
+                                     &used),
+                         4)) {
+    const double total = ((days * 24.0 + hours) * 60 + minutes) * 60 + seconds;
+    if (text[0] != '-' && time_limit->find(":-") == std::string::npos && total > 0) return total;
+  }
+  reject("train.time_limit: '{}' is not a length of time; write seconds, HH:MM:SS or D-HH:MM:SS",
+         *time_limit);
+}
+
+void CheckpointOptions::declare(config::Section section) {
+  section.add("enabled", enabled, "Save checkpoints");
+  section.add("every", every, "Steps between checkpoints; the last step has one too").at_least(0);
+  section.add("every_minutes", every_minutes, "The longest time between checkpoints; 0 is no limit")
+      .at_least(0);
+  section.add("keep", keep, "How many of the newest checkpoints stay; 0 keeps all").at_least(0);
+  section.add("async", async,
+              "Write from a host copy while training goes on; false needs no such copy");
+  section
+      .add("resume", resume,
+           "auto (the newest whole checkpoint in run.dir), never, or a step folder")
+      .transient();
+  section
+      .add("allow_change", allow_change,
+           fmt::format("What may differ from the checkpoint on a resume: any of {}",
+                       fmt::join(kChangeable, ", ")))
+      .transient();
+}
+
+void Settings::declare(config::Section root) {
+  root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify"}, "What to do")
+      .transient();
+  root.add("seed", seed, "Of the initial weights, dropout and the order of the data");
+  root.choice("device", device, {"auto", "cpu", "cuda"}, "auto is cuda if there is a GPU");
+  root.section("run").add("dir", run_dir, "The run's folder; by default a new one under outputs/");
+  launcher.declare(root.section("launcher"));
+  model.declare(root.section("model"));
+  fsdp.declare(root.section("fsdp"));
+  fp8.declare(root.section("fp8"));
+  data.declare(root.section("data"));
+  train.declare(root.section("train"));
+  optim.declare(root.section("optim"));
+  checkpoint.declare(root.section("checkpoint"));
+  generate.declare(root.section("generate"));
+  root.section("plan")
+      .add("world_size", plan_world_size, "The ranks to plan for; auto is launcher.nproc")
+      .automatic()
+      .at_least(1)
+      .at_most(1 << 20)
+      .transient();
+}
+
+std::unique_ptr<Recipe> make_recipe(const Recipes& recipes, const std::string& name,
+                                    const std::string& origin) {
+  std::vector<std::string> names;
+  for (const RecipeEntry& entry : recipes) {
+    if (entry.name == name) return entry.make();
+    names.push_back(entry.name);
+  }
+  reject("{}: there is no recipe for '{}'; the recipes are {}", origin, name,
+         fmt::join(names, ", "));
+}
+
+std::vector<config::KeyInfo> known_keys(const Recipes& recipes, const std::string& recipe) {
+  Settings settings;
+  config::Schema schema;
+  settings.declare(schema.root());
+  std::vector<config::KeyInfo> keys = schema.keys();
+  for (const RecipeEntry& entry : recipes) {
+    if (!recipe.empty() && entry.name != recipe) continue;
+    const auto instance = entry.make();
+    config::Schema own;
+    instance->declare(own.section("model"));
+    for (config::KeyInfo& info : own.keys()) {
+      const auto same = [&](const config::KeyInfo& other) { return other.key == info.key; };
+      if (std::none_of(keys.begin(), keys.end(), same)) keys.push_back(std::move(info));
+    }
+  }
+  return keys;
+}
+
+Settings read_settings(const config::Node& config, const Recipes& recipes) {
+  Settings settings;
+  config::Schema schema;
+  settings.declare(schema.root());
+  config::Node checked = config;
+  std::unique_ptr<Recipe> recipe;
+  if (const config::Node* name = config.find("model.recipe"); name && name->is_string()) {
+    recipe = make_recipe(recipes, name->text(), fmt::format("model.recipe ({})", name->origin()));
+    recipe->declare(schema.section("model"));
+  } else {
+    const auto all = known_keys(recipes);
+    for (size_t i = schema.keys().size(); i < all.size(); ++i) checked.erase(all[i].key);
+    if (config::Node* model = checked.find("model"); model && model->is_map()) {
+      std::erase_if(model->entries(), [](const auto& entry) {
+        return entry.second.is_map() && entry.second.entries().empty();
+      });
+    }
+  }
+  schema.bind(checked);
+  cross_check(settings);
+  return settings;
+}
+
+int64_t validate(const config::Node& config, const Recipes& recipes) {
+  const Settings settings = read_settings(config, recipes);
+  return settings.mode == Mode::Plan ? 1 : settings.launcher.nproc;
+}
+
+}  // namespace trainer::engine

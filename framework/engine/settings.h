@@ -1,0 +1,86 @@
+#pragma once
+
+#include "framework/engine/engine.h"
+#include "framework/engine/recipe.h"
+#include "framework/fp8/options.h"
+#include "framework/optim/options.h"
+#include "framework/parallel/fsdp_options.h"
+
+namespace trainer::engine {
+
+enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify };
+enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
+enum class Precision : uint8_t { Auto, Fp32, Bf16 };
+
+struct LauncherOptions {
+  int64_t nproc = 1;
+  std::optional<int64_t> threads;
+
+  void declare(config::Section section);
+};
+
+/// The keys under `model` that are the engine's. The rest are the recipe's.
+struct ModelOptions {
+  std::optional<std::string> recipe;
+  std::optional<std::filesystem::path> pretrained;
+  bool dist_ckpt_load_on_device = true;
+
+  void declare(config::Section section);
+};
+
+struct TrainOptions {
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  std::optional<int64_t> stop_at_step;
+  std::optional<std::string> time_limit;
+  int64_t global_batch_size = 8;
+  std::optional<int64_t> micro_batch_size;
+  Precision precision = Precision::Auto;
+  double grad_clip = 1.0;
+  int64_t eval_every = 0;
+
+  void declare(config::Section section);
+  /// Infinite if there is no limit.
+  double time_limit_seconds() const;
+};
+
+struct CheckpointOptions {
+  bool enabled = true;
+  int64_t every = 0;
+  double every_minutes = 30;
+  int64_t keep = 3;
+  bool async = true;
+  std::string resume = "auto";
+  std::vector<std::string> allow_change;
+
+  void declare(config::Section section);
+};
+
+struct Settings {
+  Mode mode = Mode::Train;
+  int64_t seed = 1337;
+  DeviceChoice device = DeviceChoice::Auto;
+  std::optional<std::filesystem::path> run_dir;
+  LauncherOptions launcher;
+  ModelOptions model;
+  parallel::FsdpOptions fsdp;
+  fp8::Options fp8;
+  data::Options data;
+  TrainOptions train;
+  optim::Options optim;
+  CheckpointOptions checkpoint;
+  GenerateOptions generate;
+  std::optional<int64_t> plan_world_size;
+
+  void declare(config::Section root);
+};
+
+/// Binds and cross-checks a config. Until a pretrained model names the recipe, any recipe's keys
+/// pass.
+Settings read_settings(const config::Node& config, const Recipes& recipes);
+
+/// `origin` says who asked for this name, for the error.
+std::unique_ptr<Recipe> make_recipe(const Recipes& recipes, const std::string& name,
+                                    const std::string& origin);
+
+}  // namespace trainer::engine

@@ -1,0 +1,62 @@
+#include "framework/engine/state.h"
+
+#include "framework/config/yaml.h"
+
+namespace trainer::engine {
+namespace {
+
+template <class Map>
+const auto& entry(const checkpoint::Reader& checkpoint, const Map& values,
+                  const std::string& name) {
+  const auto found = values.find(name);
+  if (found == values.end())
+    reject("{} is not a training run's checkpoint: it has no '{}'", checkpoint.description(), name);
+  return found->second;
+}
+
+}  // namespace
+
+std::string arguments_of(const Process& process) {
+  std::string line;
+  for (size_t i = 1; i < process.command.size(); ++i)
+    line += (i > 1 ? " " : "") + config::quote_for_shell(process.command[i]);
+  return line;
+}
+
+std::vector<Piece> weight_pieces(Job& job, const std::string& prefix) {
+  std::vector<Piece> pieces;
+  for (nn::Parameter* parameter : job.model->parameters()) {
+    parameter->publish(
+        prefix, [parameter, &device = job.device] { return parameter->master(device); }, pieces);
+  }
+  return pieces;
+}
+
+State collect_state(Job& job) {
+  State state{weight_pieces(job, kWeightPrefix)};
+  job.optimizer->publish(state.pieces);
+  if (job.scaling) {
+    for (Piece& piece : job.scaling->snapshot(job.world.size(), job.world.rank()))
+      state.pieces.push_back(std::move(piece));
+  }
+  state.scalars.counters = {{"samples", job.cursor.samples}};
+  state.scalars.texts = {{"config", config::to_yaml(job.resolved)},
+                         {"arguments", arguments_of(job)},
+                         {"data_fingerprint", job.data.fingerprint},
+                         {"preprocessor", job.recipe->preprocessor()}};
+  return state;
+}
+
+Provenance provenance_of(const checkpoint::Reader& checkpoint) {
+  const auto text = [&](const std::string& name) {
+    return entry(checkpoint, checkpoint.scalars().texts, name);
+  };
+  return {config::parse_yaml(text("config"), checkpoint.description()), text("arguments"),
+          text("data_fingerprint"), text("preprocessor")};
+}
+
+Cursor cursor_of(const checkpoint::Reader& checkpoint) {
+  return {checkpoint.step(), entry(checkpoint, checkpoint.scalars().counters, "samples")};
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,28 @@
+#pragma once
+
+// What a checkpoint holds, and under which names. Every later release reads these.
+
+#include "framework/engine/job.h"
+
+namespace trainer::engine {
+
+inline const std::string kWeightPrefix = "model/";
+
+/// What a checkpoint says of the run that wrote it.
+struct Provenance {
+  config::Node config;
+  std::string arguments;
+  std::string data_fingerprint;
+  std::string preprocessor;
+};
+
+/// The command line, less the program, as it could be pasted into a shell.
+std::string arguments_of(const Process& process);
+
+std::vector<Piece> weight_pieces(Job& job, const std::string& prefix);
+State collect_state(Job& job);
+
+Provenance provenance_of(const checkpoint::Reader& checkpoint);
+Cursor cursor_of(const checkpoint::Reader& checkpoint);
+
+}  // namespace trainer::engine

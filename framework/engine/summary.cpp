@@ -1,0 +1,101 @@
+#include "framework/engine/summary.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+#include <sys/resource.h>
+
+#include "framework/engine/devices.h"
+#include "framework/engine/state.h"
+
+namespace trainer::engine {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void log_fp8(Job& job) {
+  const fp8::Report& report = job.fp8_report;
+  job.console.info("FP8: {} layers converted, {} skipped", report.converted.size(),
+                   report.skipped.size());
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const auto& [name, reason] : report.skipped) by_reason[reason].push_back(name);
+  for (auto& [reason, names] : by_reason) {
+    const size_t more = names.size() > 3 ? names.size() - 3 : 0;
+    names.resize(names.size() - more);
+    job.console.info("  skipped {}{}: {}", fmt::join(names, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "", reason);
+  }
+  for (const std::string& pattern : report.unused_patterns) {
+    job.console.warn(
+        "fp8.exclude: '{}' matches no layer; a pattern covers the whole name, as '*.mlp.*' does",
+        pattern);
+  }
+}
+
+Json describe_rank(const Job& job) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  Json rank{{"rank", job.world.rank()},
+            {"parameters", count_parameters(job, job.mesh.layout())},
+            {"peak_rss_bytes", usage.ru_maxrss * 1024},
+            {"weight_bytes_read", job.weight_bytes_read}};
+  for (const Phase& phase : job.phases) {
+    rank["phases"][phase.name] = {{"seconds", phase.seconds},
+                                  {"device_peak_bytes", phase.device_peak_bytes},
+                                  {"host_peak_bytes", phase.host_peak_bytes}};
+  }
+  return rank;
+}
+
+}  // namespace
+
+void in_phase(Job& job, const std::string& name, const std::function<void()>& work) {
+  job.device.device_pool().reset_peak();
+  job.device.host_pool().reset_peak();
+  const Stopwatch watch;
+  work();
+  job.phases.push_back({name, watch.seconds(), job.device.device_pool().peak_bytes(),
+                        job.device.host_pool().peak_bytes()});
+}
+
+int64_t count_parameters(const Job& job, const parallel::Layout& layout) {
+  int64_t count = 0;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    const Shape& shape = parameter->shape();
+    count += count_of(shape) / shape[0] * parallel::shard_of(shape[0], layout).rows;
+  }
+  return count;
+}
+
+void log_setup(Job& job) {
+  const parallel::Layout& layout = job.mesh.layout();
+  const kernels::Target& target = job.device.info().target;
+  const std::string device =
+      target.kind == kernels::DeviceKind::Cpu
+          ? fmt::format("cpu, {} thread{}", target.threads, target.threads == 1 ? "" : "s")
+      : job.device.info().has_memory ? job.device.info().name
+                                     : "cuda";
+  job.console.info(
+      "{}, {} parameters, {}; {} ({})", *job.settings.model.recipe,
+      with_commas(count_parameters(job)), name_of(compute_dtype(job.settings, job.device)),
+      layout.ranks == 1 ? "1 rank"
+                        : fmt::format("{} ranks, {}", layout.ranks,
+                                      job.resolved.find("fsdp.sharding_strategy")->text()),
+      device);
+  if (job.scaling) log_fp8(job);
+}
+
+void write_summary(Job& job, const std::string& file_name) {
+  Json summary{{"step", job.cursor.step},
+               {"world_size", job.mesh.layout().ranks},
+               {"parameters", count_parameters(job)},
+               {"version", TRAINER_VERSION},
+               {"arguments", arguments_of(job)},
+               {"fp8", {{"converted", job.fp8_report.converted}, {"skipped", Json::object()}}}};
+  for (const auto& [name, reason] : job.fp8_report.skipped)
+    summary["fp8"]["skipped"][name] = reason;
+  for (const std::string& rank : job.world.gather(describe_rank(job).dump()))
+    summary["ranks"].push_back(Json::parse(rank));
+  job.folder.write(file_name, summary.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,188 @@
+#include <cmath>
+
+#include "framework/checkpoint/writer.h"
+#include "framework/config/yaml.h"
+#include "framework/engine/metrics.h"
+#include "framework/engine/modes.h"
+#include "framework/engine/resume.h"
+#include "framework/engine/state.h"
+#include "framework/engine/step.h"
+#include "framework/engine/stop_request.h"
+#include "framework/engine/summary.h"
+
+namespace trainer::engine {
+namespace {
+
+bool is_multiple(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
+
+class TrainingLoop {
+ public:
+  explicit TrainingLoop(Job& job)
+      : job_(job),
+        settings_(job.settings),
+        total_(total_steps(job)),
+        last_(std::min(total_, settings_.train.stop_at_step.value_or(total_))),
+        saved_step_(job.cursor.step),
+        writer_({job.folder.checkpoints(), settings_.checkpoint.keep, settings_.checkpoint.async},
+                job.device, job.world) {
+    job.world.agree([&] {
+      if (job.world.is_root())
+        metrics_.emplace(job.folder.path() / "metrics.jsonl", job.cursor.step);
+    });
+  }
+
+  /// False if it was told to stop early.
+  bool run() {
+    job_.optimizer->allocate();
+    // A first guess at a save, for the time limit: weights and moments to a slow disk.
+    save_seconds_ = 12.0 * static_cast<double>(count_parameters(job_)) / 200e6;
+    Votes votes = vote();
+    while (job_.cursor.step < last_ && !votes.stop) {
+      take_step();
+      const int64_t step = job_.cursor.step;
+      if (job_.data.validation && (step == total_ || is_multiple(step, settings_.train.eval_every)))
+        validate();
+      votes = vote();
+      if (votes.saved) finish_save();
+      if (votes.save_is_due || is_multiple(step, settings_.checkpoint.every)) save();
+    }
+    save();
+    finish_save();
+    return job_.cursor.step >= last_;
+  }
+
+ private:
+  /// What depends on a clock or a signal, and so must be agreed between ranks.
+  struct Votes {
+    bool stop, save_is_due, saved;
+  };
+
+  Votes vote() const {
+    const double minutes = settings_.checkpoint.every_minutes;
+    const double reserve = 2 * step_seconds_ + validation_seconds_ +
+                           (settings_.checkpoint.enabled ? 2 * save_seconds_ : 0);
+    // With no step behind it, a job tries one: otherwise a short limit would never get anywhere.
+    const bool out_of_time = step_seconds_ > 0 && seconds_since_process_start() + reserve >=
+                                                      settings_.train.time_limit_seconds();
+    std::array<int64_t, 3> counts{stop_requested() || out_of_time,
+                                  minutes > 0 && since_save_.seconds() >= 60 * minutes,
+                                  writer_.ready()};
+    job_.world.sum(counts);
+    return {counts[0] > 0, counts[1] > 0, counts[2] == job_.world.size()};
+  }
+
+  void take_step() {
+    const Stopwatch watch;
+    const double lr = settings_.optim.lr_at(job_.cursor.step + 1, total_);
+    const StepResult result = train_step(job_, lr);
+    const double seconds = watch.seconds();
+    const int64_t step = job_.cursor.step;
+    if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) fail_on(result);
+
+    step_seconds_ = step_seconds_ == 0 ? seconds : 0.9 * step_seconds_ + 0.1 * seconds;
+    const auto tokens =
+        static_cast<double>(settings_.train.global_batch_size * job_.data.train->seq_len());
+    if (metrics_)
+      metrics_->add({step, result.loss, result.grad_norm, lr, seconds, tokens / seconds,
+                     job_.cursor.samples});
+    job_.console.progress({step, total_, result.loss, tokens / step_seconds_,
+                           static_cast<double>(last_ - step) * step_seconds_},
+                          step == last_);
+  }
+
+  void fail_on(const StepResult& result) {
+    finish_save();
+    job_.world.agree([&] {
+      throw std::runtime_error(
+          fmt::format("step {} has loss {} and gradient norm {}, so it was not applied and the "
+                      "checkpoints are as they were; "
+                      "lower optim.lr, or look at the data and the weights",
+                      job_.cursor.step, result.loss, result.grad_norm));
+    });
+  }
+
+  void validate() {
+    const Stopwatch watch;
+    const Evaluation result = evaluate(job_);
+    validation_seconds_ = watch.seconds();
+    if (metrics_) metrics_->add_validation(job_.cursor.step, result.loss, result.tokens);
+    job_.console.info("step {}: validation loss {:.4f}", job_.cursor.step, result.loss);
+  }
+
+  void save() {
+    if (!settings_.checkpoint.enabled || job_.cursor.step == saved_step_) return;
+    finish_save();
+    if (metrics_) metrics_->sync();  // so no checkpoint is ahead of the log
+    since_save_ = {};
+    saved_step_ = job_.cursor.step;
+    writer_.save(saved_step_, collect_state(job_));
+    saving_ = true;
+    if (!settings_.checkpoint.async) finish_save();
+  }
+
+  void finish_save() {
+    if (!std::exchange(saving_, false)) return;
+    writer_.finish();
+    save_seconds_ = since_save_.seconds();
+    job_.console.info("saved {}", writer_.folder_of(saved_step_).string());
+  }
+
+  Job& job_;
+  const Settings& settings_;
+  int64_t total_, last_, saved_step_;
+  checkpoint::Writer writer_;
+  std::optional<MetricsLog> metrics_;  // on rank 0
+  bool saving_ = false;
+  Stopwatch since_save_;
+  double step_seconds_ = 0, validation_seconds_ = 0, save_seconds_ = 0;
+};
+
+void open_folder(Job& job) {
+  job.folder.create();
+  job.folder.claim();
+  set_aside_damaged(job);
+  job.resolved.set("run.dir", job.folder.path().string());
+  job.folder.write("config.yaml", config::to_yaml(job.resolved));
+  job.console.info("run folder: {}", job.folder.path().string());
+}
+
+}  // namespace
+
+int64_t total_steps(const Job& job) {
+  const TrainOptions& train = job.settings.train;
+  if (train.steps) return *train.steps;
+  const double samples = train.epochs.value_or(1) * static_cast<double>(job.data.train->size());
+  return static_cast<int64_t>(std::ceil(samples / static_cast<double>(train.global_batch_size)));
+}
+
+ExitCode train(Job& job) {
+  open_folder(job);
+  bool reached_end = true;
+  in_phase(job, "train", [&] {
+    if (!job.optimizer) return;
+    const Batching batching = batching_of(job, *job.data.train);
+    job.console.info("{} samples of {} tokens; a step takes {}, as {} x {} on each rank",
+                     with_commas(job.data.train->size()), job.data.train->seq_len(),
+                     batching.global_size, batching.micro_batches, batching.micro_size);
+    reached_end = TrainingLoop(job).run();
+  });
+  write_summary(job, "summary.json");
+
+  if (job.cursor.step < total_steps(job)) {
+    job.console.info("stopped after step {}{}; to continue: {} {}", job.cursor.step,
+                     job.settings.checkpoint.enabled
+                         ? ""
+                         : ", which is not saved as checkpoint.enabled is false",
+                     config::quote_for_shell(job.command.at(0)),
+                     config::quote_override("conf", (job.folder.path() / "config.yaml").string()));
+  }
+  if (!reached_end) return kStopped;
+  if (job.settings.generate.after_training && job.optimizer) {
+    job.console.result(job.settings.generate.prompt);
+    generate(job);
+    job.console.result("\n");
+  }
+  return kDone;
+}
+
+}  // namespace trainer::engine

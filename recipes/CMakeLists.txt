@@ -1,0 +1,1 @@
+trainer_room(recipes PUBLIC trainer::engine)

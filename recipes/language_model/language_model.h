@@ -1,0 +1,45 @@
+#pragma once
+
+#include "framework/data/tokenizer.h"
+#include "framework/engine/recipe.h"
+
+namespace trainer::recipes {
+
+/// What all language models share: token data, a vocabulary and sampling.
+class LanguageModel : public engine::Recipe {
+ public:
+  void restore_preprocessor(const std::string& saved) final;
+  data::Splits open_data(const data::Options& options, engine::DataUse use) final;
+  std::string preprocessor() const final;
+  void check_generation(const engine::GenerateOptions& options) const final;
+  void generate(const engine::Generation& generation) const final;
+
+ protected:
+  struct ContextLimit {
+    std::string key;
+    int64_t tokens;
+  };
+
+  virtual ContextLimit context_limit() const = 0;
+
+  void declare_vocabulary(config::Section model);
+  /// Known once the data is open.
+  int64_t vocab_size() const { return vocab_size_.value(); }
+
+  /// Declares a width or a count, within the bounds that keep every product of sizes in 64 bits.
+  template <class T>
+  static void declare_size(config::Section model, const std::string& key, T& field,
+                           const std::string& help) {
+    model.add(key, field, help).at_least(1).at_most(1 << 20);
+  }
+  /// Rejects a config.json that gives `key` any value but the one that is implemented.
+  static void require_setting(const config::Node& pretrained, const std::string& key,
+                              const config::Node& implemented);
+
+ private:
+  std::optional<int64_t> vocab_size_;
+  std::shared_ptr<const data::Tokenizer> tokenizer_;
+  int64_t seq_len_ = 0;
+};
+
+}  // namespace trainer::recipes

@@ -1,0 +1,10 @@
+#include "recipes/recipes.h"
+
+#include "recipes/gpt2/gpt2.h"
+#include "recipes/llama/llama.h"
+
+namespace trainer::recipes {
+
+engine::Recipes shipped() { return {{"gpt2", make_gpt2}, {"llama", make_llama}}; }
+
+}  // namespace trainer::recipes
