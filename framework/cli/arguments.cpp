@@ -49,8 +49,9 @@ Words read_flags(const Words& command, po::variables_map& given) {
     po::store(parsed, given);
     return po::collect_unrecognized(parsed.options, po::include_positional);
   } catch (const po::unknown_option& error) {
-    reject("unknown flag '{}'; did you mean {}? A key is set as KEY=VALUE, with no dashes",
-           error.get_option_name(), config::nearest(error.get_option_name(), flag_names()));
+    const std::string flag = error.get_option_name();
+    reject("unknown flag '{}'; the nearest is {}, and a key is set as KEY=VALUE with no dashes",
+           flag, config::nearest(flag.substr(0, flag.find('=')), flag_names()));
   } catch (const po::error& error) {
     reject("{}; see --help", error.what());
   }

@@ -28,11 +28,12 @@ int print(const std::string& text) {
 void print_error(const std::string& message) {
   std::istringstream lines(message);
   std::string out;
-  for (std::string line; std::getline(lines, line);) out += "trainer: error: " + line + '\n';
+  for (std::string line; std::getline(lines, line);) out += "error: " + line + '\n';
   std::fputs(out.c_str(), stderr);
 }
 
 /// Under a launcher the ranks meet first, so that one speaks for all and none ends the job before.
+/// The steps mirror the start of engine::run, which ranks whose config was good are in.
 void report_bad_input(const std::string& message) {
   if (!parallel::World::under_launcher()) return print_error(message);
   const parallel::World world = parallel::World::join();
@@ -41,6 +42,7 @@ void report_bad_input(const std::string& message) {
   } catch (const InputError& error) {
     if (world.is_root()) print_error(error.what());
   }
+  world.barrier();
 }
 
 class Program {

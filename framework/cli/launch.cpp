@@ -21,7 +21,7 @@ constexpr std::pair<const char*, const char*> kMpiDefaults[] = {
     {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},  // containers forbid it, noisily
     {"OMPI_MCA_mpi_yield_when_idle", "1"},
     // mpirun insists on finding a remote shell, which it will not use.
-    {"OMPI_MCA_plm_rsh_agent", "false"},
+    {"OMPI_MCA_plm_rsh_agent", "/bin/false"},
     {"OMPI_MCA_orte_execute_quiet", "1"},
 };
 

@@ -156,7 +156,7 @@ int Sweep::run(const Arguments& arguments) const {
   while (exit_codes.size() < jobs_.size() && !supervisor.stop_requested() &&
          ended_in(engine::kStopped) == 0) {
     const size_t index = exit_codes.size();
-    fmt::print(stderr, "trainer: job {} ({} of {}): {}\n", index, index + 1, jobs_.size(),
+    fmt::print(stderr, "job {} ({} of {}): {}\n", index, index + 1, jobs_.size(),
                swept_words(jobs_[index]));
     Words command = arguments.command_for(job(index));
     command[0] = executable();
@@ -172,7 +172,7 @@ int Sweep::run(const Arguments& arguments) const {
       }
     }
     if (!root_.empty()) words.push_back(config::quote_override("run.dir", root_));
-    fmt::print(stderr, "trainer: the sweep continues with: {}\n", fmt::join(words, " "));
+    fmt::print(stderr, "the sweep continues with: {}\n", fmt::join(words, " "));
     return engine::kStopped;
   }
   const auto failures = std::ssize(exit_codes) - ended_in(engine::kDone);

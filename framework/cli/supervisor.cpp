@@ -36,7 +36,7 @@ pid_t spawn(Words command) {
   std::vector<char*> argv;
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
-  const std::string failure = fmt::format("trainer: error: cannot start {}", command[0]);
+  const std::string failure = fmt::format("error: cannot start {}", command[0]);
   const pid_t parent = getpid();
   std::fflush(nullptr);
   const pid_t child = checked(fork(), "fork");
@@ -82,7 +82,7 @@ bool Supervisor::take_signal(int milliseconds) {
   const auto now = std::chrono::steady_clock::now();
   if (!first_interrupt_) {
     first_interrupt_ = now;
-    fmt::print(stderr, "\ntrainer: stopping after this step; Ctrl-C again ends it unsaved\n");
+    fmt::print(stderr, "\nstopping; Ctrl-C again ends it at once, unsaved\n");
   }
   // `timeout` and some shells deliver one interrupt twice.
   killing_ = killing_ || now - *first_interrupt_ > 100ms;
@@ -113,13 +113,12 @@ int Supervisor::run(const Words& command) {
   const int number = WIFEXITED(status) ? WEXITSTATUS(status) - kSignalBase : WTERMSIG(status);
   if (killing_) return kSignalBase + SIGINT;
   if (stop_requested() && number == SIGUSR1) {
-    fmt::print(stderr, "trainer: stopped while starting; run the same command again\n");
+    fmt::print(stderr, "stopped with nothing to save; run the same command again\n");
     return engine::kStopped;
   }
   if (number >= NSIG) return engine::kFailed;  // mpirun's own failure, which it has reported
-  fmt::print(stderr, "trainer: error: a process of the job was killed by signal {} ({}){}\n",
-             number, strsignal(number),
-             number == SIGKILL ? "; the machine may be out of memory" : "");
+  fmt::print(stderr, "error: a process of the job was killed by signal {} ({}){}\n", number,
+             strsignal(number), number == SIGKILL ? "; the machine may be out of memory" : "");
   return engine::kFailed;
 }
 

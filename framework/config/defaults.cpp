@@ -50,8 +50,9 @@ std::string package_of(const std::string& group) {
 
 std::string full_group(const Entry& entry, const Scope& parent) {
   std::string group = (fs::path("/") / parent.group / entry.group).relative_path();
-  group = (fs::path(group) / "").lexically_normal();
-  return group == "." || group.empty() ? "" : group.substr(0, group.size() - 1);
+  group = fs::path(group).lexically_normal();
+  if (group.ends_with('/')) group.pop_back();
+  return group == "." ? "" : group;
 }
 
 std::string full_package(const Entry& entry, const Scope& parent,

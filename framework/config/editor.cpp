@@ -76,6 +76,13 @@ void Editor::apply(const Override& change, const std::vector<KeyInfo>& declared)
         !counts_as_present(dotted(path), declared)) {
       reject("{} is already set at {}; drop the +", change.key, present->origin());
     }
+    // One item of a list can be set while the others keep their defaults.
+    const Path owner(path.begin(), path.end() - 1);
+    const auto info = std::ranges::find(declared, dotted(owner), &KeyInfo::key);
+    if (info != declared.end() && info->default_value.starts_with('[') &&
+        !config_.find(info->key)) {
+      put(owner, parse_yaml(info->default_value, "the default of " + info->key), false, declared);
+    }
     put(path, value, change.action != Override::Action::Set, declared);
   } catch (const InputError& error) {
     reject("{}: {}", change.origin(), error.what());
@@ -95,21 +102,18 @@ void Editor::put(const Path& path, const Node& value, bool may_add,
         reject("{} has {} items, counted from 0, and no item '{}'", parent, node->items().size(),
                part);
       }
-      // One item of a list can be set while the others keep their defaults.
-      const auto info = std::ranges::find(declared, dotted(reached), &KeyInfo::key);
-      Node fresh = info == declared.end() ? Node() : parse_yaml(info->default_value, "default");
-      if (!may_add && !counts_as_present(fresh.is_list() ? info->key : dotted(path), declared)) {
+      if (!may_add && !counts_as_present(dotted(path), declared)) {
         reject_unknown(dotted(path), declared, " (a leading + adds a new key)");
       }
       if (!node->is_map()) *node = Node::map().from(value.origin());
-      node->entries().emplace_back(part, fresh.is_list() ? std::move(fresh) : Node());
+      node->entries().emplace_back(part, Node());
     }
     node = node->child(part);
   }
 
   const std::string key = dotted(path);
   if (value.is_map()) materialize(*node, path);
-  if (value.is_map() && node->is_map()) {
+  if (value.is_map() && (node->is_map() || (node->is_null() && counts_as_present(key, declared)))) {
     for (const auto& [name, child] : value.entries()) {
       reached.push_back(name);
       put(reached, child, may_add, declared);

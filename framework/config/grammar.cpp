@@ -149,7 +149,7 @@ class Parser {
     } else if (const auto function = interpolations_ == 0 ? name_before('(') : std::nullopt) {
       result = call(*function);
     } else {
-      const std::string text = word(",[]{}()");
+      const std::string text = word(",[]{}");
       result.node = argument_scalar(text);
       if (result.node.is_string()) result.node = unescape(text);
     }
@@ -173,7 +173,7 @@ class Parser {
     if (take('}')) return node;
     do {
       skip_spaces();
-      std::string key = is_in("'\"", peek()) ? quoted() : word(":,[]{}()");
+      std::string key = is_in("'\"", peek()) ? quoted() : word(":,[]{}");
       if (node.child(key)) reject("the key '{}' is there twice", key);
       if (node.entries().size() == kMaxKeysPerMap) reject("more than {} keys", kMaxKeysPerMap);
       expect(':');
@@ -189,7 +189,7 @@ class Parser {
     const size_t start = at_;
     while (std::isalnum(peek() & 0xff) || peek() == '_') ++at_;
     const std::string name(text_.substr(start, at_ - start));
-    if (!name.empty() && take(follower)) return name;
+    if (!name.empty() && (follower != '(' || peek() == '(') && take(follower)) return name;
     at_ = start;
     return {};
   }
@@ -229,14 +229,17 @@ class Parser {
 
   std::string word(std::string_view stops) {
     std::string out;
-    size_t length = 0;  // without the spaces at the end
-    while (!done() && !is_in(stops, peek())) {
+    size_t length = 0;    // without the spaces at the end
+    int parentheses = 0;  // a pair, as in "data (1).txt", is part of the word
+    while (!done() && !is_in(stops, peek()) && (peek() != ')' || parentheses > 0)) {
+      parentheses += (peek() == '(') - (peek() == ')');
       const bool space = is_in(" \t", peek());
       if (peek() == '\\' && is_in("\\()[]{}:=, \t", peek(1))) ++at_;
       copy_next(out);
       if (!space) length = out.size();
     }
     if (length == 0) fail("a value");
+    if (parentheses > 0) fail("')'");
     return out.substr(0, length);
   }
 

@@ -25,6 +25,10 @@ std::string read_text(const fs::path& path) {
     reject("{} is over {} MiB, too large for a config", path.string(), kMaxFileBytes >> 20);
   }
   if (text.find('\0') != text.npos) reject("{} is not UTF-8 text; save it so", path.string());
+  // YAML counts a lone CR as a line end, and yaml-cpp does not.
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+  }
   return text;
 }
 

@@ -25,6 +25,9 @@ class Builder final : public YAML::EventHandler {
     return fmt::format("{}:{}", source_name_, mark.line + 1);
   }
 
+  /// Where the last value was read.
+  std::string latest() const { return latest_.empty() ? where({}) : latest_; }
+
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
 
@@ -118,6 +121,7 @@ class Builder final : public YAML::EventHandler {
   }
 
   void add_counted(Node node, YAML::anchor_t anchor) {
+    latest_ = node.origin();
     budget_.charge(node, open_.size(), node.origin());
     add(std::move(node), anchor);
   }
@@ -161,16 +165,23 @@ class Builder final : public YAML::EventHandler {
   }
 
   std::string source_name_;
+  std::string latest_;
   Node root_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Node> anchors_;
   Budget budget_;
 };
 
+bool is_indented_with_tab(std::string_view text, int line) {
+  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
+  return text.substr(0, text.find_first_not_of(" \t")).find('\t') != text.npos;
+}
+
 }  // namespace
 
 Node parse_yaml(std::string_view text, const std::string& source_name) {
-  std::istringstream stream{std::string(text)};
+  // The parser lets an open quote swallow the rest of a text that ends with a line end.
+  std::istringstream stream{fmt::format("{}{}#", text, text.ends_with('\n') ? "" : "\n")};
   Builder builder(source_name);
   try {
     YAML::Parser parser(stream);
@@ -179,6 +190,12 @@ Node parse_yaml(std::string_view text, const std::string& source_name) {
       if (documents > kMaxDepth) reject("{}: not valid YAML: a stray comma", source_name);
     }
   } catch (const YAML::Exception& error) {
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+      reject("{}: a quote here or just below is never closed; close it", builder.latest());
+    }
+    if (is_indented_with_tab(text, error.mark.line)) {
+      reject("{}: this line is indented with a tab; use spaces", builder.where(error.mark));
+    }
     reject("{}: not valid YAML: {}; check the indentation, brackets and quotes near column {}",
            builder.where(error.mark), error.msg, error.mark.column + 1);
   }

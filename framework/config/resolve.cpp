@@ -95,7 +95,7 @@ class Resolver {
   /// `${b}`.
   Place follow(Place place) {
     if (!place.node->is_interpolation()) return place;
-    const auto target = within(place, [&]() -> std::optional<Place> {
+    const auto target = within(place, Purpose::Follow, [&]() -> std::optional<Place> {
       const std::vector<Piece> pieces = parse_interpolation(place.node->text());
       const std::optional<Reference>& first = pieces[0].reference;
       if (pieces.size() > 1 || !pieces[0].text.empty() || !first || first->arguments) return {};
@@ -107,20 +107,28 @@ class Resolver {
   }
 
  private:
+  enum class Purpose : uint8_t { Follow, Evaluate };
+  struct Step {
+    Place place;
+    Purpose purpose;
+  };
+
   /// Runs `work` on behalf of one interpolation: finds cycles, and says where an error is.
   template <class Work>
-  std::invoke_result_t<Work> within(const Place& place, const Work& work) {
+  std::invoke_result_t<Work> within(const Place& place, Purpose purpose, const Work& work) {
     const size_t depth = active_.size();
     try {
-      if (const auto seen = std::ranges::find(active_, place.node, &Place::node);
-          seen != active_.end()) {
-        std::string cycle;
-        for (auto step = seen; step != active_.end(); ++step) cycle += dotted(step->path) + " -> ";
+      std::string cycle;
+      for (const Step& step : active_) {
+        if (cycle.empty() && (step.place.node != place.node || step.purpose != purpose)) continue;
+        cycle += dotted(step.place.path) + " -> ";
+      }
+      if (!cycle.empty()) {
         reject("it depends on itself ({}{}); give one of these a value", cycle, dotted(place.path));
       }
       if (depth == kMaxDepth) reject("more than {} interpolations lead to each other", kMaxDepth);
       budget_.charge(*place.node, 0, "here");
-      active_.push_back(place);
+      active_.push_back({place, purpose});
       auto result = work();
       active_.pop_back();
       return result;
@@ -136,7 +144,8 @@ class Resolver {
 
   const Node& value_of(const Place& place) {
     if (const auto known = values_.find(place.node); known != values_.end()) return known->second;
-    Node value = within(place, [&] { return evaluate(*place.node, place.path); });
+    Node value =
+        within(place, Purpose::Evaluate, [&] { return evaluate(*place.node, place.path); });
     return values_[place.node] = std::move(value).from(place.node->origin());
   }
 
@@ -208,7 +217,7 @@ class Resolver {
       if (!first.is_string()) return first;
       Node decoded = name == "oc.decode" ? parse_element(text) : parse_yaml(text, name);
       // As a step of its own, so that text which decodes to itself meets the limit.
-      return within({&decoded, here}, [&] { return evaluate(decoded, here); });
+      return within({&decoded, here}, Purpose::Evaluate, [&] { return evaluate(decoded, here); });
     }
     if (name == "oc.dict.keys" || name == "oc.dict.values") {
       const Place map = follow(require(text, here));
@@ -244,7 +253,7 @@ class Resolver {
   const Node& root_;
   const Context& context_;
   std::map<const Node*, Node> values_;
-  std::vector<Place> active_;
+  std::vector<Step> active_;
   Budget budget_;
 };
 

@@ -120,7 +120,7 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
   for (const auto& [program, theirs, ours] : kSpellings) {
     const bool matches = unknown == theirs || unknown.ends_with(fmt::format(".{}", theirs));
     if (matches && std::ranges::find(keys, ours) != keys.end()) {
-      return fmt::format("; that is {}'s spelling, use '{}'", program, ours);
+      return fmt::format("; that is the {} spelling, use '{}'", program, ours);
     }
   }
   return keys.empty() ? "" : fmt::format("; did you mean '{}'?", nearest(unknown, keys));

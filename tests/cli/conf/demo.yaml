@@ -1,0 +1,5 @@
+defaults:
+  - model: small
+  - _self_
+optim:
+  lr: 0.5

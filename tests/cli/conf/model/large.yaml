@@ -1,0 +1,2 @@
+recipe: deep
+depth: 32

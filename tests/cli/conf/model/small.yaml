@@ -1,0 +1,2 @@
+recipe: wide
+width: 8

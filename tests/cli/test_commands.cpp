@@ -1,0 +1,126 @@
+#include "framework/config/yaml.h"
+#include "tests/cli/process.h"
+
+namespace trainer::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::check_mentions;
+
+TEST_CASE_FIXTURE(Shell, "the help lists what is installed, within 80 columns") {
+  const Outcome help = trainer("");
+  CHECK(help.code == 0);
+  CHECK(help.out == trainer("--help").out);
+  check_mentions(help.out, {"conf=     demo\n", "model=    large small\n", "launcher optim"});
+  for (size_t at = 0; at < help.out.size(); at = help.out.find('\n', at) + 1) {
+    CHECK(help.out.find('\n', at) - at <= 80);
+  }
+  CHECK(trainer("--help optim").out ==
+        "optim.lr=0.25  (a number, above 0)\n    Peak learning rate\n");
+  check_mentions(trainer("--help model").out, {"model.recipe=deep:\n\nmodel.depth=2"});
+  check_mentions(trainer("--help optin").err, {"did you mean 'optim'?"});
+  check_mentions(trainer("--keys").out,
+                 {"## optim", "| `optim.lr` | a number, above 0 | `0.25` |", "a\\|b"});
+  CHECK(trainer("--version").out.starts_with("trainer "));
+}
+
+TEST_CASE_FIXTURE(Shell, "--cfg prints the config and runs nothing") {
+  CHECK(trainer("conf=demo 'note=${optim.lr}' --cfg job").out ==
+        "model:\n  recipe: wide\n  width: 8\noptim:\n  lr: 0.5\nnote: ${optim.lr}\n");
+  CHECK(trainer("conf=demo 'note=${act.exit}' -c job --resolve -p note").out == "0\n");
+  CHECK(trainer("conf=demo -m optim.lr=1,2 --cfg job -p optim").out == "---\nlr: 1\n---\nlr: 2\n");
+  CHECK_FALSE(fs::exists(path() / "rank0.yaml"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a config folder holds a user's configs and groups") {
+  write("groups/model/own.yaml", "recipe: deep\ndepth: 5\n");
+  CHECK(trainer("--config-dir groups conf=demo model=own run.dir=a").code == 0);
+  CHECK(seen("a").find("model.depth")->integer() == 5);
+  write("mine/job.yaml", "defaults: [demo]\nnote: mine\n");
+  CHECK(trainer("-cp mine -cn job run.dir=b").code == 0);
+  CHECK(seen("b").find("note")->text() == "mine");
+  check_mentions(trainer("--config-path=mine conf=demo").err, {"choose from job", "demo.yaml"});
+  check_mentions(trainer("--config-dir nowhere conf=demo").err, {"'nowhere'"});
+}
+
+TEST_CASE_FIXTURE(Shell, "--explain shows who set a value, and what it replaced") {
+  check_mentions(
+      trainer("conf=demo optim.lr=2 --explain optim").out,
+      {"optim.lr = 2\n  argument 'optim.lr=2': 2\n", "demo.yaml:5: 0.5\n  default: 0.25\n"});
+  check_mentions(trainer("conf=demo --explain optim.rl").err, {"'optim.lr'"});
+}
+
+TEST_CASE_FIXTURE(Shell, "bad overrides and bad values are told together, before any work") {
+  const Outcome outcome = trainer("conf=demo optim.lrr=1 act.exit=x launcher.nproc=2");
+  CHECK(outcome.code == 2);
+  CHECK(outcome.out.empty());
+  check_mentions(outcome.err, {"'optim.lrr=1'", "'optim.lr'", "act.exit cannot be 'x'"});
+  CHECK_FALSE(fs::exists(path() / "rank0.yaml"));
+  for (const char* flags : {"--multi", "--cfg", "--cfg hydra", "--resolve", "--job-index 0",
+                            "-m --job-index x", "-m --job-index 1", "demo"}) {
+    CHECK_MESSAGE(trainer(std::string("conf=demo ") + flags).code == 2, std::string(flags));
+  }
+}
+
+TEST_CASE_FIXTURE(Shell, "a printed override can be pasted into a shell") {
+  for (const char* text : {"epoch=3,a b", "it's \"so\" \\", "$HOME `id` ${x}", "~", "1e3", "???",
+                           "[é]*;\nnext", "-m", ""}) {
+    REQUIRE(trainer("conf=demo " + config::quote_override("note", text)).code == 0);
+    CHECK(seen(".").find("note")->is_string());
+    CHECK(seen(".").find("note")->text() == text);
+  }
+}
+
+TEST_CASE_FIXTURE(Shell, "bash completes keys and values") {
+  const auto complete = [&](const std::string& line) {
+    return run("env COMP_POINT=99 COMP_LINE='trainer " + line + "' $T --complete trainer").out;
+  };
+  CHECK(complete("conf=demo opt") == "optim.lr=\n");
+  CHECK(complete("model=l") == "large\n");
+  CHECK(complete("act.wait=") == "no\nuntil_stopped\nforever\n");
+  CHECK(complete("--mu") == "--multirun\n");
+}
+
+TEST_CASE_FIXTURE(Shell, "a sweep carries on past a failure, and ends with a table") {
+  const Outcome outcome = trainer("conf=demo -m run.dir=s act.exit=1,0 optim.lr=0.5,0.1");
+  CHECK(outcome.code == 1);
+  CHECK(outcome.out ==
+        "job  act.exit  optim.lr  status     step  loss    val_loss  folder\n"
+        "0    1         0.5       failed(1)  7     1.2500  1.7500    s/act.exit=1+optim.lr=0.5\n"
+        "1    1         0.1       failed(1)  7     0.2500  0.3500    s/act.exit=1+optim.lr=0.1\n"
+        "2    0         0.5       done       7     1.2500  1.7500    s/act.exit=0+optim.lr=0.5\n"
+        "3    0         0.1       done       7     0.2500  0.3500    s/act.exit=0+optim.lr=0.1\n");
+}
+
+TEST_CASE_FIXTURE(Shell, "a sweep checks every job before it starts one") {
+  const Outcome outcome = trainer("conf=demo -m run.dir=s optim.lr=1,-1");
+  CHECK(outcome.code == 2);
+  check_mentions(outcome.err, {"job 1 (optim.lr=-1)", "above 0"});
+  CHECK_FALSE(fs::exists(path() / "s"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a sweep stops with its job, and says how to go on") {
+  const Outcome outcome = trainer("conf=demo -m act.exit=75,0 'run.dir=y${now:%Y}'");
+  CHECK(outcome.code == 75);
+  check_mentions(outcome.out, {"stopped", "waiting"});
+  check_mentions(outcome.err, {"conf=demo -m act.exit=75,0 run.dir=y2"});
+}
+
+TEST_CASE_FIXTURE(Shell, "each job has one folder, however it is started") {
+  const std::string sweep = "conf=demo -m note=../a,.._a,.._a ";
+  REQUIRE(trainer(sweep + "--job-index 1").code == 0);
+  const fs::path root = *fs::directory_iterator(path() / "outputs");
+  CHECK(seen(root / "note=.._a").find("note")->text() == ".._a");
+  REQUIRE(trainer(sweep).code == 0);
+  CHECK(std::distance(fs::directory_iterator(path() / "outputs"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(root), {}) == 3);
+
+  REQUIRE(trainer("conf=demo -m note=x,y 'run.dir=own/${note}'").code == 0);
+  CHECK(seen("own/y").find("note")->text() == "y");
+  write("own/y/config.yaml", "");
+  REQUIRE(trainer("conf=demo -m mode=eval note=p,q run.dir=own/y").code == 0);
+  CHECK(seen("own/y").find("note")->text() == "q");
+}
+
+}  // namespace
+}  // namespace trainer::cli
