@@ -98,7 +98,7 @@ void Catalogue::add(int file, std::string_view description) {
     }
     auto tensor = holdings_.find(name);
     if (tensor == holdings_.end()) tensor = holdings_.try_emplace(std::string(name)).first;
-    tensor->second.push_back({file, number->second});
+    tensor->second.emplace_back(file, number->second);
   }
 }
 
@@ -109,10 +109,10 @@ void Catalogue::fill(Manifest& manifest) const {
     if (below != holdings_.end() && below->first.starts_with(name + "/")) {
       refuse(name, "it is also the group of " + below->first);
     }
-    const Form& first = forms_[holdings.front().form];
+    const Form& first = forms_[holdings.front().second];
     std::vector<Holding> stored;
     for (const Holding& holding : holdings) {
-      const Form& form = forms_[holding.form];
+      const Form& form = forms_[holding.second];
       if (form.dtype != first.dtype || form.shape != first.shape) {
         refuse(name,
                fmt::format("it is both {} {} and {} {}", name_of(first.dtype),

@@ -39,12 +39,7 @@ class Catalogue {
     Shape shape;
     Box box;
   };
-  struct Holding {
-    int file;
-    int form;
-
-    auto operator<=>(const Holding&) const = default;
-  };
+  using Holding = std::pair<int, int>;  // a file, and a place in forms_
 
   std::vector<Form> forms_;
   std::unordered_map<std::string, int> form_numbers_;

@@ -114,7 +114,9 @@ struct Extent {
   int64_t begin, end;
   std::string name;
 
-  auto operator<=>(const Extent&) const = default;
+  bool operator<(const Extent& other) const {
+    return std::pair(begin, end) < std::pair(other.begin, other.end);
+  }
 };
 
 /// The format has the tensors fill the rest of the file, each byte once.

@@ -78,7 +78,7 @@ TEST_CASE("every bf16 and fp16 code widens to its value") {
       if (codes[i] >= 0x8000) value = -value;
       wrong += std::isnan(value) ? !std::isnan(values[i]) : values[i] != value;
     }
-    CHECK_MESSAGE(wrong == 0, type);
+    CHECK(wrong == 0);
   }
 }
 
