@@ -301,9 +301,10 @@ class Expander {
     for (const auto& [key, choice] : choices_) {
       if (choice.used) continue;
       const std::string group = key.substr(0, key.find('@'));
-      const auto twin = std::ranges::find_if(known_groups_, [&](const std::string& known) {
-        return known != key && known.substr(0, known.find('@')) == group;
-      });
+      const auto twin =
+          std::ranges::find_if(known_groups_, [&, &key = key](const std::string& known) {
+            return known != key && known.substr(0, known.find('@')) == group;
+          });
       problems.add(fmt::format(
           "{}: no earlier defaults list has the group {}; {}add it with +{}={}", choice.origin, key,
           twin == known_groups_.end() ? "" : fmt::format("choose {}, or ", *twin), key,

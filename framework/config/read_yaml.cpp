@@ -3,8 +3,7 @@
 #include <sstream>
 
 #include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
+#include <yaml-cpp/yaml.h>
 
 #include "framework/config/error.h"
 #include "framework/config/limits.h"

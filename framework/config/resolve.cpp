@@ -116,6 +116,9 @@ class Resolver {
   /// Runs `work` on behalf of one interpolation: finds cycles, and says where an error is.
   template <class Work>
   std::invoke_result_t<Work> within(const Place& place, Purpose purpose, const Work& work) {
+    if (const auto known = failures_.find(place.path); known != failures_.end()) {
+      throw LocatedError(known->second);
+    }
     const size_t depth = active_.size();
     try {
       std::string cycle;
@@ -137,8 +140,10 @@ class Resolver {
       throw;
     } catch (const InputError& error) {
       active_.resize(depth);
-      throw LocatedError(fmt::format("{}: cannot resolve {} = {:.200}: {}", place.node->origin(),
-                                     dotted(place.path), place.node->text(), error.what()));
+      failures_[place.path] =
+          fmt::format("{}: cannot resolve {} = {:.200}: {}", place.node->origin(),
+                      dotted(place.path), place.node->text(), error.what());
+      throw LocatedError(failures_[place.path]);
     }
   }
 
@@ -253,6 +258,7 @@ class Resolver {
   const Node& root_;
   const Context& context_;
   std::map<const Node*, Node> values_;
+  std::map<Path, std::string> failures_;
   std::vector<Step> active_;
   Budget budget_;
 };

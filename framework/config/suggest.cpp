@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "framework/config/error.h"
 #include "framework/config/scalar.h"
@@ -100,10 +101,12 @@ std::string_view last_part(std::string_view key) { return key.substr(key.rfind('
 
 std::string nearest(const std::string& word, const std::vector<std::string>& candidates) {
   constexpr size_t kLongest = 100;
+  constexpr size_t kMostCompared = 2000;
   const std::string wanted = lower_case(word.substr(0, kLongest));
   std::string best;
   size_t least = SIZE_MAX;
-  for (const std::string& candidate : candidates) {
+  for (const std::string& candidate :
+       std::span(candidates).first(std::min(candidates.size(), kMostCompared))) {
     // The right name in the wrong section counts as a slip of a letter or two.
     const size_t distance =
         std::min(2 * edit_distance(wanted, candidate),
