@@ -1,0 +1,1 @@
+trainer_test(optim LIBS trainer::optim trainer::cpu)

@@ -1,0 +1,108 @@
+#include "framework/parallel/fsdp.h"
+
+#include "framework/nn/layers.h"
+#include "kernels/meta/backend.h"
+#include "tests/support/support.h"
+
+namespace trainer::testing {
+namespace {
+
+using Look = std::function<void()>;
+
+/// A linear layer that takes a look in both passes, and has a parameter that it never uses.
+class Probe final : public nn::Unit {
+ public:
+  explicit Probe(const Look& look)
+      : look_(look),
+        linear_(add<nn::Linear>(
+            nn::Linear::Spec{.name = "probe", .in_features = 8, .out_features = 8})) {
+    add_parameter({{"unused", {3}}});
+  }
+
+  Variable forward(ops::Context& context, const nn::Batch& /*batch*/, const Variable& x) override {
+    const auto look = [this] {
+      CHECK(static_cast<bool>(linear_.weight().weight.value));
+      look_();
+    };
+    look();
+    context.tape->record(look);
+    return linear_(context, x.value ? x : context.variable(context.activation(2, 8)));
+  }
+
+ private:
+  const Look& look_;
+  nn::Linear& linear_;
+};
+
+struct Probes final : nn::Model {
+  Probes() {
+    add_parameter({{"root", {5, 8}}});
+    for (int unit = 0; unit < 6; ++unit) add_unit<Probe>(look);
+  }
+
+  /// How many units are gathered at each look, over two micro-batches.
+  std::vector<int> gathered_units(Device& device, parallel::Strategy strategy) {
+    const parallel::Mesh mesh(device, parallel::World(), {.rank = 3, .ranks = 4, .shards = 4});
+    parallel::Fsdp fsdp(*this, device, mesh, strategy);
+    CHECK(device.device_pool().peak_bytes() == 0);
+    std::vector<int> counts;
+    look = [&] {
+      counts.push_back(0);
+      for (nn::Unit* unit : units()) counts.back() += unit->parameters()[0]->weight.value ? 1 : 0;
+    };
+    ops::Context context{device};
+    fsdp.accumulate(context, {}, false);
+    fsdp.accumulate(context, {}, true);
+    fsdp.release_weights();
+    int64_t owned = 0;
+    for (const nn::Parameter* parameter : parameters()) owned += count_of(parameter->shard_shape());
+    CHECK(device.device_pool().live_bytes() == 2 * 4 * owned);  // masters and gradients
+    return counts;
+  }
+
+  Look look;
+};
+
+TEST_CASE("full_shard gathers the running unit and the next, and no more") {
+  const std::vector<int> pass{2, 2, 2, 2, 2, 1};
+  std::vector<int> expected;
+  for (int i = 0; i < 4; ++i) expected.insert(expected.end(), pass.begin(), pass.end());
+  Device device(kernels::meta::make_backend({}));
+  CHECK(Probes().gathered_units(device, parallel::Strategy::FullShard) == expected);
+}
+
+TEST_CASE("shard_grad_op keeps what it has gathered until the step ends") {
+  std::vector<int> expected{2, 3, 4, 5};
+  expected.resize(24, 6);
+  Device device(kernels::meta::make_backend({}));
+  CHECK(Probes().gathered_units(device, parallel::Strategy::ShardGradOp) == expected);
+}
+
+TEST_CASE("the shards of a fused parameter cover each part exactly once") {
+  Device device(kernels::meta::make_backend({}));
+  for (int shards = 1; shards <= 12; ++shards) {
+    Shape next_row(3);
+    for (int rank = 0; rank < shards; ++rank) {
+      nn::Parameter fused({{"q", {5, 2}}, {"k", {1, 2}}, {"v", {3, 2}}},
+                          nn::Parameter::Precision::Full);
+      fused.shard = parallel::shard_of(9, {rank, shards, shards});
+      std::vector<Piece> pieces;
+      fused.publish(
+          "", [&] { return fused.master(device); }, pieces);
+      const float* next = fused.master(device).data<float>();
+      for (size_t part = 0; part < 3; ++part) {
+        const Box& box = pieces[part].box;
+        CHECK(pieces[part].storage().shape() == box.extent);
+        if (box.count() == 0) continue;
+        CHECK(box.offset[0] == next_row[part]);
+        CHECK(pieces[part].storage().data<float>() == next);
+        next_row[part] += box.extent[0];
+        next += box.count();
+      }
+    }
+    CHECK(next_row == Shape{5, 1, 3});
+  }
+}
+
+}  // namespace
+}  // namespace trainer::testing

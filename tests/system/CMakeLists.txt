@@ -1,0 +1,13 @@
+add_library(trainer_harness STATIC harness.cpp tiny_models.cpp)
+target_link_libraries(trainer_harness
+  PUBLIC trainer::test_support trainer::config PRIVATE trainer::checkpoint)
+target_compile_definitions(trainer_harness PRIVATE
+  TRAINER_PROGRAM="$<TARGET_FILE:trainer>" TRAINER_MPIRUN="${MPIEXEC_EXECUTABLE}")
+target_compile_options(trainer_harness PRIVATE -O1)
+add_dependencies(trainer_harness trainer)
+
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
+foreach(source IN LISTS suites)
+  string(REPLACE "_test.cpp" "" name ${source})
+  trainer_test(system_${name} SOURCES ${source} LIBS trainer_harness)
+endforeach()

@@ -1,0 +1,1 @@
+trainer_test(tensor LIBS trainer::tensor trainer::cpu)

@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <random>
+
+#include "framework/tensor/autograd.h"
+#include "tests/support/spy_backend.h"
+#include "tests/support/support.h"
+
+namespace trainer::testing {
+namespace {
+
+TEST_CASE(
+    "blocks never overlap, the ledger is exact, and a repeated pattern takes no more memory") {
+  SpyBackend backend;
+  Pool pool(backend, kernels::Space::Device);
+  int64_t first_round = 0;
+  for (int round = 0; round < 3; ++round) {
+    std::mt19937 random(5);
+    std::vector<std::pair<Tensor, int32_t>> live;
+    int64_t bytes = 0;
+    int64_t peak = 0;
+    for (int32_t turn = 0; turn < 2000; ++turn) {
+      if (!live.empty() && random() % 100 < 48) {
+        std::swap(live[random() % live.size()], live.back());
+        const auto& [tensor, mark] = live.back();
+        REQUIRE(std::count(tensor.data<int32_t>(), tensor.data<int32_t>() + tensor.count(), mark) ==
+                tensor.count());
+        bytes -= tensor.bytes();
+        live.pop_back();
+        continue;
+      }
+      const Tensor tensor(pool, DType::I32,
+                          {static_cast<int64_t>(random() % (turn % 9 == 0 ? 30000 : 900))});
+      REQUIRE(reinterpret_cast<uintptr_t>(tensor.data()) % kernels::kAlignment == 0);
+      std::fill_n(tensor.data<int32_t>(), tensor.count(), turn);
+      live.emplace_back(tensor, turn);
+      peak = std::max(peak, bytes += tensor.bytes());
+      REQUIRE(pool.live_bytes() == bytes);
+    }
+    CHECK(pool.peak_bytes() == peak);
+    if (round == 0) first_round = backend.allocations;
+    CHECK(backend.allocations == first_round);
+  }
+  pool.trim();
+  CHECK(backend.held_bytes == 0);
+}
+
+TEST_CASE("near the limit a pool takes only what it needs, and then says how much was missing") {
+  SpyBackend backend;
+  backend.limit_bytes = 4096;
+  Pool pool(backend, kernels::Space::Device);
+  const Tensor fits(pool, DType::F32, {768});
+  check_mentions(message_of<OutOfMemory>([&] { pool.take(2048); }),
+                 {"device", "2.00 KiB", "3.00 KiB"});
+  CHECK(pool.live_bytes() == 3072);
+}
+
+TEST_CASE("a box's runs are the longest contiguous ones") {
+  const auto runs = [](const Box& outer, const Box& inner) {
+    Shape all;
+    for_each_run(outer, inner, [&](int64_t from, int64_t to, int64_t count) {
+      all.insert(all.end(), {from, to, count});
+    });
+    return all;
+  };
+  const Box outer{{2, 0}, {4, 5}};
+  CHECK(runs(outer, outer.rows(1, 2)) == Shape{5, 0, 10});
+  CHECK(runs(outer, outer.intersect({{0, 3}, {4, 9}})) == Shape{3, 0, 2, 8, 2, 2});
+  CHECK(runs(outer, outer.intersect({{6, 0}, {1, 5}})).empty());
+}
+
+TEST_CASE("the tape frees what a node saved before the next one runs") {
+  Device device(kernels::cpu::make_backend(1));
+  Tape tape;
+  Shape live;
+  for (int node = 0; node < 3; ++node) {
+    tape.record([&, saved = device.empty(DType::F32, {100})] {
+      live.push_back(device.device_pool().live_bytes());
+    });
+  }
+  tape.backward();
+  CHECK(live == Shape{1200, 800, 400});
+}
+
+}  // namespace
+}  // namespace trainer::testing
