@@ -56,7 +56,9 @@ add_test(NAME cuda_agreement.reverse COMMAND test_cuda_agreement)
 set_property(TEST cuda_agreement.reverse PROPERTY ENVIRONMENT TRAINER_EMULATOR_ORDER=reverse)
 trainer_test(cuda_collectives RANKS 3 SOURCES collectives_test.cpp
              LIBS ${case_libraries} trainer::parallel)
-add_dependencies(test_cuda_agreement trainer_cuda_emulated)
-add_dependencies(test_cuda_collectives trainer_cuda_emulated)
-set_property(TEST cuda_agreement cuda_agreement.reverse cuda_collectives.3 APPEND PROPERTY
-             ENVIRONMENT TRAINER_CUDA_MODULE=$<TARGET_FILE:trainer_cuda_emulated>)
+trainer_test(cuda_training SOURCES training_test.cpp LIBS trainer_harness)
+foreach(suite IN ITEMS agreement collectives training)
+  add_dependencies(test_cuda_${suite} trainer_cuda_emulated)
+endforeach()
+set_property(TEST cuda_agreement cuda_agreement.reverse cuda_collectives.3 cuda_training APPEND
+             PROPERTY ENVIRONMENT TRAINER_CUDA_MODULE=$<TARGET_FILE:trainer_cuda_emulated>)

@@ -1,0 +1,198 @@
+// Whole runs of the program on the CUDA backend, emulated or real.
+
+#include "framework/config/yaml.h"
+#include "tests/system/tiny_models.h"
+
+namespace trainer::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// tools/gpu-check names the program, which a bundle has moved.
+Words program() {
+  const char* moved = std::getenv("TRAINER_PROGRAM");
+  return {moved ? moved : trainer_program()};
+}
+
+/// "fp8", but for a real GPU that lacks it.
+const std::string& narrowest() {
+  static const std::string name = [] {
+    const Workspace space;
+    const Words probe = TinyModel(space, Family::Gpt2).finetune + precision("fp8") +
+                        Words{"device=cuda", "train.steps=0"};
+    const std::string log = Child(program() + probe, space.path()).wait().err;
+    return log.find("has no FP8") == std::string::npos ? "fp8" : "bf16";
+  }();
+  return name;
+}
+
+/// A model, a precision and a layout.
+struct Variant {
+  Family family;
+  std::string precision;
+  int ranks;
+  Words more;
+};
+
+/// Every combination in a long run. Otherwise each family takes each precision at one rank count.
+std::vector<Variant> variants(int ranks) {
+  std::vector<Variant> all;
+  for (const Family family : kFamilies) {
+    const bool narrow = (family == Family::Gpt2) == (ranks == 1);
+    if (narrow || long_run()) all.push_back({family, narrowest(), ranks});
+    if (!narrow || long_run()) all.push_back({family, "bf16", ranks});
+  }
+  return all;
+}
+
+class Lab {
+ public:
+  explicit Lab(const Variant& variant)
+      : model_(space_, variant.family),
+        job_(model_.finetune + model_.dropout + precision(variant.precision) +
+             Words{setting("launcher.nproc", variant.ranks), "train.steps=4",
+                   "train.micro_batch_size=2"} +
+             variant.more),
+        tolerance_(variant.precision == "fp32" ? 1e-5
+                                               : (variant.precision == "bf16" ? 2e-3 : 2e-2)) {}
+
+  Run on_cpu(const std::string& name, const Words& more = {}) const {
+    return train(name, more + Words{"device=cpu"}, {});
+  }
+  /// `order` is the emulator's, which a real GPU ignores.
+  Run on_gpu(const std::string& name, const std::string& order, const Words& more = {}) const {
+    const fs::path reports = space_ / (name + "-reports");
+    fs::create_directories(reports);
+    return train(
+        name, more + Words{"device=cuda"},
+        {"TRAINER_EMULATOR_ORDER=" + order, "TRAINER_EMULATOR_REPORT=" + reports.string()});
+  }
+
+  /// What the emulator counted in each rank of a run, by the rank's only device.
+  std::map<int64_t, config::Node> reports(const std::string& name) const {
+    std::map<int64_t, config::Node> by_device;
+    for (const auto& file : fs::directory_iterator(space_ / (name + "-reports"))) {
+      const config::Node report = config::parse_json(read_file(file.path()), "a report");
+      REQUIRE(report.find("devices.0"));
+      CHECK(!report.find("devices.1"));
+      by_device.emplace(static_cast<int64_t>(report.find("devices.0")->number()), report);
+    }
+    return by_device;
+  }
+
+  void check_close(const Run& actual, const Run& expected) const {
+    CHECK(worst_difference(actual.metric("loss"), expected.metric("loss")) <= tolerance_);
+    CHECK(worst_difference(actual.metric("grad_norm"), expected.metric("grad_norm")) <=
+          5 * tolerance_);
+  }
+
+ private:
+  Run train(const std::string& name, const Words& more, const Words& environment) const {
+    const Words command = program() + job_ + more + Words{setting("run.dir", name)};
+    const Finished finished = Child(command, space_.path(), environment).wait();
+    REQUIRE_MESSAGE(finished.code == 0, finished.err);
+    return Run(space_ / name);
+  }
+
+  Workspace space_;
+  TinyModel model_;
+  Words job_;
+  double tolerance_;
+};
+
+void check_same(const Run& actual, const Run& expected, int64_t step = 4) {
+  CHECK(actual.metric("loss") == expected.metric("loss"));
+  CHECK(actual.tensors(step) == expected.tensors(step));
+}
+
+/// One run without a break, and one that stops twice, by every way of loading and in both orders.
+void train_and_resume(const Variant& variant) {
+  INFO("family ", static_cast<int>(variant.family), " in ", variant.precision);
+  const Lab lab(variant);
+  const Run whole = lab.on_gpu("whole", "forward");
+  lab.check_close(whole, lab.on_cpu("cpu"));
+
+  lab.on_gpu("parts", "reverse", {"train.stop_at_step=2", "fsdp.ram_efficient_loading=false"});
+  lab.on_gpu("parts", "forward", {"train.stop_at_step=3", "model.dist_ckpt_load_on_device=false"});
+  check_same(lab.on_gpu("parts", "reverse", {"model.dist_ckpt_load_on_device=true"}), whole);
+}
+
+/// Doubling the steps adds one host wait for each, and no cuBLASLt plan.
+void count_waits(const Variant& variant) {
+  const Lab lab(variant);
+  lab.on_gpu("short", "forward", {"train.steps=2"});
+  lab.on_gpu("long", "forward");
+  const auto shorter = lab.reports("short");
+  const auto longer = lab.reports("long");
+  REQUIRE(std::ssize(longer) == variant.ranks);
+  for (int rank = 0; rank < variant.ranks; ++rank) {
+    const auto added = [&](const std::string& key) {
+      return longer.at(rank).find(key)->number() - shorter.at(rank).find(key)->number();
+    };
+    CHECK(added("synchronisations") == 2);
+    CHECK(added("heuristic_queries") == 0);
+  }
+}
+
+TEST_CASE("a run follows the CPU's, and resumes bit for bit") {
+  for (const Variant& variant : variants(1)) train_and_resume(variant);
+}
+
+TEST_CASE("a checkpoint moves between the CPU and the GPU, both ways") {
+  for (const std::string& precision : Words{"fp32", narrowest()}) {
+    const Lab lab({Family::Llama, precision, 1});
+    lab.on_cpu("moved", {"train.stop_at_step=1"});
+    lab.on_gpu("moved", "reverse", {"train.stop_at_step=3"});
+    lab.check_close(lab.on_cpu("moved"), lab.on_cpu("cpu"));
+  }
+}
+
+TEST_SUITE("two GPUs") {
+  TEST_CASE("a sharded run follows the CPU's, and resumes bit for bit") {
+    for (const Variant& variant : variants(2)) train_and_resume(variant);
+  }
+
+  TEST_CASE("every strategy and way of loading gives one result in both orders") {
+    const std::vector<std::pair<Words, Words>> choices{
+        {{"fsdp.sharding_strategy=no_shard"}, {"fsdp.sync_module_states=false"}},
+        {{"fsdp.sharding_strategy=shard_grad_op", "fp8.recipe=current"},
+         {"fsdp.sync_module_states=false", "fsdp.ram_efficient_loading=false"}}};
+    for (const auto& [strategy, loading] : choices) {
+      INFO(strategy[0]);
+      const Lab lab({Family::Llama, narrowest(), 2, strategy + Words{"train.steps=2"}});
+      const Run forward = lab.on_gpu("forward", "forward");
+      lab.check_close(forward, lab.on_cpu("cpu"));
+      check_same(lab.on_gpu("reverse", "reverse", loading), forward, 2);
+    }
+  }
+}
+
+TEST_SUITE("emulated") {
+  TEST_CASE("the host waits once a step, and each rank keeps to its own GPU") {
+    count_waits({Family::Gpt2, "bf16", 1});
+    count_waits({Family::Llama, "fp8", 2});
+  }
+
+  TEST_CASE("shards and replicas together give one result in both orders") {
+    const Lab lab({Family::Gpt2,
+                   "bf16",
+                   4,
+                   {"fsdp.sharding_strategy=hybrid_shard", "fsdp.shard_size=2", "train.steps=2",
+                    "train.micro_batch_size=1"}});
+    check_same(lab.on_gpu("reverse", "reverse"), lab.on_gpu("forward", "forward"), 2);
+  }
+
+  TEST_CASE("a GPU without FP8 refuses it, and too few GPUs are not shared") {
+    CHECK(narrowest() == "fp8");
+    Workspace space;
+    const TinyModel model(space, Family::Llama);
+    space.environment = {"TRAINER_EMULATOR_CAPABILITY=80"};
+    space.refuses(model.finetune + precision("fp8") + Words{"device=cuda"},
+                  {"fp8.enabled", "no FP8"});
+    space.environment = {"TRAINER_EMULATOR_DEVICES=2"};
+    space.refuses(model.finetune + Words{"device=cuda", "launcher.nproc=3"}, {"share 2 GPUs"});
+  }
+}
+
+}  // namespace
+}  // namespace trainer::testing
