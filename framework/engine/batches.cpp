@@ -15,37 +15,48 @@ Batching Batching::choose(const TrainOptions& train, int ranks, int64_t seq_len)
 }
 
 RankBatch::RankBatch(const data::Dataset& dataset, const Batching& batching,
-                     const parallel::Layout& layout, Device& device,
-                     const std::function<int64_t(int64_t)>& sample_at)
-    : first_(batching.global_size * layout.rank / layout.ranks), micro_size_(batching.micro_size) {
-  const int64_t end = batching.global_size * (layout.rank + 1) / layout.ranks;
-  const int64_t samples = batching.micro_size * batching.micro_batches;
-  const std::vector<data::Field> fields = dataset.fields();
-  for (const data::Field& field : fields) {
-    Shape shape = field.shape;
-    shape.insert(shape.begin(), samples);
-    host_.push_back(device.host(field.dtype, shape));
-    fields_[field.name] = device.empty(field.dtype, shape);
+                     const parallel::Layout& layout, Device& device)
+    : dataset_(dataset),
+      device_(device),
+      first_(batching.global_size * layout.rank / layout.ranks),
+      end_(batching.global_size * (layout.rank + 1) / layout.ranks),
+      micro_size_(batching.micro_size),
+      capacity_(batching.micro_size * batching.micro_batches) {
+  for (data::Field& field : dataset.fields()) {
+    field.shape.insert(field.shape.begin(), capacity_);
+    fields_.push_back({field.name, device.host(field.dtype, field.shape),
+                       device.empty(field.dtype, field.shape)});
   }
-  std::vector<std::byte*> out(fields.size());
-  for (int64_t sample = 0; sample < samples && device.info().has_memory; ++sample) {
+  device.order(Stream::Transfer, Stream::Compute);  // kernels may still be using that memory
+}
+
+void RankBatch::read(const std::function<int64_t(int64_t)>& sample_at) {
+  std::vector<std::byte*> out(fields_.size());
+  for (int64_t sample = 0; sample < capacity_; ++sample) {
     for (size_t i = 0; i < out.size(); ++i)
-      out[i] = host_[i].data() + host_[i].bytes() / samples * sample;
-    const int64_t index = first_ + sample < end ? sample_at(first_ + sample) : -1;
+      out[i] = fields_[i].host.data() + fields_[i].host.bytes() / capacity_ * sample;
+    const int64_t index = first_ + sample < end_ ? sample_at(first_ + sample) : -1;
     if (index < 0) {
-      dataset.read_padding(out);
+      dataset_.read_padding(out);
     } else {
-      dataset.read(index, out);
-      weight_ += dataset.weight(index);
+      dataset_.read(index, out);
+      weight_ += dataset_.weight(index);
     }
   }
-  for (size_t i = 0; i < fields.size(); ++i) device.copy(fields_[fields[i].name], host_[i]);
+}
+
+void RankBatch::fill(const std::function<int64_t(int64_t)>& sample_at, const parallel::World& world,
+                     Stream stream) {
+  weight_ = 0;
+  if (device_.info().has_memory) world.agree([&] { read(sample_at); });
+  world.sum({&weight_, 1});
+  for (const Field& field : fields_) device_.copy(field.device, field.host, stream);
 }
 
 nn::Batch RankBatch::micro_batch(int64_t index) const {
   nn::Batch batch;
-  for (const auto& [name, tensor] : fields_)
-    batch[name] = tensor.rows(index * micro_size_, micro_size_);
+  for (const Field& field : fields_)
+    batch[field.name] = field.device.rows(index * micro_size_, micro_size_);
   return batch;
 }
 

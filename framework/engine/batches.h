@@ -13,24 +13,37 @@ struct Batching {
   static Batching choose(const TrainOptions& train, int ranks, int64_t seq_len);
 };
 
-/// A rank's share of one global batch, on its way to the device. It must live until the device has
-/// been synchronised.
+/// Room, on the host and on the device, for a rank's share of one global batch.
 class RankBatch {
  public:
-  /// `sample_at` gives the dataset's index for a place in the global batch, or -1 for none.
   RankBatch(const data::Dataset& dataset, const Batching& batching, const parallel::Layout& layout,
-            Device& device, const std::function<int64_t(int64_t)>& sample_at);
+            Device& device);
+
+  /// Collective. Reads the samples and queues their copy on `stream`; the device must be done with
+  /// the previous ones. `sample_at` gives the index for a place in the global batch, or -1 for
+  /// none.
+  void fill(const std::function<int64_t(int64_t)>& sample_at, const parallel::World& world,
+            Stream stream);
 
   nn::Batch micro_batch(int64_t index) const;
   /// The place in the global batch of a micro-batch's first sample.
   int64_t first_sample(int64_t index) const { return first_ + index * micro_size_; }
+  /// The loss terms of the whole global batch.
   int64_t weight() const { return weight_; }
 
  private:
-  int64_t first_, micro_size_;
+  struct Field {
+    std::string name;
+    Tensor host, device;
+  };
+
+  void read(const std::function<int64_t(int64_t)>& sample_at);
+
+  const data::Dataset& dataset_;
+  Device& device_;
+  int64_t first_, end_, micro_size_, capacity_;
   int64_t weight_ = 0;
-  std::vector<Tensor> host_;
-  nn::Batch fields_;
+  std::vector<Field> fields_;
 };
 
 }  // namespace trainer::engine

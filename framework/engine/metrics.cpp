@@ -23,13 +23,15 @@ MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t step) : file_(
 }
 
 void MetricsLog::add(const StepMetrics& metrics) {
-  const Json record{{"step", metrics.step},
-                    {"loss", metrics.loss},
-                    {"grad_norm", metrics.grad_norm},
-                    {"lr", metrics.lr},
-                    {"step_time_s", metrics.step_time_s},
-                    {"tokens_per_s", metrics.tokens_per_s},
-                    {"samples", metrics.samples}};
+  Json record{{"step", metrics.step},
+              {"loss", metrics.loss},
+              {"grad_norm", metrics.grad_norm},
+              {"lr", metrics.lr},
+              {"step_time_s", metrics.step_time_s},
+              {"tokens_per_s", metrics.tokens_per_s},
+              {"samples", metrics.samples},
+              {"tflops_per_s", metrics.tflops_per_s}};
+  if (metrics.utilization > 0) record["utilization"] = metrics.utilization;
   file_.append(record.dump() + "\n");
 }
 

@@ -7,7 +7,9 @@ namespace trainer::engine {
 struct StepMetrics {
   int64_t step;
   double loss, grad_norm, lr, step_time_s, tokens_per_s;
-  int64_t samples;  ///< Since the run began.
+  int64_t samples;      ///< Since the run began.
+  double tflops_per_s;  ///< Of one rank.
+  double utilization;   ///< Of its device's peak; 0 if that is not known.
 };
 
 /// metrics.jsonl

@@ -44,8 +44,7 @@ std::string peaks(const Job& job) {
 ExitCode plan(Job& job) {
   in_phase(job, "train", [&] {
     if (!job.optimizer) return;
-    job.optimizer->allocate();
-    train_step(job, job.settings.optim.lr);
+    Stepper(job).step(job.settings.optim.lr);
     job.cursor = {};
   });
   job.console.result(

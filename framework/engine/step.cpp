@@ -16,12 +16,8 @@ ops::Context begin_passes(Job& job, int64_t seq_len) {
           .step = job.cursor.step + 1};
 }
 
-RankBatch read_batch(Job& job, const data::Dataset& dataset, const Batching& batching,
-                     const std::function<int64_t(int64_t)>& sample_at) {
-  std::optional<RankBatch> batch;
-  job.world.agree(
-      [&] { batch.emplace(dataset, batching, job.mesh.layout(), job.device, sample_at); });
-  return std::move(*batch);
+RankBatch training_batch(Job& job, const Batching& batching) {
+  return {*job.data.train, batching, job.mesh.layout(), job.device};
 }
 
 }  // namespace
@@ -30,39 +26,57 @@ Batching batching_of(const Job& job, const data::Dataset& dataset) {
   return Batching::choose(job.settings.train, job.mesh.layout().ranks, dataset.seq_len());
 }
 
-StepResult train_step(Job& job, double lr) {
-  Device& device = job.device;
-  const data::Dataset& dataset = *job.data.train;
-  const Batching batching = batching_of(job, dataset);
-  const data::Sampler order{dataset.size(), job.settings.data.shuffle,
-                            static_cast<uint64_t>(job.settings.seed)};
-  const RankBatch batch = read_batch(
-      job, dataset, batching, [&](int64_t place) { return order.at(job.cursor.samples + place); });
-  int64_t terms = batch.weight();
-  job.world.sum({&terms, 1});
-  terms = std::max<int64_t>(terms, 1);
+Stepper::Stepper(Job& job)
+    : job_(job),
+      batching_(batching_of(job, *job.data.train)),
+      batches_{training_batch(job, batching_), training_batch(job, batching_)} {
+  job.optimizer->allocate();
+  read_ahead(job.cursor.samples);
+  job.device.synchronize();
+}
 
-  ops::Context context = begin_passes(job, dataset.seq_len());
+void Stepper::read_ahead(int64_t samples_before) {
+  const data::Sampler order{job_.data.train->size(), job_.settings.data.shuffle,
+                            static_cast<uint64_t>(job_.settings.seed)};
+  next_ = 1 - next_;
+  try {
+    batches_[next_].fill([&](int64_t place) { return order.at(samples_before + place); },
+                         job_.world, Stream::Transfer);
+  } catch (const InputError&) {
+    bad_data_ = std::current_exception();
+  }
+  job_.device.order(Stream::Compute, Stream::Transfer);
+}
+
+StepResult Stepper::step(double lr) {
+  if (bad_data_) std::rethrow_exception(bad_data_);
+  Device& device = job_.device;
+  const RankBatch& batch = batches_[next_];
+  const int64_t terms = std::max<int64_t>(batch.weight(), 1);
+  device.take_flops();
+
+  ops::Context context = begin_passes(job_, job_.data.train->seq_len());
   const Tensor totals = device.zeros(DType::F64, {2});  // the loss, and the gradient's squares
   context.loss_sum = totals.rows(0, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
   // A plan needs no more: every later micro-batch takes the same memory as the second.
-  const int64_t passes = device.info().has_memory ? batching.micro_batches
-                                                  : std::min<int64_t>(batching.micro_batches, 2);
+  const int64_t passes = device.info().has_memory ? batching_.micro_batches
+                                                  : std::min<int64_t>(batching_.micro_batches, 2);
   for (int64_t index = 0; index < passes; ++index) {
     context.first_sample = batch.first_sample(index);
-    job.fsdp->accumulate(context, batch.micro_batch(index), index + 1 == passes);
+    job_.fsdp->accumulate(context, batch.micro_batch(index), index + 1 == passes);
   }
-  job.fsdp->release_weights();
+  job_.fsdp->release_weights();
 
-  job.optimizer->add_grad_squares(totals.rows(1, 1));
-  device.all_reduce(job.mesh.everyone(), totals, kernels::Reduction::Sum);
-  job.optimizer->update(context.step, lr, totals.rows(1, 1));
-  if (job.scaling) job.scaling->update(job.mesh.everyone());
+  job_.optimizer->add_grad_squares(totals.rows(1, 1));
+  device.all_reduce(job_.mesh.everyone(), totals, kernels::Reduction::Sum);
+  job_.optimizer->update(context.step, lr, totals.rows(1, 1));
+  if (job_.scaling) job_.scaling->update(job_.mesh.everyone());
+  job_.cursor = {context.step, job_.cursor.samples + batching_.global_size};
+  read_ahead(job_.cursor.samples);
   std::array<double, 2> sums{};
   device.read(sums.data(), totals);
-  job.cursor = {context.step, job.cursor.samples + batching.global_size};
-  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1])};
+  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.take_flops()};
 }
 
 Evaluation evaluate(Job& job) {
@@ -71,17 +85,16 @@ Evaluation evaluate(Job& job) {
   const Batching batching{micro_size * job.mesh.layout().ranks, micro_size, 1};
   ops::Context context = begin_passes(job, dataset.seq_len());
   context.loss_sum = job.device.zeros(DType::F64, {1});
+  RankBatch batch(dataset, batching, job.mesh.layout(), job.device);
   int64_t terms = 0;
   for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
-    const RankBatch batch = read_batch(job, dataset, batching, [&](int64_t place) {
-      return first + place < dataset.size() ? first + place : -1;
-    });
+    batch.fill([&](int64_t place) { return first + place < dataset.size() ? first + place : -1; },
+               job.world, Stream::Compute);
     job.fsdp->infer(context, batch.micro_batch(0));
     job.device.synchronize();
     terms += batch.weight();
   }
   job.fsdp->release_weights();
-  job.world.sum({&terms, 1});
   job.device.all_reduce(job.mesh.everyone(), context.loss_sum, kernels::Reduction::Sum);
   double sum = 0;
   job.device.read(&sum, context.loss_sum);

@@ -11,10 +11,29 @@ Batching batching_of(const Job& job, const data::Dataset& dataset);
 
 struct StepResult {
   double loss, grad_norm;
+  kernels::Flops flops;  ///< On this rank.
 };
 
-/// Takes the step after job.cursor, and advances it. The host waits for the device once.
-StepResult train_step(Job& job, double lr);
+/// Takes training steps. While the device works on one, the next batch is read and copied, and the
+/// host waits for the device once a step.
+class Stepper {
+ public:
+  /// Allocates what lasts from step to step.
+  explicit Stepper(Job& job);
+
+  /// Takes the step after job.cursor, and advances it. An InputError is about that step's data, is
+  /// thrown on every rank, and leaves the state as the previous step left it.
+  StepResult step(double lr);
+
+ private:
+  void read_ahead(int64_t samples_before);
+
+  Job& job_;
+  Batching batching_;
+  std::array<RankBatch, 2> batches_;
+  size_t next_ = 0;
+  std::exception_ptr bad_data_;  // found ahead, and thrown in its turn
+};
 
 struct Evaluation {
   double loss;

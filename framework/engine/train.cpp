@@ -23,6 +23,7 @@ class TrainingLoop {
         total_(total_steps(job)),
         last_(std::min(total_, settings_.train.stop_at_step.value_or(total_))),
         saved_step_(job.cursor.step),
+        stepper_(job),
         writer_({job.folder.checkpoints(), settings_.checkpoint.keep, settings_.checkpoint.async},
                 job.device, job.world) {
     job.world.agree([&] {
@@ -33,7 +34,6 @@ class TrainingLoop {
 
   /// False if it was told to stop early.
   bool run() {
-    job_.optimizer->allocate();
     // A first guess at a save, for the time limit: weights and moments to a slow disk.
     save_seconds_ = 12.0 * static_cast<double>(count_parameters(job_)) / 200e6;
     Votes votes = vote();
@@ -71,10 +71,21 @@ class TrainingLoop {
     return {counts[0] > 0, counts[1] > 0, counts[2] == job_.world.size()};
   }
 
+  /// Bad data deep in a file must not cost the steps that came before it.
+  StepResult step_or_save(double lr) {
+    try {
+      return stepper_.step(lr);
+    } catch (const InputError&) {
+      save();
+      finish_save();
+      throw;
+    }
+  }
+
   void take_step() {
     const Stopwatch watch;
     const double lr = settings_.optim.lr_at(job_.cursor.step + 1, total_);
-    const StepResult result = train_step(job_, lr);
+    const StepResult result = step_or_save(lr);
     const double seconds = watch.seconds();
     const int64_t step = job_.cursor.step;
     if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) fail_on(result);
@@ -84,7 +95,8 @@ class TrainingLoop {
         static_cast<double>(settings_.train.global_batch_size * job_.data.train->seq_len());
     if (metrics_)
       metrics_->add({step, result.loss, result.grad_norm, lr, seconds, tokens / seconds,
-                     job_.cursor.samples});
+                     job_.cursor.samples, result.flops.total() / seconds / 1e12,
+                     result.flops.seconds_at(job_.device.info().peak_flops) / seconds});
     job_.console.progress({step, total_, result.loss, tokens / step_seconds_,
                            static_cast<double>(last_ - step) * step_seconds_},
                           step == last_);
@@ -130,6 +142,7 @@ class TrainingLoop {
   Job& job_;
   const Settings& settings_;
   int64_t total_, last_, saved_step_;
+  Stepper stepper_;
   checkpoint::Writer writer_;
   std::optional<MetricsLog> metrics_;  // on rank 0
   bool saving_ = false;

@@ -22,6 +22,7 @@ void Device::launch(const kernels::Kernel& kernel) {
   const int64_t bytes = kernels::workspace_bytes(info().target, kernel);
   const Tensor workspace = bytes > 0 ? empty(DType::F32, {ceil_div(bytes, 4)}) : Tensor();
   backend_->launch(kernel, workspace.data());
+  flops_.add(kernel);
 }
 
 void Device::zero(const Tensor& tensor) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "framework/tensor/tensor.h"
 
 namespace trainer {
@@ -22,6 +24,8 @@ class Device {
 
   /// Queues a kernel on the compute stream, with its workspace from the device pool.
   void launch(const kernels::Kernel& kernel);
+  /// Of the kernels launched since the last call.
+  kernels::Flops take_flops() { return std::exchange(flops_, {}); }
   void zero(const Tensor& tensor);
   /// Queues a copy between a host tensor and a device tensor of as many bytes, either way.
   /// The host tensor must be left alone, and alive, until the stream has passed the copy.
@@ -43,6 +47,7 @@ class Device {
   std::unique_ptr<kernels::Backend> backend_;
   Pool device_pool_;
   Pool host_pool_;
+  kernels::Flops flops_;
 };
 
 }  // namespace trainer

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/api/collective.h"
+#include "kernels/api/flops.h"
 #include "kernels/api/target.h"
 
 namespace trainer::kernels {
@@ -31,6 +32,7 @@ struct DeviceInfo {
   bool has_fp8 = true;
   bool has_memory = true;     ///< False on meta, whose addresses, host ones too, lead nowhere.
   int64_t segment_bytes = 0;  ///< The least that is worth asking `allocate` for.
+  Flops peak_flops;           ///< For each second; 0 where it is not known.
 };
 
 /// One device. Calls come from one thread, and failures are thrown as std::runtime_error.

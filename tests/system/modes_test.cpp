@@ -87,6 +87,11 @@ TEST_CASE("jobs get folders of their own, and a requeued one finds its old folde
   check_mentions(space.run(model.finetune).err, {"finished"});
 }
 
+TEST_CASE("docs/keys.md is what `trainer --keys` prints") {
+  CHECK(Workspace().run({"--keys"}).out ==
+        read_file(std::filesystem::path(TRAINER_SOURCE_DIR) / "docs/keys.md"));
+}
+
 TEST_CASE("a job that cannot work is refused before anything is written") {
   Workspace space;
   space.environment = {"CUDA_VISIBLE_DEVICES="};

@@ -109,6 +109,26 @@ TEST_CASE("evaluation leaves no trace on training") {
         space.train("once", job).tensors(6));
 }
 
+TEST_CASE("metrics count the products of the model") {
+  const Workspace space;
+  const Run run = space.train("run", TinyModel(space, Family::Gpt2).finetune);
+  const double for_each_token = 6 * (2 * 12 * 32 * 32 + 32 * 101) + 6 * 2 * 32 * 24;
+  CHECK(run.metric("tflops_per_s")[3] * 1e12 / run.metric("tokens_per_s")[3] ==
+        doctest::Approx(for_each_token));
+}
+
+TEST_CASE("a bad token that start-up did not see costs none of the steps before it") {
+  const Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  constexpr int64_t kBad = 60 * 6 * 24 + 100;
+  const auto path = space.write("long.bin", std::string(2 * kBad, '\0') + "\xFF\xFF");
+  std::filesystem::resize_file(path, 1L << 30);
+  space.refuses(model.finetune + Words{"data.path=long.bin", "train.steps=99", "launcher.nproc=2",
+                                       "run.dir=run"},
+                {"long.bin", "65535"});
+  CHECK(std::filesystem::exists(Run(space / "run").checkpoint(60)));
+}
+
 TEST_CASE("a loss that is not finite ends the job, and the checkpoints stay good") {
   const Workspace space;
   const TinyModel model(space, Family::Llama);

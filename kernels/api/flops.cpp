@@ -1,0 +1,36 @@
+#include "kernels/api/flops.h"
+
+namespace trainer::kernels {
+namespace {
+
+double attention_flops(const Attention& call) {
+  return 2.0 * static_cast<double>(call.out.count()) * static_cast<double>(call.seq_len);
+}
+
+}  // namespace
+
+void Flops::add(const Kernel& kernel) {
+  const auto of = [this](DType dtype) -> double& {
+    return is_fp8(dtype) ? fp8 : dtype == DType::BF16 ? bf16 : fp32;
+  };
+  if (const auto* product = std::get_if<Matmul>(&kernel)) {
+    of(product->a.dtype) +=
+        2.0 * static_cast<double>(product->out.count()) * static_cast<double>(product->inner());
+  } else if (const auto* forward = std::get_if<Attention>(&kernel)) {
+    of(forward->q.dtype) += attention_flops(*forward);
+  } else if (const auto* backward = std::get_if<AttentionBackward>(&kernel)) {
+    of(backward->forward.q.dtype) += 2 * attention_flops(backward->forward);
+  }
+}
+
+double Flops::seconds_at(const Flops& rates) const {
+  double seconds = 0;
+  for (const auto type : {&Flops::fp32, &Flops::bf16, &Flops::fp8}) {
+    if (this->*type == 0) continue;
+    if (rates.*type == 0) return 0;
+    seconds += this->*type / rates.*type;
+  }
+  return seconds;
+}
+
+}  // namespace trainer::kernels
