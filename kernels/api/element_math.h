@@ -8,28 +8,34 @@
 
 namespace trainer {
 
-/// e^x within about one ulp. Exactly 0 below -87, so no subnormal slows a later product.
-TRAINER_SHARED float fast_exp(float x) {
+/// e^x within about one ulp, for |x| <= 87.
+TRAINER_SHARED float bounded_exp(float x) {
 #ifdef __CUDA_ARCH__
-  return x < -87.0F ? 0.0F : __expf(x);
+  return __expf(x);
 #else
-  constexpr float kRound = 12582912.0F;  // 1.5 * 2^23: adding it rounds to an integer
-  const float bounded = x > 88.0F ? 88.0F : (x < -87.0F ? -87.0F : x);
-  const float shifted = bounded * 1.44269504F + kRound;
+  constexpr float kRound =
+      12582912.0F + 127.0F;  // adding it leaves a biased exponent in the low bits
+  const float shifted = x * 1.44269504F + kRound;
   const float power = shifted - kRound;
-  const float r = (bounded - power * 0.693359375F) + power * 2.12194440e-4F;
-  float series = 1.38146e-3F;
-  series = series * r + 8.36871e-3F;
-  series = series * r + 4.166839e-2F;
-  series = series * r + 0.16666521F;
-  series = series * r + 0.49999994F;
-  series = (series * r + 1.0F) * r + 1.0F;
-  const float scale = float_from_bits((bits_of(shifted) + 127U) << 23);
-  return x < -87.0F ? 0.0F : series * scale;
+  const float r = (x - power * 0.693359375F) + power * 2.12194440e-4F;
+  // In independent pairs: these loops are bound by latency.
+  const float square = r * r;
+  const float high = (1.38146e-3F * square + 4.166839e-2F) + 8.36871e-3F * r;
+  const float series = (high * square + (0.16666521F * r + 0.49999994F)) * square + r;
+  const float scale = float_from_bits(bits_of(shifted) << 23);
+  return series * scale + scale;
 #endif
 }
 
-TRAINER_SHARED float sigmoid(float x) { return 1.0F / (1.0F + fast_exp(x < -60.0F ? 60.0F : -x)); }
+/// For x <= 87. Exactly 0 below -87, so no subnormal slows a later product.
+TRAINER_SHARED float fast_exp(float x) { return x < -87.0F ? 0.0F : bounded_exp(x); }
+
+TRAINER_SHARED float sigmoid(float x) {
+  constexpr uint32_t kSixty = 0x42700000U;  // clamped as integers, which compiles to one minimum
+  const uint32_t magnitude = bits_of(x) & 0x7FFFFFFFU;
+  const uint32_t negated = (magnitude < kSixty ? magnitude : kSixty) | (~bits_of(x) & 0x80000000U);
+  return 1.0F / (1.0F + bounded_exp(float_from_bits(negated)));
+}
 
 struct ValueAndSlope {
   float value, slope;

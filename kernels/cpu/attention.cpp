@@ -135,6 +135,9 @@ class Head {
         for (int64_t r = 0; r < rows; ++r) {
           const T* in = from.row<T>(r);
           float* out = to + r * width;
+          // Rows are too far apart for the hardware to foresee.
+          for (int64_t i = 0; i < from.cols; i += 64 / sizeof(T))
+            __builtin_prefetch(from.row<T>(r + 12) + i);
 #pragma omp simd
           for (int64_t i = 0; i < from.cols; ++i) out[i] = widen(in[i]) * scale;
           std::fill(out + from.cols, out + width, 0.0F);

@@ -85,6 +85,7 @@ void pack_a_transposed(const Matrix& a, float* slab) {
   for (int64_t k = 0; k < a.rows; ++k) {
     const T* row = a.row<T>(k);
     for (int64_t i = 0; i < kSlabRows; i += 64 / sizeof(T)) {
+      __builtin_prefetch(row + 8 * a.stride + i);
       __builtin_prefetch(row + kSlabRows + i, 0, 2);
     }
     const float* from = wide;
