@@ -10,6 +10,7 @@ constexpr int kTile = 32;
 constexpr int kLanesPerRow = kTile / kPack;
 constexpr int kSliceTiles = 4;
 constexpr int kSlice = kSliceTiles * kTile;
+constexpr int kBlocksAtOnce = 2;  // left to itself, the compiler spills registers to fit more
 static_assert(kTile * kLanesPerRow == kAttentionThreads);
 
 struct Scratch {
@@ -100,7 +101,8 @@ __device__ __forceinline__ Pack dropout_factors(const Attention& call, Head head
   });
 }
 
-__global__ void __launch_bounds__(kAttentionThreads) attend(Attention call, int left) {
+__global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
+    attend(Attention call, int left) {
   const OwnTile own = OwnTile::of_queries(call, kTile);
   const Matrix q = own.head.in(call.q, call);
   const Matrix k = own.head.key_head(call).in(call.k, call);
@@ -131,7 +133,7 @@ __global__ void __launch_bounds__(kAttentionThreads) attend(Attention call, int 
   }
 }
 
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
     query_gradients(AttentionBackward backward, const float* corrections, int left) {
   const Attention& call = backward.forward;
   const OwnTile own = OwnTile::of_queries(call, kTile);
@@ -158,7 +160,7 @@ __global__ void __launch_bounds__(kAttentionThreads)
   grad_q.write(own.head.in(backward.grad_q, call), own.first, call.scale);
 }
 
-__global__ void __launch_bounds__(kAttentionThreads)
+__global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
     key_gradients(AttentionBackward backward, const float* corrections, int left) {
   const Attention& call = backward.forward;
   const OwnTile own = OwnTile::of_keys(call, kTile);

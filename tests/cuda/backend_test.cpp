@@ -66,6 +66,23 @@ TEST_CASE_FIXTURE(Fresh, "a product is planned once for each shape and alignment
   CHECK(emulator::usage().heuristic_queries == 2);
 }
 
+TEST_CASE_FIXTURE(Fresh, "the classifier's three products are split at a ragged vocabulary") {
+  Device device(open());
+  const Tensor hidden = device.zeros(DType::BF16, {16, 8});
+  const Tensor table = device.zeros(DType::BF16, {2064, 8});
+  const Tensor grad_table = device.empty(DType::F32, {2064, 8});
+  const Tensor padded = device.zeros(DType::BF16, {16, 2064});
+  for (const int64_t classes : {2048, 2057}) {
+    emulator::usage() = {};
+    const Matrix logits = padded.matrix().col_range(0, classes);
+    const Matrix weight = table.matrix().row_range(0, classes);
+    device.launch(Matmul{hidden.matrix(), weight, logits, false, true});
+    device.launch(Matmul{logits, hidden.matrix(), grad_table.matrix().row_range(0, classes), true});
+    device.launch(Matmul{logits, weight, hidden.matrix()});
+    CHECK(emulator::usage().heuristic_queries == (classes == 2048 ? 3 : 6));
+  }
+}
+
 TEST_CASE_FIXTURE(Fresh, "FP8 products that break cuBLASLt's rules are refused by name") {
   Device device(open());
   const Tensor codes = device.zeros(DType::E4M3, {32, 64});

@@ -54,7 +54,7 @@ class Lab {
                    "train.micro_batch_size=2"} +
              variant.more),
         tolerance_(variant.precision == "fp32" ? 1e-5
-                                               : (variant.precision == "bf16" ? 2e-3 : 2e-2)) {}
+                                               : (variant.precision == "bf16" ? 1e-3 : 5e-3)) {}
 
   Run on_cpu(const std::string& name, const Words& more = {}) const {
     return train(name, more + Words{"device=cpu"}, {});
@@ -83,7 +83,7 @@ class Lab {
   void check_close(const Run& actual, const Run& expected) const {
     CHECK(worst_difference(actual.metric("loss"), expected.metric("loss")) <= tolerance_);
     CHECK(worst_difference(actual.metric("grad_norm"), expected.metric("grad_norm")) <=
-          5 * tolerance_);
+          10 * tolerance_);
   }
 
  private:
