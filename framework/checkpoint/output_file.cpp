@@ -10,6 +10,8 @@
 namespace trainer::checkpoint {
 namespace {
 
+constexpr ssize_t kWorthStarting = 256 << 10;
+
 [[noreturn]] void fail(const std::filesystem::path& path) {
   const int cause = errno;
   throw std::system_error(cause, std::generic_category(), "cannot write " + path.string());
@@ -32,6 +34,9 @@ void OutputFile::write(int64_t offset, std::span<const std::byte> bytes) {
     const ssize_t written =
         TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
     if (written < 0) fail(path_);
+    // Starts the disk now, so that it works while the next block is summed. Failures reach fsync.
+    if (written >= kWorthStarting)
+      sync_file_range(descriptor_, offset, written, SYNC_FILE_RANGE_WRITE);
     offset += written;
     bytes = bytes.subspan(written);
   }

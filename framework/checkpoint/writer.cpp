@@ -52,6 +52,10 @@ class Save {
     manifest_.step = step;
   }
 
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
   /// Runs `work`, and throws its failure on every rank as one of this save.
   void together(const std::function<void()>& work) const {
     world_.agree([&] {
@@ -144,6 +148,7 @@ class Save {
   const Writer::Settings& settings_;
   const parallel::World& world_;
   Manifest manifest_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace
@@ -151,7 +156,7 @@ class Save {
 struct Writer::Flight {
   std::vector<Share> snapshot;  // taken and freed on the caller's thread, which owns the pool
   Scalars scalars;
-  std::future<void> outcome;  // last, so that it waits for the thread before the rest goes
+  std::future<double> seconds;  // last, so that it waits for the thread before the rest goes
 };
 
 Writer::Writer(Settings settings, Device& device, const parallel::World& world)
@@ -187,24 +192,27 @@ void Writer::save(int64_t step, const State& state) {
       staging->download(tensor, drain);
     };
     if (writes) save.run(shares, flight->scalars, download);
+    last_seconds_ = save.seconds();
     return;
   }
   flight->snapshot = std::move(shares);
-  flight->outcome = std::async(std::launch::async, [save, writes, &held = *flight]() mutable {
+  flight->seconds = std::async(std::launch::async, [save, writes, &held = *flight]() mutable {
     const Download download = [](const Tensor& tensor, const auto& drain) {
       drain(weights::bytes_of(tensor));
     };
     if (writes) save.run(held.snapshot, held.scalars, download);
+    return save.seconds();
   });
   flight_ = std::move(flight);
 }
 
 bool Writer::ready() const {
-  return flight_ && flight_->outcome.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  return flight_ && flight_->seconds.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 void Writer::finish() {
-  if (const std::unique_ptr<Flight> flight = std::move(flight_)) flight->outcome.get();
+  if (const std::unique_ptr<Flight> flight = std::move(flight_))
+    last_seconds_ = flight->seconds.get();
 }
 
 fs::path Writer::folder_of(int64_t step) const { return step_folder(settings_.checkpoints, step); }

@@ -31,6 +31,8 @@ class Writer {
   bool ready() const;
   /// Waits for the save in flight, if any, frees its snapshot and throws its failure.
   void finish();
+  /// From the start of the last finished save to its commit.
+  double last_seconds() const { return last_seconds_; }
 
   std::filesystem::path folder_of(int64_t step) const;
 
@@ -41,6 +43,7 @@ class Writer {
   Device& device_;
   parallel::World channel_;
   std::unique_ptr<Flight> flight_;
+  double last_seconds_ = 0;
 };
 
 }  // namespace trainer::checkpoint

@@ -10,7 +10,7 @@
 #include "framework/cli/launch.h"
 #include "framework/cli/multirun.h"
 #include "framework/config/yaml.h"
-#include "framework/parallel/world.h"
+#include "framework/engine/stop_request.h"
 
 namespace trainer::cli {
 namespace {
@@ -54,6 +54,7 @@ class Program {
                    [this](const Node& config) { return declared_keys(config); }}) {}
 
   int run() {
+    if (only_prints()) engine::release_stop_signals();
     if (arguments_.version) return print(fmt::format("trainer {}\n", version()));
     if (arguments_.key_reference) return print(key_reference(recipes_));
     if (arguments_.help) return print(help());
@@ -191,6 +192,7 @@ int complete(const engine::Recipes& recipes) {
 int run(int argc, char** argv, const engine::Recipes& recipes) {
   try {
     try {
+      engine::catch_stop_signals();  // first of all: a scheduler may signal at any moment
       const Words command(argv, argv + argc);
       if (argc > 1 && command[1] == "--complete") return complete(recipes);
       return Program(Arguments::parse(command), recipes).run();

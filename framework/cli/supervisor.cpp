@@ -2,6 +2,9 @@
 
 #include <array>
 #include <cstring>
+#include <fstream>
+#include <iterator>
+#include <set>
 #include <system_error>
 
 #include <fcntl.h>
@@ -11,6 +14,7 @@
 #include <unistd.h>
 
 #include "framework/engine/engine.h"
+#include "framework/engine/stop_request.h"
 
 namespace trainer::cli {
 namespace {
@@ -52,6 +56,26 @@ pid_t spawn(Words command) {
   _exit(engine::kFailed);
 }
 
+std::set<pid_t> children() {
+  std::ifstream list(fmt::format("/proc/self/task/{}/children", getpid()));
+  return {std::istream_iterator<pid_t>(list), {}};
+}
+
+/// The ranks of a killed mpirun take a moment to notice, and a frozen one never does.
+void kill_orphans(const std::set<pid_t>& spared) {
+  for (bool found = true; std::exchange(found, false);) {
+    for (const pid_t orphan : children()) {
+      if (spared.contains(orphan) || kill(orphan, SIGKILL) != 0) continue;
+      found = waitpid(orphan, nullptr, 0) == orphan;
+    }
+  }
+}
+
+int stopped_at_start() {
+  fmt::print(stderr, "stopped with nothing to save; run the same command again\n");
+  return engine::kStopped;
+}
+
 }  // namespace
 
 Supervisor::Supervisor() {
@@ -62,14 +86,13 @@ Supervisor::Supervisor() {
   for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) {
     checked(sigaction(number, &action, &previous_[number]), "sigaction");
   }
+  stopping_ = engine::stop_requested();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
 Supervisor::~Supervisor() {
   for (const auto& [number, action] : previous_) sigaction(number, &action, nullptr);
   for (int& end : signal_pipe) close(std::exchange(end, -1));
-  // The ranks of a killed mpirun take a moment to notice. Outlive them, so none prints later.
-  while (killing_ && wait(nullptr) > 0) {
-  }
 }
 
 bool Supervisor::take_signal(int milliseconds) {
@@ -99,7 +122,6 @@ int Supervisor::wait_for(pid_t child) {
   constexpr int kRepeatMilliseconds = 1000;  // mpirun drops a signal that precedes its ranks
   int status = 0;
   while (checked(waitpid(child, &status, WNOHANG), "waitpid") == 0) {
-    if (killing_) prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (stopping_) kill(child, killing_ ? SIGKILL : SIGUSR1);
     take_signal(stopping_ ? kRepeatMilliseconds : -1);
   }
@@ -108,14 +130,15 @@ int Supervisor::wait_for(pid_t child) {
 
 int Supervisor::run(const Words& command) {
   constexpr int kSignalBase = 128;  // mpirun, like a shell, exits with this plus a rank's signal
+  if (stop_requested()) return stopped_at_start();
+  const std::set<pid_t> inherited = children();  // from a shell that this process replaced
   const int status = wait_for(spawn(command));
+  kill_orphans(inherited);
   if (WIFEXITED(status) && WEXITSTATUS(status) <= kSignalBase) return WEXITSTATUS(status);
   const int number = WIFEXITED(status) ? WEXITSTATUS(status) - kSignalBase : WTERMSIG(status);
   if (killing_) return kSignalBase + SIGINT;
-  if (stop_requested() && number == SIGUSR1) {
-    fmt::print(stderr, "stopped with nothing to save; run the same command again\n");
-    return engine::kStopped;
-  }
+  // A job that trains catches these from the first line of main.
+  if (number == SIGUSR1 || number == SIGTERM) return stopped_at_start();
   if (number >= NSIG) return engine::kFailed;  // mpirun's own failure, which it has reported
   fmt::print(stderr, "error: a process of the job was killed by signal {} ({}){}\n", number,
              strsignal(number), number == SIGKILL ? "; the machine may be out of memory" : "");

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <csignal>
 #include <map>
+#include <optional>
 
 #include "framework/cli/arguments.h"
 
@@ -10,7 +11,8 @@ namespace trainer::cli {
 
 /// Runs children, one at a time, in this process's stead. While it exists, SIGINT, SIGTERM and
 /// SIGUSR1 all reach the child as SIGUSR1: the one signal that mpirun passes on with no deadline.
-/// A second SIGINT kills the child, and so does this process's death.
+/// A second SIGINT kills the child, and so does this process's death. What a child leaves
+/// running is killed when it ends.
 class Supervisor {
  public:
   Supervisor();

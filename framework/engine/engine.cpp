@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "framework/engine/continuation.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/pipeline.h"
 #include "framework/engine/resume.h"
@@ -41,10 +42,14 @@ parallel::Layout layout_of(const Settings& settings, const parallel::World& worl
 ExitCode run_attempts(const Process& process, const Settings& settings) {
   for (;;) {
     try {
+      if (stop_agreed(process.world)) throw StoppedAtStart{};
       Job job{process, settings};
       return run_pipeline(job);
     } catch (const TryOlderCheckpoint&) {
       continue;
+    } catch (const StoppedAtStart&) {
+      explain_stop_at_start(process, settings);
+      return kStopped;
     }
   }
 }
@@ -60,8 +65,8 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
   std::optional<parallel::Mesh> mesh;
   try {
     const Settings settings = read_settings(config, recipes);
-    if (settings.mode == Mode::Train) catch_stop_signals();
-    world = parallel::World::join();
+    settings.mode == Mode::Train ? catch_stop_signals() : release_stop_signals();
+    shielded_from_stop_signals([&] { world = parallel::World::join(settings.launcher.timeout); });
     if (settings.mode == Mode::Plan && world.size() > 1) {
       world.agree([] {
         reject("mode=plan is one process; run it without a launcher, and set plan.world_size");

@@ -30,6 +30,13 @@ struct Phase {
   int64_t device_peak_bytes, host_peak_bytes;
 };
 
+/// Training stood still for `stall_seconds` when the save began, and for `wait_seconds` when it
+/// could not go on until the save had ended.
+struct SaveTimes {
+  int64_t step;
+  double stall_seconds, wait_seconds, seconds;
+};
+
 /// How far training has come. The data's cursor counts samples, so the batch size may change.
 struct Cursor {
   int64_t step = 0;
@@ -57,6 +64,7 @@ struct Job : Process {
   Cursor cursor;
 
   std::vector<Phase> phases;
+  std::vector<SaveTimes> saves;
   int64_t weight_bytes_read = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "framework/engine/devices.h"
 #include "framework/engine/resume.h"
 #include "framework/engine/state.h"
+#include "framework/engine/stop_request.h"
 #include "framework/weights/initializer.h"
 #include "framework/weights/loader.h"
 #include "framework/weights/pretrained.h"
@@ -23,6 +24,13 @@ void announce(Job& job, const std::string& what, Route route) {
       "each rank verifies its slices in host memory, then moves them to the device"};
   if (job.settings.mode != Mode::Plan)
     job.console.info("{}: {}", what, kRoutes.at(static_cast<size_t>(route)));
+}
+
+void load_unless_stopped(Job& job, weights::Source* source, std::span<const Piece> pieces,
+                         Route route) {
+  weights::load(source, pieces, route, job.device, job.world, weights::kStagingBytes, [&] {
+    if (stop_agreed(job.world)) throw StoppedAtStart{};
+  });
 }
 
 void restore_scaling(Job& job) {
@@ -63,7 +71,7 @@ void load_checkpoint(Job& job) {
                        saved.description()),
            route);
   reading_checkpoint(job, [&] {
-    weights::load(&saved, pieces, route, job.device, job.world);
+    load_unless_stopped(job, &saved, pieces, route);
     if (job.resuming) restore_scaling(job);
   });
   job.weight_bytes_read = saved.bytes_read();
@@ -107,7 +115,7 @@ void load_weights(Job& job) {
            pretrained ? "weights from " + pretrained->string()
                       : fmt::format("fresh weights from seed {}", job.settings.seed),
            route);
-  weights::load(source.get(), pieces, route, job.device, job.world);
+  load_unless_stopped(job, source.get(), pieces, route);
   job.weight_bytes_read = source ? source->bytes_read() : 0;
 }
 

@@ -5,21 +5,39 @@
 #include <nlohmann/json.hpp>
 
 namespace trainer::engine {
+namespace {
 
 using Json = nlohmann::ordered_json;
 
-MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t step) : file_(path) {
-  std::ifstream old(path);
-  int64_t kept = 0;
+struct Head {
+  int64_t bytes = 0;
+  Json last_record = Json::object();
+};
+
+/// The whole lines of a log, up to and including those of `step`.
+Head head_of(const std::filesystem::path& path, int64_t step) {
+  std::ifstream log(path);
+  Head head;
   int64_t seen = 0;
-  for (std::string line; std::getline(old, line) && !old.eof();) {
+  for (std::string line; std::getline(log, line) && !log.eof();) {
     seen += std::ssize(line) + 1;
-    const Json record = Json::parse(line, nullptr, false);
+    Json record = Json::parse(line, nullptr, false);
     if (!record.is_object() || !record.contains("step")) continue;
     if (record["step"] > step) break;
-    kept = seen;
+    head = {seen, std::move(record)};
   }
-  file_.truncate(kept);
+  return head;
+}
+
+}  // namespace
+
+bool lacks_validation(const std::filesystem::path& path, int64_t step) {
+  Json record = head_of(path, step).last_record;
+  return record["step"] == step && !record.contains("val_loss");
+}
+
+MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t step) : file_(path) {
+  file_.truncate(head_of(path, step).bytes);
 }
 
 void MetricsLog::add(const StepMetrics& metrics) {

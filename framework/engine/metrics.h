@@ -26,4 +26,7 @@ class MetricsLog {
   OutputFile file_;
 };
 
+/// Whether the log has the loss of `step`, but no validation after it.
+bool lacks_validation(const std::filesystem::path& path, int64_t step);
+
 }  // namespace trainer::engine

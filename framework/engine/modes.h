@@ -7,6 +7,9 @@ namespace trainer::engine {
 /// The length of the schedule.
 int64_t total_steps(const Job& job);
 
+/// Whether the evaluation of `step`, from which the job resumes, was cut short. Collective.
+bool owes_validation(const Job& job, int64_t step);
+
 ExitCode train(Job& job);
 ExitCode plan(Job& job);
 

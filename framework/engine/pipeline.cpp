@@ -31,6 +31,7 @@ void shard(Job& job) {
 bool has_work_left(Job& job) {
   const int64_t step = cursor_of(*job.checkpoint).step;
   const int64_t total = total_steps(job);
+  if (owes_validation(job, step)) return true;
   if (step >= total && total > 0) {
     job.console.info("this run is finished: {} is at step {} of {}; raise train.steps to go on",
                      job.checkpoint->description(), step, total);
@@ -53,7 +54,7 @@ ExitCode run_mode(Job& job) {
   if (job.settings.mode == Mode::Generate) {
     generate(job);
   } else {
-    const auto [loss, tokens] = evaluate(job);
+    const auto [loss, tokens] = evaluate(job).value();
     job.world.agree([loss = loss] {
       if (!std::isfinite(loss))
         throw std::runtime_error("the loss is not finite; look at the weights");

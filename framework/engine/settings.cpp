@@ -43,6 +43,11 @@ void LauncherOptions::declare(config::Section section) {
       .automatic()
       .at_least(1)
       .at_most(1024);
+  section
+      .add("timeout", timeout,
+           "Seconds for which a rank may be frozen or out of reach before the job ends; a busy "
+           "rank is always waited for")
+      .at_least(1);
 }
 
 void ModelOptions::declare(config::Section section) {

@@ -5,6 +5,7 @@
 #include "framework/fp8/options.h"
 #include "framework/optim/options.h"
 #include "framework/parallel/fsdp_options.h"
+#include "framework/parallel/world.h"
 
 namespace trainer::engine {
 
@@ -15,6 +16,7 @@ enum class Precision : uint8_t { Auto, Fp32, Bf16 };
 struct LauncherOptions {
   int64_t nproc = 1;
   std::optional<int64_t> threads;
+  double timeout = parallel::kDefaultTimeoutSeconds;
 
   void declare(config::Section section);
 };

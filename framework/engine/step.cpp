@@ -2,6 +2,7 @@
 
 #include "framework/data/sampler.h"
 #include "framework/engine/devices.h"
+#include "framework/engine/stop_request.h"
 
 namespace trainer::engine {
 namespace {
@@ -79,7 +80,7 @@ StepResult Stepper::step(double lr) {
   return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.take_flops()};
 }
 
-Evaluation evaluate(Job& job) {
+std::optional<Evaluation> evaluate(Job& job) {
   const data::Dataset& dataset = *job.data.validation;
   const int64_t micro_size = batching_of(job, dataset).micro_size;
   const Batching batching{micro_size * job.mesh.layout().ranks, micro_size, 1};
@@ -88,6 +89,10 @@ Evaluation evaluate(Job& job) {
   RankBatch batch(dataset, batching, job.mesh.layout(), job.device);
   int64_t terms = 0;
   for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
+    if (stop_agreed(job.world)) {
+      job.fsdp->release_weights();
+      return std::nullopt;
+    }
     batch.fill([&](int64_t place) { return first + place < dataset.size() ? first + place : -1; },
                job.world, Stream::Compute);
     job.fsdp->infer(context, batch.micro_batch(0));
@@ -98,7 +103,7 @@ Evaluation evaluate(Job& job) {
   job.device.all_reduce(job.mesh.everyone(), context.loss_sum, kernels::Reduction::Sum);
   double sum = 0;
   job.device.read(&sum, context.loss_sum);
-  return {sum / static_cast<double>(terms), terms};
+  return Evaluation{sum / static_cast<double>(terms), terms};
 }
 
 void generate(Job& job) {

@@ -40,8 +40,8 @@ struct Evaluation {
   int64_t tokens;
 };
 
-/// Over the whole validation split.
-Evaluation evaluate(Job& job);
+/// Over the whole validation split. Empty if a stop request cut it short.
+std::optional<Evaluation> evaluate(Job& job);
 
 void generate(Job& job);
 

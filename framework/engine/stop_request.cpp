@@ -1,7 +1,9 @@
 #include "framework/engine/stop_request.h"
 
+#include <array>
 #include <atomic>
 #include <csignal>
+#include <map>
 #include <system_error>
 
 #include "framework/engine/console.h"
@@ -9,22 +11,73 @@
 namespace trainer::engine {
 namespace {
 
-std::atomic<bool> requested = false;
+constexpr std::array kStopSignals{SIGUSR1, SIGTERM, SIGINT};
+
+using Actions = std::map<int, struct sigaction>;
+
+std::atomic<int> caught = 0;
+Actions original_actions;
 const Stopwatch kSinceStart;
+
+/// Returns the action that was in force. A null `action` leaves it so.
+struct sigaction exchange_action(int signal, const struct sigaction* action) {
+  struct sigaction before {};
+  if (sigaction(signal, action, &before) != 0)
+    throw std::system_error(errno, std::generic_category(), "sigaction");
+  return before;
+}
+
+class Shield {
+ public:
+  Shield() {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    for (const int signal : kStopSignals) {
+      sigaddset(&blocked, signal);
+      actions_[signal] = exchange_action(signal, nullptr);
+    }
+    pthread_sigmask(SIG_BLOCK, &blocked, &mask_);
+  }
+  Shield(const Shield&) = delete;
+  Shield& operator=(const Shield&) = delete;
+  ~Shield() {
+    for (const auto& [signal, action] : actions_) sigaction(signal, &action, nullptr);
+    pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+  }
+
+ private:
+  Actions actions_;
+  sigset_t mask_{};
+};
 
 }  // namespace
 
 void catch_stop_signals() {
-  for (const int signal : {SIGUSR1, SIGTERM, SIGINT}) {
+  for (const int signal : kStopSignals) {
     struct sigaction action {};
-    action.sa_handler = [](int) { requested = true; };
+    action.sa_handler = [](int number) { caught = number; };
     action.sa_flags = static_cast<int>(SA_RESTART | (signal == SIGINT ? SA_RESETHAND : 0));
-    if (sigaction(signal, &action, nullptr) != 0)
-      throw std::system_error(errno, std::generic_category(), "sigaction");
+    original_actions.emplace(signal, exchange_action(signal, &action));
   }
 }
 
-bool stop_requested() { return requested; }
+void release_stop_signals() {
+  for (const auto& [signal, action] : original_actions) exchange_action(signal, &action);
+  if (const int signal = caught.exchange(0)) std::raise(signal);
+}
+
+void shielded_from_stop_signals(const std::function<void()>& work) {
+  const Shield shield;
+  work();
+}
+
+bool stop_requested() { return caught != 0; }
+
+bool stop_agreed(const parallel::World& world) {
+  int64_t requests = stop_requested();
+  world.sum({&requests, 1});
+  return requests > 0;
+}
 
 double seconds_since_process_start() { return kSinceStart.seconds(); }
 

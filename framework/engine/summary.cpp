@@ -93,6 +93,13 @@ void write_summary(Job& job, const std::string& file_name) {
                {"fp8", {{"converted", job.fp8_report.converted}, {"skipped", Json::object()}}}};
   for (const auto& [name, reason] : job.fp8_report.skipped)
     summary["fp8"]["skipped"][name] = reason;
+  summary["saves"] = Json::array();
+  for (const SaveTimes& save : job.saves) {
+    summary["saves"].push_back({{"step", save.step},
+                                {"seconds", save.seconds},
+                                {"stall_seconds", save.stall_seconds},
+                                {"wait_seconds", save.wait_seconds}});
+  }
   for (const std::string& rank : job.world.gather(describe_rank(job).dump()))
     summary["ranks"].push_back(Json::parse(rank));
   job.folder.write(file_name, summary.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");

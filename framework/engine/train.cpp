@@ -2,6 +2,7 @@
 
 #include "framework/checkpoint/writer.h"
 #include "framework/config/yaml.h"
+#include "framework/engine/continuation.h"
 #include "framework/engine/metrics.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/resume.h"
@@ -15,6 +16,13 @@ namespace {
 
 bool is_multiple(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
 
+bool validates_after(const Job& job, int64_t step) {
+  return job.data.validation &&
+         (step == total_steps(job) || is_multiple(step, job.settings.train.eval_every));
+}
+
+std::filesystem::path metrics_path(const Job& job) { return job.folder.path() / "metrics.jsonl"; }
+
 class TrainingLoop {
  public:
   explicit TrainingLoop(Job& job)
@@ -27,8 +35,7 @@ class TrainingLoop {
         writer_({job.folder.checkpoints(), settings_.checkpoint.keep, settings_.checkpoint.async},
                 job.device, job.world) {
     job.world.agree([&] {
-      if (job.world.is_root())
-        metrics_.emplace(job.folder.path() / "metrics.jsonl", job.cursor.step);
+      if (job.world.is_root()) metrics_.emplace(metrics_path(job), job.cursor.step);
     });
   }
 
@@ -36,19 +43,22 @@ class TrainingLoop {
   bool run() {
     // A first guess at a save, for the time limit: weights and moments to a slow disk.
     save_seconds_ = 12.0 * static_cast<double>(count_parameters(job_)) / 200e6;
+    bool validated = !owes_validation(job_, job_.cursor.step) || validate();
     Votes votes = vote();
     while (job_.cursor.step < last_ && !votes.stop) {
       take_step();
       const int64_t step = job_.cursor.step;
-      if (job_.data.validation && (step == total_ || is_multiple(step, settings_.train.eval_every)))
-        validate();
+      validated = !validates_after(job_, step) || validate();
       votes = vote();
       if (votes.saved) finish_save();
-      if (votes.save_is_due || is_multiple(step, settings_.checkpoint.every)) save();
+      if (votes.save_is_due || is_multiple(step, settings_.checkpoint.every)) {
+        save();
+        votes = vote();  // it may have taken long
+      }
     }
     save();
     finish_save();
-    return job_.cursor.step >= last_;
+    return job_.cursor.step >= last_ && validated;
   }
 
  private:
@@ -113,29 +123,35 @@ class TrainingLoop {
     });
   }
 
-  void validate() {
+  /// False if a stop request cut it short. The next job then makes it up.
+  bool validate() {
     const Stopwatch watch;
-    const Evaluation result = evaluate(job_);
+    const std::optional<Evaluation> result = evaluate(job_);
+    if (!result) return false;
     validation_seconds_ = watch.seconds();
-    if (metrics_) metrics_->add_validation(job_.cursor.step, result.loss, result.tokens);
-    job_.console.info("step {}: validation loss {:.4f}", job_.cursor.step, result.loss);
+    if (metrics_) metrics_->add_validation(job_.cursor.step, result->loss, result->tokens);
+    job_.console.info("step {}: validation loss {:.4f}", job_.cursor.step, result->loss);
+    return true;
   }
 
   void save() {
     if (!settings_.checkpoint.enabled || job_.cursor.step == saved_step_) return;
     finish_save();
-    if (metrics_) metrics_->sync();  // so no checkpoint is ahead of the log
     since_save_ = {};
+    if (metrics_) metrics_->sync();  // so no checkpoint is ahead of the log
     saved_step_ = job_.cursor.step;
     writer_.save(saved_step_, collect_state(job_));
     saving_ = true;
+    job_.saves.push_back({.step = saved_step_, .stall_seconds = since_save_.seconds()});
     if (!settings_.checkpoint.async) finish_save();
   }
 
   void finish_save() {
     if (!std::exchange(saving_, false)) return;
+    const Stopwatch watch;
     writer_.finish();
-    save_seconds_ = since_save_.seconds();
+    job_.saves.back().wait_seconds = watch.seconds();
+    job_.saves.back().seconds = save_seconds_ = writer_.last_seconds();
     job_.console.info("saved {}", writer_.folder_of(saved_step_).string());
   }
 
@@ -168,8 +184,15 @@ int64_t total_steps(const Job& job) {
   return static_cast<int64_t>(std::ceil(samples / static_cast<double>(train.global_batch_size)));
 }
 
+bool owes_validation(const Job& job, int64_t step) {
+  if (!job.resuming || job.folder.path().empty() || !validates_after(job, step)) return false;
+  return !job.world.ask_root([&] { return lacks_validation(metrics_path(job), step) ? "yes" : ""; })
+              .empty();
+}
+
 ExitCode train(Job& job) {
   open_folder(job);
+  const int64_t first_step = job.cursor.step;
   bool reached_end = true;
   in_phase(job, "train", [&] {
     if (!job.optimizer) return;
@@ -181,14 +204,8 @@ ExitCode train(Job& job) {
   });
   write_summary(job, "summary.json");
 
-  if (job.cursor.step < total_steps(job)) {
-    job.console.info("stopped after step {}{}; to continue: {} {}", job.cursor.step,
-                     job.settings.checkpoint.enabled
-                         ? ""
-                         : ", which is not saved as checkpoint.enabled is false",
-                     config::quote_for_shell(job.command.at(0)),
-                     config::quote_override("conf", (job.folder.path() / "config.yaml").string()));
-  }
+  if (!reached_end && job.cursor.step == first_step) throw StoppedAtStart{};
+  if (!reached_end || job.cursor.step < total_steps(job)) explain_stop(job);
   if (!reached_end) return kStopped;
   if (job.settings.generate.after_training && job.optimizer) {
     job.console.result(job.settings.generate.prompt);

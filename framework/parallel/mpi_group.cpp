@@ -8,6 +8,8 @@
 
 #include <fmt/core.h>
 
+#include "framework/parallel/watchdog.h"
+
 namespace trainer::parallel {
 namespace {
 
@@ -49,7 +51,7 @@ void add(std::span<std::byte> sum, const std::byte* term) {
 }  // namespace
 
 struct MpiGroup::Library {
-  Library() {
+  explicit Library(double timeout) : timeout_seconds(timeout) {
     int provided = 0;
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
     if (provided < MPI_THREAD_MULTIPLE) {
@@ -60,8 +62,13 @@ struct MpiGroup::Library {
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   ~Library() {
+    const auto deadline = set_deadline(
+        timeout_seconds,
+        fmt::format("the work is done, but a rank has not ended within {} s", timeout_seconds));
     if (MPI_Finalize() != MPI_SUCCESS) std::fputs("warning: MPI_Finalize failed\n", stderr);
   }
+
+  double timeout_seconds;
 };
 
 MpiGroup::MpiGroup(std::shared_ptr<Library> library, MPI_Comm comm)
@@ -76,8 +83,9 @@ MpiGroup::~MpiGroup() {
   }
 }
 
-std::unique_ptr<MpiGroup> MpiGroup::start() {
-  return std::unique_ptr<MpiGroup>(new MpiGroup(std::make_shared<Library>(), MPI_COMM_WORLD));
+std::unique_ptr<MpiGroup> MpiGroup::start(double timeout_seconds) {
+  return std::unique_ptr<MpiGroup>(
+      new MpiGroup(std::make_shared<Library>(timeout_seconds), MPI_COMM_WORLD));
 }
 
 std::unique_ptr<MpiGroup> MpiGroup::split(int color) const {
@@ -190,6 +198,30 @@ void MpiGroup::send(int to, std::span<const std::byte> bytes) {
 void MpiGroup::receive(int from, std::span<std::byte> bytes) {
   post_receive(from, bytes);
   finish();
+}
+
+void MpiGroup::exchange(int to, std::span<const std::byte> outgoing, int from,
+                        std::span<std::byte> incoming) {
+  post_receive(from, incoming);
+  post_send(to, outgoing);
+  finish();
+}
+
+// A notice is the tag of an empty message.
+void MpiGroup::notify(int to, int notice) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  check(MPI_Isend(nullptr, 0, MPI_BYTE, to, notice, comm_, &request), "MPI_Isend");
+  check(MPI_Request_free(&request), "MPI_Request_free");
+}
+
+std::optional<int> MpiGroup::take_notice(int from) {
+  if (awaited_notice_ == MPI_REQUEST_NULL) {
+    check(MPI_Irecv(nullptr, 0, MPI_BYTE, from, MPI_ANY_TAG, comm_, &awaited_notice_), "MPI_Irecv");
+  }
+  int done = 0;
+  MPI_Status status{};
+  check(MPI_Test(&awaited_notice_, &done, &status), "MPI_Test");
+  return done != 0 ? std::optional(status.MPI_TAG) : std::nullopt;
 }
 
 void MpiGroup::abort(int exit_code) {

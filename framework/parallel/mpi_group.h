@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <mpi.h>
@@ -13,8 +14,9 @@ namespace trainer::parallel {
 /// core from the kernels.
 class MpiGroup final : public kernels::Collective {
  public:
-  /// Starts MPI, which ends when this group and all that are split from it are gone.
-  static std::unique_ptr<MpiGroup> start();
+  /// Starts MPI, which ends when this group and all that are split from it are gone. Its end
+  /// waits `timeout_seconds` for the other ranks.
+  static std::unique_ptr<MpiGroup> start(double timeout_seconds);
 
   MpiGroup(const MpiGroup&) = delete;
   MpiGroup& operator=(const MpiGroup&) = delete;
@@ -33,6 +35,14 @@ class MpiGroup final : public kernels::Collective {
   void broadcast(std::span<std::byte> bytes, int root);
   void send(int to, std::span<const std::byte> bytes);
   void receive(int from, std::span<std::byte> bytes);
+  void exchange(int to, std::span<const std::byte> outgoing, int from,
+                std::span<std::byte> incoming);
+
+  /// Sends a small positive number, and does not wait. Any thread may.
+  void notify(int to, int notice);
+  /// The next notice, if it has come. `from` must not change.
+  std::optional<int> take_notice(int from);
+
   [[noreturn]] void abort(int exit_code);
 
  private:
@@ -48,6 +58,7 @@ class MpiGroup final : public kernels::Collective {
   int rank_ = 0;
   int size_ = 1;
   std::vector<MPI_Request> requests_;
+  MPI_Request awaited_notice_ = MPI_REQUEST_NULL;
   std::vector<std::byte> incoming_;
 };
 

@@ -5,7 +5,8 @@
 #include <sched.h>
 
 #include "framework/config/error.h"
-#include "framework/parallel/mpi_group.h"
+#include "framework/parallel/heartbeat.h"
+#include "framework/parallel/watchdog.h"
 
 namespace trainer::parallel {
 namespace {
@@ -54,10 +55,17 @@ World& World::operator=(World&&) noexcept = default;
 World::~World() = default;
 
 bool World::under_launcher() {
-  return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK") || std::getenv("PMI_RANK");
+#ifndef OPEN_MPI  // which aborts under srun --mpi=pmi2
+  if (std::getenv("PMI_RANK")) return true;
+#endif
+  return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK");
 }
 
-World World::join() {
+bool World::under_srun() {
+  return std::getenv("SLURM_STEP_NUM_TASKS") && !std::getenv("OMPI_COMM_WORLD_RANK");
+}
+
+World World::join(double timeout_seconds) {
   World world;
   if (!under_launcher()) {
     const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
@@ -67,7 +75,17 @@ World World::join() {
     world.core_share_ = share_cores(nullptr);
     return world;
   }
-  world.group_ = MpiGroup::start();
+  // There is no heartbeat while MPI starts and ends, and both take a while of their own.
+  const double patience = timeout_seconds + 30;
+  const auto deadline = set_deadline(
+      patience,
+      fmt::format("not every rank has started within {} s; look for a stuck one, or raise "
+                  "launcher.timeout",
+                  patience));
+  world.group_ = MpiGroup::start(patience);
+  if (world.size() > 1) {
+    world.heartbeat_ = std::make_unique<Heartbeat>(world.group_->split(0), timeout_seconds);
+  }
   const auto machine = world.group_->split_by_machine();
   world.local_rank_ = machine->rank();
   world.local_size_ = machine->size();
@@ -167,6 +185,7 @@ std::unique_ptr<kernels::Collective> World::split(int color) const {
 }
 
 void World::abort(int exit_code) const {
+  if (heartbeat_) heartbeat_->take_leave();
   if (group_) group_->abort(exit_code);
   std::_Exit(exit_code);
 }

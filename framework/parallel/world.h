@@ -10,7 +10,10 @@
 
 namespace trainer::parallel {
 
+class Heartbeat;
 class MpiGroup;
+
+constexpr double kDefaultTimeoutSeconds = 300;
 
 /// Marks an exception that every rank is throwing at once, so the job can end in good order.
 struct Unanimous {
@@ -28,8 +31,10 @@ class World {
 
   /// Whether mpirun or srun started this process.
   static bool under_launcher();
+  static bool under_srun();
   /// The ranks that the launcher started, or a single process if there is none. Once per process.
-  static World join();
+  /// A rank that dies, or gives no sign of life for `timeout_seconds`, ends them all with code 1.
+  static World join(double timeout_seconds = kDefaultTimeoutSeconds);
   /// The same ranks on a channel of their own, for another thread to use.
   World duplicate() const;
 
@@ -66,6 +71,7 @@ class World {
 
  private:
   std::unique_ptr<MpiGroup> group_;
+  std::unique_ptr<Heartbeat> heartbeat_;
   int local_rank_ = 0;
   int local_size_ = 1;
   int core_share_ = 1;

@@ -1,6 +1,7 @@
 #include "framework/weights/loader.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "framework/weights/boxes.h"
@@ -9,6 +10,24 @@
 
 namespace trainer::weights {
 namespace {
+
+/// Each rank visits its pieces at its own pace. They meet now and then, to share a failure and to
+/// pause.
+void walk(std::span<const Piece> pieces, const parallel::World& world, const Pause& pause,
+          const std::function<void(const Piece&)>& visit) {
+  using Clock = std::chrono::steady_clock;
+  for (int64_t left = 1; left > 0;) {
+    const auto meeting = Clock::now() + std::chrono::milliseconds(500);
+    world.agree([&] {
+      for (; !pieces.empty() && Clock::now() < meeting; pieces = pieces.subspan(1)) {
+        visit(pieces.front());
+      }
+    });
+    pause();
+    left = std::ssize(pieces);
+    world.sum({&left, 1});
+  }
+}
 
 /// A box of a piece's tensor in new host memory, left unread on meta.
 Tensor read_to_host(Source* source, const Piece& piece, const Box& box, Device& device) {
@@ -22,11 +41,11 @@ Tensor read_to_host(Source* source, const Piece& piece, const Box& box, Device& 
 /// A source with some of its tensors held whole in host memory.
 class Preloaded final : public Source {
  public:
-  Preloaded(Source* source, std::span<const Piece> pieces, Device& device) : source_(source) {
-    for (const Piece& piece : pieces) {
-      Tensor& whole = held_[{piece.name, piece.dtype}];
-      if (!whole) whole = read_to_host(source, piece, Box::whole(piece.shape), device);
-    }
+  explicit Preloaded(Source* source) : source_(source) {}
+
+  void hold(const Piece& piece, Device& device) {
+    Tensor& whole = held_[{piece.name, piece.dtype}];
+    if (!whole) whole = read_to_host(source_, piece, Box::whole(piece.shape), device);
   }
 
   std::string description() const override { return source_->description(); }
@@ -53,21 +72,20 @@ class Preloaded final : public Source {
   std::map<std::pair<std::string, DType>, Tensor> held_;
 };
 
-void stream_own(Source* source, std::span<const Piece> pieces, Staging& staging, Device& device) {
-  for (const Piece& piece : pieces) {
-    if (device.info().has_memory) holder_of(source, piece.name, piece.shape);
-    const Tensor storage = storage_of(piece);
-    const int64_t limit = staging.capacity() / size_of(piece.dtype);
-    for_each_chunk(piece.box, limit, [&](const Box& chunk, int64_t first) {
-      staging.upload(storage.view(first, chunk.extent), [&](std::span<std::byte> bytes) {
-        source->read(piece.name, chunk, piece.dtype, bytes);
-      });
+void stream_own(Source* source, const Piece& piece, Staging& staging, Device& device) {
+  if (device.info().has_memory) holder_of(source, piece.name, piece.shape);
+  const Tensor storage = storage_of(piece);
+  const int64_t limit = staging.capacity() / size_of(piece.dtype);
+  for_each_chunk(piece.box, limit, [&](const Box& chunk, int64_t first) {
+    staging.upload(storage.view(first, chunk.extent), [&](std::span<std::byte> bytes) {
+      source->read(piece.name, chunk, piece.dtype, bytes);
     });
-  }
+  });
 }
 
 void load_through_staging(Source* source, std::span<const Piece> pieces, Route route,
-                          Device& device, const parallel::World& world, int64_t staging_bytes) {
+                          Device& device, const parallel::World& world, int64_t staging_bytes,
+                          const Pause& pause) {
   const bool relayed = route == Route::FromRoot || route == Route::WholeOnHostSynced;
   // Rank 0 relays boxes that may be larger than its own.
   int64_t largest = pieces.empty() && relayed ? staging_bytes : 0;
@@ -76,31 +94,30 @@ void load_through_staging(Source* source, std::span<const Piece> pieces, Route r
     largest = std::max(largest, count * size_of(piece.dtype));
   }
 
-  std::unique_ptr<Preloaded> preloaded;
+  Preloaded preloaded(source);
+  if (route == Route::WholeOnHost || route == Route::WholeOnHostSynced) {
+    const bool reads = source || !device.info().has_memory;
+    walk(pieces, world, pause, [&](const Piece& piece) {
+      if (reads) preloaded.hold(piece, device);
+    });
+    if (reads) source = &preloaded;
+  }
   std::unique_ptr<Staging> staging;
-  world.agree([&] {
-    const bool preloads = route == Route::WholeOnHost || route == Route::WholeOnHostSynced;
-    if (preloads && (source || !device.info().has_memory)) {
-      preloaded = std::make_unique<Preloaded>(source, pieces, device);
-      source = preloaded.get();
-    }
-    staging = std::make_unique<Staging>(device, staging_bytes, largest);
-  });
+  world.agree([&] { staging = std::make_unique<Staging>(device, staging_bytes, largest); });
   if (relayed && device.info().has_memory) {
-    relay_from_root(source, pieces, *staging, world);
+    relay_from_root(source, pieces, *staging, world, pause);
   } else {
-    world.agree([&] { stream_own(source, pieces, *staging, device); });
+    walk(pieces, world, pause,
+         [&](const Piece& piece) { stream_own(source, piece, *staging, device); });
   }
   world.agree([&] { staging->finish(); });
 }
 
 void load_slices_on_host(Source* source, std::span<const Piece> pieces, Device& device,
-                         const parallel::World& world) {
+                         const parallel::World& world, const Pause& pause) {
   std::vector<Tensor> slices;
-  world.agree([&] {
-    for (const Piece& piece : pieces) {
-      slices.push_back(read_to_host(source, piece, piece.box, device));
-    }
+  walk(pieces, world, pause, [&](const Piece& piece) {
+    slices.push_back(read_to_host(source, piece, piece.box, device));
   });
   world.agree([&] {
     const CopyFence fence(device);
@@ -121,14 +138,14 @@ void load_slices_on_host(Source* source, std::span<const Piece> pieces, Device& 
 }  // namespace
 
 void load(Source* source, std::span<const Piece> pieces, Route route, Device& device,
-          const parallel::World& world, int64_t staging_bytes) {
+          const parallel::World& world, int64_t staging_bytes, const Pause& pause) {
   const parallel::World alone;
   const parallel::World& ranks = device.info().has_memory ? world : alone;
   try {
     if (route == Route::SlicesOnHost) {
-      load_slices_on_host(source, pieces, device, ranks);
+      load_slices_on_host(source, pieces, device, ranks, pause);
     } else {
-      load_through_staging(source, pieces, route, device, ranks, staging_bytes);
+      load_through_staging(source, pieces, route, device, ranks, staging_bytes, pause);
     }
   } catch (...) {
     device.host_pool().trim();  // The caller may go on to an older checkpoint.

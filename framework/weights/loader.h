@@ -18,11 +18,16 @@ enum class Route : uint8_t {
   SlicesOnHost,  ///< All ranks read all their boxes into host memory before any storage is taken.
 };
 
+/// Called on all ranks together, about twice a second. It ends a load by throwing on all of them.
+using Pause = std::function<void()>;
+
 /// Fills every piece from the tensor of the same name. Collective: a failure on any rank is thrown
 /// on all of them. On a meta device it takes the same memory, and neither reads nor communicates.
 /// `source` may be null on a rank that does not read.
-void load(Source* source, std::span<const Piece> pieces, Route route, Device& device,
-          const parallel::World& world, int64_t staging_bytes = kStagingBytes);
+void load(
+    Source* source, std::span<const Piece> pieces, Route route, Device& device,
+    const parallel::World& world, int64_t staging_bytes = kStagingBytes,
+    const Pause& pause = [] {});
 
 /// Throws an InputError that lists the pieces that `source` lacks or has in another shape, and its
 /// tensors for which `may_skip` is false and that are not pieces.

@@ -122,7 +122,7 @@ class Relay {
 }  // namespace
 
 void relay_from_root(Source* source, std::span<const Piece> pieces, Staging& staging,
-                     const parallel::World& world) {
+                     const parallel::World& world, const std::function<void()>& pause) {
   std::vector<int64_t> counts(world.size());
   counts[world.rank()] = std::ssize(pieces);
   world.sum(counts);
@@ -131,6 +131,7 @@ void relay_from_root(Source* source, std::span<const Piece> pieces, Staging& sta
   Relay relay(source, staging, world);
   for (size_t index = 0; index < rounds; ++index) {
     relay.round(index < pieces.size() ? &pieces[index] : nullptr);
+    pause();
   }
 }
 
