@@ -1,10 +1,16 @@
-add_library(trainer_harness STATIC harness.cpp tiny_models.cpp)
+add_library(fault_injector MODULE fault_injector.cpp)
+target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
+add_library(two_gpus MODULE two_gpus.cpp)
+target_link_libraries(two_gpus PRIVATE trainer::cpu)
+
+add_library(trainer_harness STATIC faults.cpp harness.cpp tiny_models.cpp)
 target_link_libraries(trainer_harness
   PUBLIC trainer::test_support trainer::config PRIVATE trainer::checkpoint)
 target_compile_definitions(trainer_harness PRIVATE
-  TRAINER_PROGRAM="$<TARGET_FILE:trainer>" TRAINER_MPIRUN="${MPIEXEC_EXECUTABLE}")
+  TRAINER_PROGRAM="$<TARGET_FILE:trainer>" TRAINER_MPIRUN="${MPIEXEC_EXECUTABLE}"
+  TRAINER_FAULT_INJECTOR="$<TARGET_FILE:fault_injector>" TRAINER_TWO_GPUS="$<TARGET_FILE:two_gpus>")
 target_compile_options(trainer_harness PRIVATE -O1)
-add_dependencies(trainer_harness trainer)
+add_dependencies(trainer_harness trainer fault_injector two_gpus)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 foreach(source IN LISTS suites)

@@ -1,0 +1,104 @@
+#include <csignal>
+
+#include "tests/system/faults.h"
+
+namespace trainer::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Job {
+  Workspace space;
+  TinyModel model{space, Family::Llama};
+  Words job = model.finetune + model.dropout + precision("fp8") +
+              Words{"launcher.nproc=2",   "data.shuffle=true",  "data.val_fraction=0.2",
+                    "train.eval_every=2", "checkpoint.every=3", "checkpoint.async=false"};
+  Run run{space / "run"};
+
+  Finished stop(const Words& fault, const Words& more = {}) const {
+    const Finished finished = start(space, job + more, fault).wait();
+    REQUIRE_MESSAGE(finished.code == 75, finished.err);
+    return finished;
+  }
+
+  Finished stop_through_launcher(const Moment& moment, int signal) const {
+    Child child = start(space, job, moment.await_signal());
+    wait_until([&] { return fs::remove(space / "awaiting"); });
+    child.signal(signal);
+    const Finished finished = child.wait();
+    REQUIRE_MESSAGE(finished.code == 75, finished.err);
+    return finished;
+  }
+
+  void check_continues(const Finished& stopped, int64_t to_step = 6) const {
+    const Finished finished = Child({"sh", "-c", printed_command(stopped)}, space.path(),
+                                    {"OMPI_MCA_rmaps_base_oversubscribe=1"})
+                                  .wait();
+    REQUIRE_MESSAGE(finished.code == 0, finished.err);
+    check_identical(run, space.train("whole", job + Words{setting("train.stop_at_step", to_step)}),
+                    to_step);
+  }
+};
+
+TEST_CASE_FIXTURE(Job, "a signal before or during the load stops the job with nothing written") {
+  const Moment loading{0, "pread", "safetensors", 9};
+  const Moment loading_own{1, "pread", "safetensors", 9};
+  const Words unsynced{"fsdp.sync_module_states=false"};
+  const std::vector<Finished> stops{
+      stop(Moment{1, "exec", "trainer"}.raise(SIGUSR1)),
+      stop(Moment{1, "MPI_Init_thread", "trainer"}.raise(SIGTERM)),
+      stop(loading_own.raise(SIGINT), unsynced),
+      stop(loading_own.raise(SIGUSR1), unsynced + Words{"fsdp.ram_efficient_loading=false"}),
+      stop_through_launcher(loading, SIGTERM)};
+  for (const Finished& stopped : stops) check_mentions(stopped.err, {"nothing to save"});
+  CHECK_FALSE(fs::exists(run.folder()));
+  check_continues(stops.back());
+}
+
+TEST_CASE_FIXTURE(Job, "signals during steps, evaluations, saves and a resume leave no trace") {
+  const auto check_stopped_after = [&](const Finished& stopped, int64_t step, size_t evaluations) {
+    check_mentions(stopped.err, {fmt::format("stopped after step {};", step)});
+    CHECK(fs::exists(run.checkpoint(step)));
+    CHECK(run.metric("val_loss").size() == evaluations);
+  };
+  const auto line = [](int64_t nth) { return Moment{0, "write", "metrics.jsonl", nth}; };
+  check_stopped_after(stop_through_launcher(line(1), SIGINT), 1, 0);
+  check_stopped_after(stop(line(1).raise(SIGTERM)), 2, 0);
+  check_mentions(
+      stop(Moment{1, "pread", "/rank", 20}.raise(SIGTERM), {"model.dist_ckpt_load_on_device=false"})
+          .err,
+      {"nothing to save"});
+  check_stopped_after(stop(Moment{1, "pwrite", "/rank", 20}.raise(SIGUSR1)), 3, 1);
+  // The lines are those of step 4, its evaluation, step 5 and step 6, the last.
+  const Finished stopped = stop(line(4).raise(SIGUSR1));
+  check_stopped_after(stopped, 6, 2);
+  check_continues(stopped);
+}
+
+TEST_CASE_FIXTURE(Job, "an evaluation that was made up is not made up again") {
+  stop(Moment{0, "write", "metrics.jsonl", 2}.raise(SIGUSR1));
+  space.train("run", job + Words{"train.stop_at_step=3"});
+  fs::remove_all(run.checkpoint(3));
+  space.train("run", job);
+  CHECK(run.metric("step") == std::vector<double>{1, 2, 2, 3, 4, 4, 5, 6, 6});
+}
+
+TEST_CASE_FIXTURE(Job,
+                  "under mpirun the printed command has the launcher and the step to stop at") {
+  const Words command = Words{mpirun_program(), "-n", "2", "--oversubscribe", trainer_program()} +
+                        job + Words{"launcher.nproc=1", "run.dir=run", "train.stop_at_step=5"};
+  const Finished stopped =
+      Child(command, space.path(), Moment{1, "pwrite", "/rank", 20}.raise(SIGTERM)).wait();
+  REQUIRE_MESSAGE(stopped.code == 75, stopped.err);
+  check_continues(stopped, 5);
+}
+
+TEST_CASE_FIXTURE(Job, "a job without checkpoints promises no way to continue") {
+  const Finished stopped = stop(Moment{0, "write", "metrics.jsonl"}.raise(SIGTERM),
+                                {"launcher.nproc=1", "checkpoint.enabled=false"});
+  check_mentions(stopped.err, {"step 1, which is lost"});
+  CHECK(stopped.err.find("continue") == std::string::npos);
+}
+
+}  // namespace
+}  // namespace trainer::testing
