@@ -1,0 +1,2 @@
+add_test(NAME slurm COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:trainer>)
+set_tests_properties(slurm PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
