@@ -158,7 +158,8 @@ TEST_SUITE("two GPUs") {
         {{"fsdp.sharding_strategy=shard_grad_op", "fp8.recipe=current"},
          {"fsdp.sync_module_states=false", "fsdp.ram_efficient_loading=false"}}};
     for (const auto& [strategy, loading] : choices) {
-      INFO(strategy[0]);
+      const std::string name = strategy[0];
+      INFO(name);
       const Lab lab({Family::Llama, narrowest(), 2, strategy + Words{"train.steps=2"}});
       const Run forward = lab.on_gpu("forward", "forward");
       lab.check_close(forward, lab.on_cpu("cpu"));
