@@ -65,6 +65,19 @@ TEST_CASE_FIXTURE(Job, "a full disk ends the job with its cause, and costs no ch
   check_identical(run, space.train("whole", job), 6);
 }
 
+TEST_CASE_FIXTURE(Job, "the summary counts a slow disk in a save's time") {
+  space.environment = Moment{0, "fsync", "/rank"}.sleep(1);
+  space.train("run", job + Words{"train.stop_at_step=1", "checkpoint.async=true"});
+  const auto seconds = [&](const std::string& key) {
+    return run.summary("saves.0." + key).number();
+  };
+  CHECK(seconds("seconds") >= 1);
+  CHECK(seconds("stall_seconds") > 0);
+  space.train("run", job + Words{"train.stop_at_step=2", "checkpoint.async=false"});
+  CHECK(run.summary("saves.0.step").integer() == 2);
+  CHECK(seconds("stall_seconds") >= 1);
+}
+
 TEST_CASE_FIXTURE(Job, "a run saves and resumes where flock fails") {
   const Run whole = space.train("whole", job);
   space.environment = Moment{0, "flock", "/"}.fail(ENOLCK);

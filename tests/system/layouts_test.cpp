@@ -1,5 +1,7 @@
 #include <numeric>
 
+#include <sched.h>
+
 #include "tests/system/faults.h"
 
 namespace trainer::testing {
@@ -40,6 +42,18 @@ mkdir "$TMPDIR" && shift && exec sh -c "$*"
 
   space.environment = two_gpus();
   space.refuses(job + Words{"launcher.nproc=4", "device=cuda"}, {"4 ranks", "2 GPUs"});
+}
+
+TEST_CASE_FIXTURE(Job, "ranks divide the cores that they may run on") {
+  cpu_set_t allowed;
+  REQUIRE(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  const Words job = model.finetune + Words{"launcher.threads=auto", "train.steps=0"};
+  for (const int ranks : {1, 2}) {
+    check_mentions(space.train("run", job + Words{setting("launcher.nproc", ranks)}).log,
+                   {fmt::format("cpu, {} thread", std::max(1, CPU_COUNT(&allowed) / ranks))});
+  }
+  const Words bound{"taskset", "--cpu-list", std::to_string(sched_getcpu()), trainer_program()};
+  check_mentions(Child(bound + job, space.path()).wait().err, {"cpu, 1 thread)"});
 }
 
 TEST_CASE_FIXTURE(Job, "ranks that start seconds apart share one run folder") {

@@ -7,6 +7,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Otherwise mpirun sleeps for two seconds after any exit code but 0.
+const Words kNoGrace{"OMPI_MCA_odls_base_sigkill_timeout=0"};
+
 struct Job {
   Workspace space;
   TinyModel model{space, Family::Llama};
@@ -16,16 +19,16 @@ struct Job {
   Run run{space / "run"};
 
   Finished stop(const Words& fault, const Words& more = {}) const {
-    const Finished finished = start(space, job + more, fault).wait();
+    Finished finished = start(space, job + more, fault + kNoGrace).wait();
     REQUIRE_MESSAGE(finished.code == 75, finished.err);
     return finished;
   }
 
   Finished stop_through_launcher(const Moment& moment, int signal) const {
-    Child child = start(space, job, moment.await_signal());
+    Child child = start(space, job, moment.await_signal() + kNoGrace);
     wait_until([&] { return fs::remove(space / "awaiting"); });
     child.signal(signal);
-    const Finished finished = child.wait();
+    Finished finished = child.wait();
     REQUIRE_MESSAGE(finished.code == 75, finished.err);
     return finished;
   }

@@ -8,14 +8,13 @@
 #SBATCH --signal=USR1@300
 
 task=${SLURM_ARRAY_TASK_ID:?submit this with sbatch --array=0-LAST}
-ended_by_slurm=false
-trap 'ended_by_slurm=true' TERM
+job=${SLURM_ARRAY_JOB_ID}_$task # For one of the tasks, SLURM_JOB_ID names the whole array.
+trap : TERM
 
 srun --mpi=pmix "$@" --multirun --job-index "$task"
 status=$?
 
-if ((status == 75 || status == 138)) && ! $ended_by_slurm; then
-  # Not SLURM_JOB_ID: for one of the tasks, that names the whole array.
-  scontrol requeue "${SLURM_ARRAY_JOB_ID}_$task"
+if [[ $status =~ ^(75|138)$ && $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
+  scontrol requeue "$job"
 fi
 exit "$status"

@@ -5,18 +5,17 @@
 #SBATCH --job-name=trainer
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# This long before the time limit, the ranks are told to save and stop. It must cover a step and a save.
+# This long before the time limit, the ranks are told to stop. It must cover a step and a save.
 #SBATCH --signal=USR1@300
 
-# SIGTERM is scancel, or a pre-emption after which Slurm requeues the job itself.
-ended_by_slurm=false
-trap 'ended_by_slurm=true' TERM
+trap : TERM # Stay while the ranks save.
 
 srun --mpi=pmix "$@"
 status=$?
 
-# 75 is a stop with work left; 138 is a SIGUSR1 that came before the program began.
-if ((status == 75 || status == 138)) && ! $ended_by_slurm; then
+# 75 is a stop with work left; 138 is a SIGUSR1 that came before the program began. A job that
+# is no longer RUNNING was cancelled, or pre-empted and requeued by Slurm itself.
+if [[ $status =~ ^(75|138)$ && $(squeue -h -j "$SLURM_JOB_ID" -o %T) == RUNNING ]]; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"
