@@ -39,10 +39,20 @@ int launch_ranks(int64_t ranks, const Words& command) {
   for (const auto& [name, value] : kMpiDefaults) setenv(name, value, 0);
   describe_terminal();
   const std::string count = std::to_string(ranks);
-  Words words{mpirun(),          "-n",        count,  "--host",    "localhost:" + count,
-              "--oversubscribe", "--bind-to", "none", executable()};
+  const Words launcher{mpirun(),          "-n",        count, "--host", "localhost:" + count,
+                       "--oversubscribe", "--bind-to", "none"};
+  Words words = launcher;
+  words.push_back(executable());
   words.insert(words.end(), command.begin() + 1, command.end());
-  return Supervisor().run(words);
+  const int code = Supervisor().run(words);
+  if (code == 1) {
+    // A quiet mpirun also hides its own failure to start. This prints that, or else nothing.
+    setenv("OMPI_MCA_orte_execute_quiet", "0", 1);
+    words = launcher;
+    words.emplace_back("true");
+    Supervisor().run(words);
+  }
+  return code;
 }
 
 std::time_t start_time() {

@@ -15,11 +15,13 @@ struct Inherited {
   bool is_config_json = false;
 };
 
+bool continues_training(const Job& job) { return job.resuming && job.settings.mode == Mode::Train; }
+
 std::optional<Inherited> find_inherited(const Job& job) {
   const ModelOptions& options = job.settings.model;
   const auto text_of = [](const config::Node* node) { return node ? node->text() : ""; };
   if (job.checkpoint) {
-    if (!options.pretrained && options.recipe) return std::nullopt;
+    if (continues_training(job) && !options.pretrained && options.recipe) return std::nullopt;
     const config::Node saved = provenance_of(*job.checkpoint).config;
     const config::Node* model = saved.find("model");
     return Inherited{job.checkpoint->description(), text_of(saved.find("model.recipe")),
@@ -52,13 +54,13 @@ void bind_inherited(Job& job, Inherited inherited) {
     if (!value.is_null()) explicit_keys.set(key, value);
   }
   schema.bind_known(explicit_keys);
-  if (job.resuming) return;  // the rules of resuming apply instead
+  if (continues_training(job)) return;  // the rules of resuming apply instead
   for (const auto& [key, ours] : config::leaves(schema.dump())) {
     const config::Node& original = *theirs.find(key);
     if (ours == original || original.is_null() ||
         job.recipe->is_adjustable(key.substr(key.find('.') + 1)))
       continue;
-    reject("{} is {} ({}), but {} has {}; remove the key, or train from scratch", key, ours.text(),
+    reject("{} is {} ({}), but {} has {}; remove the key, or give it that value", key, ours.text(),
            job.config.find(key)->origin(), inherited.source, original.text());
   }
 }
@@ -85,7 +87,7 @@ void describe_model(Job& job) {
   config::Schema schema;
   settings.declare(schema.root());
   job.recipe->declare(schema.section("model"));
-  config::Node named = job.config;
+  config::Node named = without_unused_data(job.config);
   named.set("model.recipe", *name);
   if (inherited) {
     read_settings(named, job.recipes);  // now that the recipe is known, so are its keys
@@ -94,9 +96,16 @@ void describe_model(Job& job) {
     schema.bind(named);
   }
 
-  if (job.checkpoint) job.recipe->restore_preprocessor(provenance_of(*job.checkpoint).preprocessor);
+  const std::string preprocessor =
+      job.checkpoint ? provenance_of(*job.checkpoint).preprocessor : "";
+  job.recipe->restore_preprocessor(preprocessor);
   job.world.agree([&] {
     job.data = job.recipe->open_data(settings.data, data_use(settings.mode));
+    if (settings.mode == Mode::Eval && !preprocessor.empty() &&
+        preprocessor != job.recipe->preprocessor()) {
+      reject("data.tokenizer is not the one that {} was trained with; set it to auto",
+             job.checkpoint->description());
+    }
     if (settings.mode == Mode::Generate ||
         (settings.mode == Mode::Train && settings.generate.after_training)) {
       job.recipe->check_generation(settings.generate);

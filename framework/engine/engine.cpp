@@ -27,8 +27,8 @@ ExitCode report(const std::exception& error, const parallel::World& world) {
         stderr);
   }
   if (!shared) world.abort(code);
-  world.barrier();  // mpirun kills every rank when one fails, so none leaves before rank 0 has
-                    // spoken
+  // mpirun kills every rank when one fails, so none leaves before rank 0 has spoken.
+  world.barrier();
   return code;
 }
 
@@ -56,7 +56,7 @@ ExitCode run_attempts(const Process& process, const Settings& settings) {
 
 }  // namespace
 
-ExitCode run(const config::Node& config, const Recipes& recipes,
+ExitCode run(const config::Node& composed, const Recipes& recipes,
              const std::vector<std::string>& command) {
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error that we can report
   parallel::World world;
@@ -64,6 +64,9 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
   std::optional<Device> device;
   std::optional<parallel::Mesh> mesh;
   try {
+    config::Node config = composed;
+    const auto moved = moved_run_folder(composed);
+    if (moved) config.set("run.dir", moved->string());
     const Settings settings = read_settings(config, recipes);
     settings.mode == Mode::Train ? catch_stop_signals() : release_stop_signals();
     shielded_from_stop_signals([&] { world = parallel::World::join(settings.launcher.timeout); });
@@ -79,6 +82,10 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     });
     mesh.emplace(*device, world, layout);
     Console console(world.is_root());
+    if (moved) {
+      console.info("this run's folder was {} and is now {}; set run.dir to choose another",
+                   composed.find("run.dir")->text(), moved->string());
+    }
     RunFolder folder(settings.run_dir, world);
     std::vector<std::filesystem::path> damaged;
     const ExitCode code = run_attempts(

@@ -61,7 +61,7 @@ void load_checkpoint(Job& job) {
   std::vector<Piece> pieces = weight_pieces(job, kWeightPrefix);
   weights::check_tensors(saved, pieces,
                          [](const std::string& name) { return !name.starts_with(kWeightPrefix); });
-  if (job.resuming) job.cursor = cursor_of(saved);
+
   if (job.resuming && job.optimizer) job.optimizer->publish(pieces);
 
   const Route route =

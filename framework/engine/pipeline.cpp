@@ -4,7 +4,6 @@
 #include "framework/engine/load.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/resume.h"
-#include "framework/engine/state.h"
 #include "framework/engine/step.h"
 #include "framework/engine/summary.h"
 
@@ -29,12 +28,13 @@ void shard(Job& job) {
 
 /// Whether a resumed run has any step left to take. Says so if it has none.
 bool has_work_left(Job& job) {
-  const int64_t step = cursor_of(*job.checkpoint).step;
+  const int64_t step = job.cursor.step;
   const int64_t total = total_steps(job);
   if (owes_validation(job, step)) return true;
   if (step >= total && total > 0) {
-    job.console.info("this run is finished: {} is at step {} of {}; raise train.steps to go on",
-                     job.checkpoint->description(), step, total);
+    job.console.info(
+        "this run is finished: {} is at step {} of {}; raise train.steps or train.epochs to go on",
+        job.checkpoint->description(), step, total);
   }
   return step < total || total == 0;
 }

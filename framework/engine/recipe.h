@@ -50,7 +50,7 @@ class Recipe {
   /// Whether a key may differ from the pretrained model's, as a dropout rate may.
   virtual bool is_adjustable(const std::string& key) const = 0;
 
-  /// Takes back what `preprocessor` gave in an earlier run.
+  /// Takes back what `preprocessor` gave in an earlier run; empty if there was none.
   virtual void restore_preprocessor(const std::string& saved) = 0;
   /// Also settles the options that the data decides.
   virtual data::Splits open_data(const data::Options& options, DataUse use) = 0;

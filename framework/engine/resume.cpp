@@ -105,7 +105,10 @@ void choose_checkpoint(Job& job) {
     open_newest(job, entries);
   }
   job.resuming = job.checkpoint != nullptr;
-  if (job.resuming) return;
+  if (job.resuming) {
+    job.cursor = cursor_of(*job.checkpoint);
+    return;
+  }
 
   if (settings.mode != Mode::Train && settings.mode != Mode::Plan) {
     if (!settings.model.pretrained) {

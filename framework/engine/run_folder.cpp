@@ -12,6 +12,11 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLockName = ".lock";
 
+[[noreturn]] void reject_unwritable(const fs::path& folder, const std::system_error& error) {
+  reject("run.dir: cannot write in {}: {}; choose another folder", folder.string(),
+         error.code().message());
+}
+
 /// The same after a requeue, so that the job continues.
 std::string slurm_folder() {
   const char* array = std::getenv("SLURM_ARRAY_JOB_ID");
@@ -37,6 +42,20 @@ fs::path create_dated_folder() {
 
 }  // namespace
 
+std::optional<fs::path> moved_run_folder(const config::Node& config) {
+  const config::Node* stored = config.find("run.dir");
+  if (!stored || !stored->is_string()) return std::nullopt;
+  const std::string origin = stored->origin();
+  const fs::path file = origin.substr(0, origin.rfind(':'));
+  if (file.filename() != "config.yaml") return std::nullopt;
+  const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
+  std::error_code absent;
+  const bool is_run =
+      fs::exists(folder / "checkpoints", absent) || fs::exists(folder / "metrics.jsonl", absent);
+  if (!is_run || fs::equivalent(folder, stored->text(), absent)) return std::nullopt;
+  return folder;
+}
+
 RunFolder::RunFolder(const std::optional<fs::path>& requested, const parallel::World& world)
     : world_(world),
       path_(world.ask_root([&] { return requested ? requested->string() : slurm_folder(); })) {}
@@ -44,7 +63,11 @@ RunFolder::RunFolder(const std::optional<fs::path>& requested, const parallel::W
 void RunFolder::claim() {
   world_.ask_root([&] {
     if (lock_ || path_.empty() || !fs::exists(path_ / kLockName)) return "";
-    lock_ = std::make_unique<OutputFile>(path_ / kLockName);
+    try {
+      lock_ = std::make_unique<OutputFile>(path_ / kLockName);
+    } catch (const std::system_error& error) {
+      reject_unwritable(path_, error);
+    }
     if (lock_->try_lock()) return "";
     reject("run.dir: another job is training in {}; wait for it, or choose another folder",
            path_.string());
@@ -59,8 +82,7 @@ void RunFolder::create() {
       const OutputFile touched(folder / kLockName);
       return folder.string();
     } catch (const std::system_error& error) {
-      reject("run.dir: cannot write in {}: {}; choose another folder",
-             path_.empty() ? "outputs/" : path_.string(), error.code().message());
+      reject_unwritable(path_.empty() ? "outputs/" : path_, error);
     }
   });
 }

@@ -2,10 +2,15 @@
 
 #include <optional>
 
+#include "framework/config/node.h"
 #include "framework/engine/files.h"
 #include "framework/parallel/world.h"
 
 namespace trainer::engine {
+
+/// The run's folder in which a `run.dir` was written, if that is no longer where it points: a run
+/// that was moved or copied continues where it now is.
+std::optional<std::filesystem::path> moved_run_folder(const config::Node& config);
 
 /// A run's folder. Rank 0 does the writing; every call is collective.
 class RunFolder {

@@ -20,6 +20,11 @@ void cross_check(const Settings& settings) {
   if (settings.mode == Mode::Train && !settings.model.recipe && !settings.model.pretrained) {
     reject("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
   }
+  if (settings.mode == Mode::Plan && settings.plan_world_size && settings.launcher.nproc == 1 &&
+      settings.fsdp.sharding_strategy == parallel::Strategy::HybridShard &&
+      !settings.fsdp.shard_size) {
+    reject("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
+  }
   train.time_limit_seconds();
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
@@ -77,7 +82,8 @@ void TrainOptions::declare(config::Section section) {
       .add("micro_batch_size", micro_batch_size,
            "Samples that a rank runs at once; auto is its whole share, up to 8,192 tokens")
       .automatic()
-      .at_least(1);
+      .at_least(1)
+      .at_most(1 << 24);
   section.choice("precision", precision, {"auto", "fp32", "bf16"},
                  "Of activations and products; auto is bf16 on CUDA and fp32 on the CPU. Master "
                  "weights and moments are fp32");
@@ -182,11 +188,19 @@ std::vector<config::KeyInfo> known_keys(const Recipes& recipes, const std::strin
   return keys;
 }
 
+config::Node without_unused_data(config::Node config) {
+  const config::Node* mode = config.find("mode");
+  const config::Node* path = config.find("data.path");
+  // Evaluation asks for its data when it opens it, since data.val_path will do.
+  if (mode && mode->text() != "train" && path && path->is_missing()) config.erase("data.path");
+  return config;
+}
+
 Settings read_settings(const config::Node& config, const Recipes& recipes) {
   Settings settings;
   config::Schema schema;
   settings.declare(schema.root());
-  config::Node checked = config;
+  config::Node checked = without_unused_data(config);
   std::unique_ptr<Recipe> recipe;
   if (const config::Node* name = config.find("model.recipe"); name && name->is_string()) {
     recipe = make_recipe(recipes, name->text(), fmt::format("model.recipe ({})", name->origin()));

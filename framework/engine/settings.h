@@ -77,6 +77,9 @@ struct Settings {
   void declare(config::Section root);
 };
 
+/// `config`, less a `data.path: ???` that its mode has no use for.
+config::Node without_unused_data(config::Node config);
+
 /// Binds and cross-checks a config. Until a pretrained model names the recipe, any recipe's keys
 /// pass.
 Settings read_settings(const config::Node& config, const Recipes& recipes);

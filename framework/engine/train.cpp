@@ -43,6 +43,11 @@ class TrainingLoop {
   bool run() {
     // A first guess at a save, for the time limit: weights and moments to a slow disk.
     save_seconds_ = 12.0 * static_cast<double>(count_parameters(job_)) / 200e6;
+    // A run that branches off another must not depend on that one's checkpoint to continue.
+    if (job_.resuming && !has_own_checkpoint()) {
+      saved_step_ = -1;
+      save();
+    }
     bool validated = !owes_validation(job_, job_.cursor.step) || validate();
     Votes votes = vote();
     while (job_.cursor.step < last_ && !votes.stop) {
@@ -66,6 +71,14 @@ class TrainingLoop {
   struct Votes {
     bool stop, save_is_due, saved;
   };
+
+  bool has_own_checkpoint() const {
+    return !job_.world
+                .ask_root([&] {
+                  return std::filesystem::exists(writer_.folder_of(saved_step_)) ? "yes" : "";
+                })
+                .empty();
+  }
 
   Votes vote() const {
     const double minutes = settings_.checkpoint.every_minutes;
@@ -181,7 +194,10 @@ int64_t total_steps(const Job& job) {
   const TrainOptions& train = job.settings.train;
   if (train.steps) return *train.steps;
   const double samples = train.epochs.value_or(1) * static_cast<double>(job.data.train->size());
-  return static_cast<int64_t>(std::ceil(samples / static_cast<double>(train.global_batch_size)));
+  // From the cursor, since the steps so far may have had another batch size.
+  const int64_t left =
+      std::max<int64_t>(0, static_cast<int64_t>(std::ceil(samples)) - job.cursor.samples);
+  return job.cursor.step + ceil_div(left, train.global_batch_size);
 }
 
 bool owes_validation(const Job& job, int64_t step) {
@@ -191,6 +207,7 @@ bool owes_validation(const Job& job, int64_t step) {
 }
 
 ExitCode train(Job& job) {
+  if (job.resuming && !job.optimizer) return kDone;  // train.steps=0 only tries the load
   open_folder(job);
   const int64_t first_step = job.cursor.step;
   bool reached_end = true;

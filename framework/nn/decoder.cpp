@@ -7,10 +7,12 @@ namespace trainer::nn {
 TokenStem::TokenStem(const Spec& spec)
     : tokens_(spec.tied ? spec.tied->weight : add_parameter({spec.tokens}).weight),
       positions_(spec.positions ? &add_parameter({*spec.positions}).weight : nullptr),
-      dropout_(spec.dropout) {}
+      dropout_(spec.dropout),
+      padding_id_(spec.padding_id) {}
 
 Variable TokenStem::forward(ops::Context& context, const Batch& batch, const Variable& /*x*/) {
-  return ops::dropout(context, ops::embedding(context, batch.at("tokens"), tokens_, positions_),
+  return ops::dropout(context,
+                      ops::embedding(context, batch.at("tokens"), tokens_, positions_, padding_id_),
                       context.dropout("embedding", dropout_));
 }
 

@@ -17,6 +17,7 @@ class TokenStem final : public Unit {
     Parameter* tied = nullptr;  ///< The token table, if the model holds it for the head's sake.
     std::optional<NamedTensor> positions;
     double dropout = 0;
+    std::optional<int64_t> padding_id;  ///< Its row does not learn from being looked up.
   };
 
   explicit TokenStem(const Spec& spec);
@@ -28,6 +29,7 @@ class TokenStem final : public Unit {
   Weight& tokens_;
   Weight* positions_;
   double dropout_;
+  std::optional<int64_t> padding_id_;
 };
 
 /// A pre-norm block: attention, then a feed-forward network.

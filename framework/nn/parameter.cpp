@@ -10,11 +10,7 @@ Parameter::Parameter(std::vector<NamedTensor> parts, Precision precision)
   weight.shape[0] = shard.rows;
 }
 
-Shape Parameter::shard_shape() const {
-  Shape local = shape();
-  local[0] = shard.rows;
-  return local;
-}
+Shape Parameter::shard_shape() const { return with_rows(shape(), shard.rows); }
 
 DType Parameter::wire_dtype(DType compute) const {
   if (wire_format) return wire_format->dtype();

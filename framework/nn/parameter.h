@@ -54,6 +54,7 @@ class Parameter {
                std::vector<Piece>& pieces) const;
 
   Weight weight;
+  Tensor encoded_shard;  ///< In the wire format, kept for a step so that it is encoded once.
   // Set by passes, while there is no storage.
   Shard shard;
   std::unique_ptr<WireFormat> wire_format;

@@ -1,8 +1,24 @@
 #include "framework/ops/embedding.h"
 
 namespace trainer::ops {
+namespace {
 
-Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions) {
+void add_to_table(Device& device, const Tensor& ids, const Tensor& grad, const Matrix& grad_table,
+                  std::optional<int64_t> padding_id) {
+  const kernels::EmbeddingBackward call{ids.data<int32_t>(), grad.matrix(), grad_table};
+  if (!padding_id) return device.launch(call);
+  // The row is put back, not cleared: a tied head has its own gradient there.
+  const Matrix row = grad_table.row_range(*padding_id, 1);
+  const Tensor before = device.empty(DType::F32, {row.cols});
+  device.launch(kernels::Convert{row, before.matrix()});
+  device.launch(call);
+  device.launch(kernels::Convert{before.matrix(), row});
+}
+
+}  // namespace
+
+Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions,
+                   std::optional<int64_t> padding_id) {
   const int64_t width = table.shape[1];
   if (positions) {
     expect_shape("the position table", positions->shape,
@@ -12,11 +28,10 @@ Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* p
   context.device.launch(kernels::Embedding{ids.data<int32_t>(), table.value.matrix(),
                                            positions ? positions->value.matrix() : Matrix{},
                                            out.matrix(), context.seq_len});
-  return context.result(std::move(out), [&context, ids, &table, positions,
+  return context.result(std::move(out), [&context, ids, &table, positions, padding_id,
                                          width](const Tensor& grad) {
     Device& device = context.device;
-    device.launch(
-        kernels::EmbeddingBackward{ids.data<int32_t>(), grad.matrix(), table.grad_to_add(device)});
+    add_to_table(device, ids, grad, table.grad_to_add(device), padding_id);
     if (!positions) return;
     const Tensor by_sample = grad.view(0, {ids.count() / context.seq_len, context.seq_len * width});
     device.launch(

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <optional>
+
 #include "framework/ops/context.h"
 
 namespace trainer::ops {
 
 /// The table's row for each of the I32 `ids`, plus that of its position if there are `positions`.
-/// The backward pass reads neither weight.
-Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions);
+/// The backward pass reads neither weight, and adds nothing to the row of `padding_id`.
+Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions,
+                   std::optional<int64_t> padding_id = {});
 
 }  // namespace trainer::ops

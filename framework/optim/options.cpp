@@ -7,25 +7,28 @@
 namespace trainer::optim {
 
 void Options::declare(config::Section section) {
-  section.add("lr", lr, "AdamW's peak learning rate").at_least(0);
+  section.add("lr", lr, "AdamW's peak learning rate").at_least(0).at_most(1000);
   section.add("betas", betas, "Decay rates of the two moments").at_least(0).below(1);
-  section.add("eps", eps, "Added to the root of the second moment").above(0);
-  section.add("weight_decay", weight_decay, "For tensors of two or more dimensions").at_least(0);
+  section.add("eps", eps, "Added to the root of the second moment").at_least(1e-30).at_most(1);
+  section.add("weight_decay", weight_decay, "For tensors of two or more dimensions")
+      .at_least(0)
+      .at_most(1000);
   section.choice("schedule", schedule, {"cosine", "linear", "wsd", "constant"},
                  "How the rate falls after warm-up; wsd holds it, then falls linearly");
   section.add("warmup_steps", warmup_steps, "Steps over which the rate rises linearly to lr")
       .at_least(0);
-  section.add("min_lr", min_lr, "The rate at the last step").at_least(0);
+  section.add("min_lr", min_lr, "The rate that the schedule falls to").at_least(0);
   section.add("decay_fraction", decay_fraction, "The share of the run over which wsd falls")
       .above(0)
       .at_most(1);
 }
 
 double Options::lr_at(int64_t step, int64_t total_steps) const {
-  const auto now = static_cast<double>(step);
+  // The fall goes by the steps already taken, so that even the last step learns.
+  const auto now = static_cast<double>(step - 1);
   const auto end = static_cast<double>(total_steps);
   auto decay_start = static_cast<double>(warmup_steps);
-  if (step < warmup_steps) return lr * now / decay_start;
+  if (step < warmup_steps) return lr * static_cast<double>(step) / decay_start;
   if (schedule == Schedule::Wsd) decay_start = std::max(decay_start, end * (1 - decay_fraction));
   if (schedule == Schedule::Constant || now <= decay_start) return lr;
   const double progress = std::min(1.0, (now - decay_start) / (end - decay_start));

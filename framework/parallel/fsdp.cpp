@@ -66,6 +66,9 @@ void Fsdp::accumulate(ops::Context& context, const nn::Batch& batch, bool last) 
 void Fsdp::release_weights() {
   release(root_);
   for (Group& unit : units_) release(unit);
+  for (nn::Parameter* parameter : model_.parameters()) {
+    parameter->encoded_shard = parameter->weight.inverse_scale = {};
+  }
 }
 
 // The backward pass is steered by tape nodes at the units' edges, which run whether or not any
@@ -110,22 +113,34 @@ void Fsdp::gather(Group& group, const ops::Context& context) {
       weight.value = master;
       continue;
     }
-    Shape padded = weight.shape;
-    padded[0] = weight.padded_rows;
-    const Tensor whole = device_.empty(dtype, padded);
+    const Tensor whole = device_.empty(dtype, with_rows(weight.shape, weight.padded_rows));
     const Matrix own = whole.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
-    if (parameter->wire_format) {
-      parameter->wire_format->encode(master.matrix(), own, weight, context.training());
-    } else {
-      device_.launch(kernels::Convert{master.matrix(), own});
-    }
     weight.value = whole.rows(0, weight.shape[0]);
     buffers.push_back(buffer_of(whole));
+    if (!parameter->wire_format) {
+      device_.launch(kernels::Convert{master.matrix(), own});
+    } else if (release_after_use_) {
+      buffers.back().own_slice = encoded_shard(*parameter, context).data();
+    } else {
+      parameter->wire_format->encode(master.matrix(), own, weight, context.training());
+    }
   }
   if (!sharded_ || buffers.empty()) return;
   device_.order(Stream::Communication, Stream::Compute);
   mesh_.shards().all_gather(buffers);
   group.arrival = device_.backend().record(Stream::Communication);
+}
+
+const Tensor& Fsdp::encoded_shard(nn::Parameter& parameter, const ops::Context& context) {
+  Tensor& shard = parameter.encoded_shard;
+  if (shard) return shard;
+  shard = device_.empty(
+      parameter.wire_format->dtype(),
+      with_rows(parameter.shape(), parameter.weight.padded_rows / mesh_.layout().shards));
+  parameter.wire_format->encode(parameter.master(device_).matrix(),
+                                shard.rows(0, parameter.shard.rows).matrix(), parameter.weight,
+                                context.training());
+  return shard;
 }
 
 void Fsdp::await(Group& group) {
@@ -138,7 +153,7 @@ void Fsdp::release(Group& group) {
   group.gathered = false;
   for (nn::Parameter* parameter : group.parameters) {
     Weight& weight = parameter->weight;
-    weight.value = weight.transposed = weight.inverse_scale = {};
+    weight.value = weight.transposed = {};
   }
 }
 

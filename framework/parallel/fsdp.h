@@ -40,6 +40,7 @@ class Fsdp {
   Variable forward(ops::Context& context, const nn::Batch& batch);
   void before_backward(size_t unit, const ops::Context& context);
   void gather(Group& group, const ops::Context& context);
+  const Tensor& encoded_shard(nn::Parameter& parameter, const ops::Context& context);
   void await(Group& group);
   void release(Group& group);
   void reduce(Group& group);

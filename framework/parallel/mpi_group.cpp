@@ -130,6 +130,11 @@ void MpiGroup::finish() {
 }
 
 void MpiGroup::all_gather(std::span<const Buffer> buffers) {
+  for (const Buffer& buffer : buffers) {
+    const auto own = slice_of(buffer, rank_, size_);
+    if (buffer.own_slice)
+      std::copy_n(static_cast<const std::byte*>(buffer.own_slice), own.size(), own.data());
+  }
   for (int distance = 1; distance < size_; ++distance) {
     const int from = (rank_ + size_ - distance) % size_;
     for (const Buffer& buffer : buffers) {

@@ -18,10 +18,9 @@ void Tape::backward() {
 
 Weight::GradTarget Weight::grad_to_write(Device& device) {
   if (!grad) {
-    Shape padded = shape;
-    padded[0] = std::max(padded_rows, shape[0]);
-    grad = device.empty(DType::F32, padded);
-    device.zero(grad.rows(shape[0], padded[0] - shape[0]));
+    const int64_t rows = std::max(padded_rows, shape[0]);
+    grad = device.empty(DType::F32, with_rows(shape, rows));
+    device.zero(grad.rows(shape[0], rows - shape[0]));
   }
   return {grad.rows(0, shape[0]).matrix(), std::exchange(grad_written, true)};
 }

@@ -13,6 +13,11 @@ int64_t count_of(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+Shape with_rows(Shape shape, int64_t rows) {
+  shape.at(0) = rows;
+  return shape;
+}
+
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::string format_bytes(int64_t bytes) {

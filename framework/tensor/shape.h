@@ -10,6 +10,8 @@ namespace trainer {
 using Shape = std::vector<int64_t>;
 
 int64_t count_of(const Shape& shape);
+/// The same shape with another first extent.
+Shape with_rows(Shape shape, int64_t rows);
 /// As in "[768, 3072]".
 std::string to_string(const Shape& shape);
 /// As in "1.50 GiB".

@@ -42,11 +42,7 @@ Tensor Tensor::view(int64_t first, Shape shape) const {
 }
 
 Tensor Tensor::rows(int64_t first, int64_t length) const {
-  Shape shape = shape_;
-  shape.at(0) = 1;
-  const int64_t row = count_of(shape);
-  shape[0] = length;
-  return view(first * row, std::move(shape));
+  return view(first * count_of(with_rows(shape_, 1)), with_rows(shape_, length));
 }
 
 }  // namespace trainer

@@ -6,11 +6,13 @@
 
 namespace trainer::kernels {
 
-/// One buffer of a collective. Every collective works in place.
+/// One buffer of a collective, which works in place.
 struct Buffer {
   void* data;
   DType dtype;
   int64_t count;
+  /// For an all_gather between several ranks: this rank's slice, if it is not in place.
+  const void* own_slice = nullptr;
 };
 
 enum class Reduction : uint8_t { Sum, Max };

@@ -33,6 +33,16 @@ class LoneGroup final : public Collective {
   void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
 };
 
+/// Dense rates at the highest clock. Other architectures' rates differ from product to product.
+Flops peak_flops(int index, int capability, int multiprocessors) {
+  if (capability != 80 && capability != 90) return {};
+  int kilohertz = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, index), "read the GPU's clock");
+  const double cycles = 1e3 * kilohertz * multiprocessors;
+  return capability == 80 ? Flops{128 * cycles, 2048 * cycles}
+                          : Flops{256 * cycles, 4096 * cycles, 8192 * cycles};
+}
+
 /// Makes the GPU this thread's, before any other call can start a context on GPU 0.
 DeviceInfo select_device(int index) {
   check(cudaSetDevice(index), fmt::format("select GPU {}", index).c_str());
@@ -51,7 +61,8 @@ DeviceInfo select_device(int index) {
   return {.target = {DeviceKind::Cuda},
           .name = name,
           .has_fp8 = capability >= 89,
-          .segment_bytes = round_up(share, int64_t{2} << 20)};
+          .segment_bytes = round_up(share, int64_t{2} << 20),
+          .peak_flops = peak_flops(index, capability, properties.multiProcessorCount)};
 }
 
 class CudaBackend final : public Backend {

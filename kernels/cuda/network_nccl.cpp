@@ -85,8 +85,8 @@ class NcclGroup final : public Collective {
 
   void all_gather(std::span<const Buffer> buffers) override {
     as_one_launch(buffers, "all-gather", [&](const Buffer& buffer) {
-      return ncclAllGather(own_slice(buffer), buffer.data, slice_bytes(buffer), ncclUint8,
-                           communicator_, network_->stream());
+      return ncclAllGather(buffer.own_slice ? buffer.own_slice : own_slice(buffer), buffer.data,
+                           slice_bytes(buffer), ncclUint8, communicator_, network_->stream());
     });
   }
   void reduce_scatter(std::span<const Buffer> buffers) override {

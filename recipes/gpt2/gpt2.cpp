@@ -79,7 +79,7 @@ class Gpt2 final : public LanguageModel {
   void declare(config::Section model) override {
     declare_vocabulary(model);
     declare_size(model, "n_embd", config_.n_embd, "Width of the residual stream");
-    model.add("n_layer", config_.n_layer, "Blocks").at_least(1).at_most(4096);
+    model.add("n_layer", config_.n_layer, "Blocks").at_least(1).at_most(1024);
     declare_size(model, "n_head", config_.n_head, "Attention heads");
     declare_size(model, "n_positions", config_.n_positions, "The longest sequence");
     declare_size(model, "n_inner", config_.n_inner,

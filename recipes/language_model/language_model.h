@@ -30,7 +30,7 @@ class LanguageModel : public engine::Recipe {
   template <class T>
   static void declare_size(config::Section model, const std::string& key, T& field,
                            const std::string& help) {
-    model.add(key, field, help).at_least(1).at_most(1 << 20);
+    model.add(key, field, help).at_least(1).at_most(1 << 18);
   }
   /// Rejects a config.json that gives `key` any value but the one that is implemented.
   static void require_setting(const config::Node& pretrained, const std::string& key,

@@ -22,6 +22,7 @@ struct Config {
   bool attention_bias = false;
   bool mlp_bias = false;
   bool tie_word_embeddings = false;
+  std::optional<int64_t> pad_token_id;
 
   ops::Heads heads() const {
     return {num_attention_heads, num_key_value_heads.value_or(num_attention_heads),
@@ -59,7 +60,9 @@ class Model final : public nn::Model {
     const auto& rotary = add<nn::Rotary>(config.rope.frequencies(heads.width));
     const nn::NamedTensor tokens{"model.embed_tokens.weight", {vocab_size, width}, init};
     nn::Parameter* tied = config.tie_word_embeddings ? &add_parameter({tokens}) : nullptr;
-    add_unit<nn::TokenStem>(nn::TokenStem::Spec{tokens, tied});
+    nn::TokenStem::Spec stem{tokens, tied};
+    if (config.pad_token_id) stem.padding_id = (*config.pad_token_id + vocab_size) % vocab_size;
+    add_unit<nn::TokenStem>(stem);
     for (int64_t layer = 0; layer < config.num_hidden_layers; ++layer) {
       const std::string block = fmt::format("model.layers.{}.", layer);
       const std::string attention = block + "self_attn.";
@@ -94,8 +97,10 @@ class Llama final : public LanguageModel {
     declare_size(model, "hidden_size", config_.hidden_size, "Width of the residual stream");
     declare_size(model, "intermediate_size", config_.intermediate_size,
                  "Width of the feed-forward network");
-    model.add("num_hidden_layers", config_.num_hidden_layers, "Blocks").at_least(1).at_most(4096);
-    declare_size(model, "num_attention_heads", config_.num_attention_heads, "Query heads");
+    model.add("num_hidden_layers", config_.num_hidden_layers, "Blocks").at_least(1).at_most(1024);
+    model.add("num_attention_heads", config_.num_attention_heads, "Query heads")
+        .at_least(1)
+        .at_most(1024);
     declare_size(model, "num_key_value_heads", config_.num_key_value_heads,
                  "Key and value heads; null is one for each query head");
     model
@@ -117,6 +122,10 @@ class Llama final : public LanguageModel {
     model.add("mlp_bias", config_.mlp_bias, "The feed-forward network has biases");
     model.add("tie_word_embeddings", config_.tie_word_embeddings,
               "The head uses the embedding's weight");
+    model
+        .add("pad_token_id", config_.pad_token_id,
+             "A token whose embedding does not learn from the input; -1 is the last")
+        .at_least(-1);
   }
 
   void translate(config::Node& pretrained) const override {
@@ -128,7 +137,7 @@ class Llama final : public LanguageModel {
 
   bool is_adjustable(const std::string& key) const override {
     return key.starts_with("rope_") || key == "max_position_embeddings" ||
-           key == "attention_dropout" || key == "initializer_range";
+           key == "attention_dropout" || key == "initializer_range" || key == "pad_token_id";
   }
 
   std::unique_ptr<nn::Model> build() const override {
@@ -142,6 +151,10 @@ class Llama final : public LanguageModel {
     if (heads.width == 0 || heads.width % 2 != 0) {
       reject("model.head_dim: RoPE turns pairs of features, and a head has {}; make it even",
              heads.width);
+    }
+    if (config_.pad_token_id.value_or(0) >= vocab_size()) {
+      reject("model.pad_token_id: {} is beyond the vocabulary of {}; choose a token within it",
+             *config_.pad_token_id, vocab_size());
     }
     return std::make_unique<Model>(config_, vocab_size());
   }

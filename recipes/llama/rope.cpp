@@ -42,6 +42,11 @@ std::vector<float> RopeConfig::frequencies(int64_t head_dim) const {
     reject("model.rope_scaling.high_freq_factor must be above low_freq_factor ({})",
            low_freq_factor);
   }
+  if (type == Type::Default && factor != 1) {
+    reject(
+        "model.rope_scaling.factor does nothing alone; set model.rope_scaling.rope_type to linear "
+        "or llama3");
+  }
   std::vector<float> all;
   for (int64_t i = 0; i < head_dim; i += 2) {
     // Rounded as Transformers rounds, since the position multiplies any difference.

@@ -7,11 +7,11 @@ namespace {
 
 using doctest::Approx;
 
-TEST_CASE("schedules warm up, then fall to min_lr at the last step") {
+TEST_CASE("schedules warm up, then fall to min_lr as the last step ends") {
   using optim::Schedule;
   const auto rates = [](Schedule schedule, const std::vector<double>& expected) {
     const optim::Options options{.lr = 10, .schedule = schedule, .warmup_steps = 20, .min_lr = 2};
-    const Shape steps{1, 20, 40, 80, 90, 100};
+    const Shape steps{1, 20, 41, 81, 91, 101};
     for (size_t i = 0; i < steps.size(); ++i)
       CHECK(options.lr_at(steps[i], 100) == Approx(expected[i]));
   };

@@ -16,6 +16,8 @@ TEST_CASE("a 70B model is planned in a small process") {
               .summary("ranks.0.phases." + phase + ".device_peak_bytes", "plan.json")
               .integer() == 0);
   }
+  const std::string pretrained = setting("model.pretrained", TinyModel(space, Family::Gpt2).folder);
+  check_mentions(space.run({"conf=finetune", "mode=plan", pretrained}).out, {"29,728 parameters"});
   check_mentions(space.run({"conf=llama3_8b", "mode=plan"}).out, {"8,030,261,248 parameters"});
   check_mentions(space.run({"conf=gpt2_124m", "mode=plan", "plan.world_size=1000"}).out,
                  {"124,439,808 parameters", "986-999"});
@@ -61,6 +63,12 @@ TEST_CASE("eval and generate read a run, and change none of it") {
   CHECK(result.find("tokens")->integer() == 129);
   check_mentions(evaluated.err, {"step-00000060"});
 
+  space.refuses({"conf=quickstart", "run.dir=run", "mode=eval"},
+                {"model.num_hidden_layers", "step-00000060"});
+  space.refuses({"conf=run/config.yaml", "mode=eval", "model.num_attention_heads=1"},
+                {"model.num_attention_heads"});
+  space.refuses({"conf=run/config.yaml", "mode=eval", "data.tokenizer=bytes"}, {"tokenizer"});
+
   std::filesystem::remove(space / "text.txt");
   const Words generate{"conf=run/config.yaml", "mode=generate", "generate.prompt=zaż",
                        "generate.temperature=0", "generate.max_new_tokens=23"};
@@ -87,6 +95,14 @@ TEST_CASE("jobs get folders of their own, and a requeued one finds its old folde
   check_mentions(space.run(model.finetune).err, {"finished"});
 }
 
+TEST_CASE("an mpirun that cannot start says why") {
+  Workspace space;
+  space.environment = {"OMPI_MCA_plm=no_such_component"};
+  const Finished finished = space.run({"conf=quickstart", "launcher.nproc=2"});
+  CHECK(finished.code == 1);
+  check_mentions(finished.err, {"no_such_component"});
+}
+
 TEST_CASE("docs/keys.md is what `trainer --keys` prints") {
   CHECK(Workspace().run({"--keys"}).out ==
         read_file(std::filesystem::path(TRAINER_SOURCE_DIR) / "docs/keys.md"));
@@ -106,7 +122,14 @@ TEST_CASE("a job that cannot work is refused before anything is written") {
   for (const std::string limit : {"soon", "1:30", "-5", "1:-2:3", "0", "1-2", "nan"}) {
     space.refuses(job + Words{"train.time_limit=" + limit}, {"train.time_limit"});
   }
+  space.refuses(job + Words{"train.micro_batch_size=9223372036854775807"},
+                {"train.micro_batch_size"});
+  space.refuses(
+      job + Words{"mode=plan", "plan.world_size=8", "fsdp.sharding_strategy=hybrid_shard"},
+      {"fsdp.shard_size"});
   space.refuses(job + Words{"optim.min_lr=1"}, {"optim.min_lr"});
+  space.refuses(job + Words{"optim.lr=1e39", "optim.eps=1e-50"}, {"optim.lr", "optim.eps"});
+  space.refuses(job + Words{"model.rope_scaling.factor=4"}, {"rope_type"});
   space.refuses(job + Words{"model.num_key_value_heads=2"}, {"model.num_key_value_heads"});
   space.refuses(job + Words{"fp8.enabled=true", "model.hidden_size=24"},
                 {"fp8.enabled", "multiples of 16"});

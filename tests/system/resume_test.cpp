@@ -147,6 +147,41 @@ TEST_CASE("a requeued command continues from its own newest checkpoint") {
   CHECK(run.tensors(6) == whole.tensors(6));
 }
 
+TEST_CASE("a branch, a copy and a moved run each continue in their own folder") {
+  const Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  const Run whole = space.train("whole", model.finetune);
+  const Run first = space.train("first", model.finetune + Words{"train.stop_at_step=2"});
+  space.train("branch",
+              {"conf=first/config.yaml", setting("checkpoint.resume", first.checkpoint(2)),
+               "train.stop_at_step=2"});
+  fs::copy(first.folder(), space / "copy", fs::copy_options::recursive);
+  const auto continues = [&](const std::string& name) {
+    check_mentions(space.run({setting("conf", name + "/config.yaml")}).err,
+                   {name + "/checkpoints/step-00000002"});
+    CHECK(Run(space / name).tensors(6) == whole.tensors(6));
+  };
+  continues("copy");
+  fs::rename(first.folder(), space / "moved");
+  CHECK(space.run({"conf=moved/config.yaml", "train.steps=0"}).code == 0);
+  continues("moved");
+  continues("branch");
+  CHECK(!fs::exists(first.folder()));
+}
+
+TEST_CASE("epochs count samples, also when the batch size changes") {
+  const Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  const Words job =
+      model.finetune + Words{"train.steps=null", "train.epochs=1", "train.global_batch_size=4"};
+  for (const int batch : {2, 20}) {
+    space.train(std::to_string(batch), job + Words{"train.stop_at_step=5"});
+    const Words rest = job + Words{setting("train.global_batch_size", batch)};
+    CHECK(space.train(std::to_string(batch), rest).metric("samples").back() == 40);
+    check_mentions(space.train(std::to_string(batch), rest).log, {"finished"});
+  }
+}
+
 TEST_CASE("a damaged checkpoint is passed over and kept, but never for a fresh start") {
   const Workspace space;
   const TinyModel model(space, Family::Llama);

@@ -19,7 +19,8 @@ constexpr const char* kGpt2Config =
 constexpr const char* kLlamaConfig =
     R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 32,
   "intermediate_size": 80, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
-  "head_dim": 16, "max_position_embeddings": 64, "attention_bias": true, "rope_theta": 500.0,
+  "head_dim": 16, "max_position_embeddings": 64, "attention_bias": true,
+  "pad_token_id": 3, "rope_theta": 500.0,
   "rope_scaling": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
                    "original_max_position_embeddings": 32}})";
 

@@ -11,7 +11,7 @@ inline constexpr std::array<Family, 2> kFamilies{Family::Gpt2, Family::Llama};
 
 /// A Hugging Face folder in `space`, with seeded weights and a tokens.bin of 40 samples.
 /// The vocabulary is prime, so shards are uneven. GPT-2 is tied and spelled as the original was;
-/// Llama is untied, with grouped queries, attention biases and Llama 3's RoPE.
+/// Llama is untied, with grouped queries, attention biases, a padding token and Llama 3's RoPE.
 struct TinyModel {
   TinyModel(const Workspace& space, Family family);
 

@@ -71,6 +71,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   return cudaSuccess;
 }
 
+// It has no clock, so nothing reports a share of its speed.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
+  if (!exists(device)) return cudaErrorInvalidDevice;
+  if (attr != cudaDevAttrClockRate) return cudaErrorInvalidValue;
+  *value = 0;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   return allocate_into(devPtr, Memory::Device, size);
 }
