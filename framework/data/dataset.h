@@ -37,6 +37,8 @@ struct Splits {
   std::shared_ptr<const Dataset> validation;  ///< May be null.
   /// Changes when the training samples do, but not when their files move.
   std::string fingerprint;
+  /// Lines for the log, such as how many records were cut short.
+  std::vector<std::string> notes;
 };
 
 }  // namespace trainer::data

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "framework/data/megatron.h"
 #include "framework/data/token_file.h"
 
 namespace trainer::data {
@@ -22,8 +23,11 @@ const std::vector<Foreign>& foreign_kinds() {
   constexpr auto kExtract =
       "Extract its text to a plain file, or set data.format=text to train on it as it stands."sv;
   static const std::vector<Foreign> kinds = {
-      {"JSON Lines", {".jsonl", ".ndjson"}, {}, kExtract},
-      {"JSON", {".json"}, {}, kExtract},
+      {"JSON",
+       {".json"},
+       {},
+       "Set data.format=jsonl if each line is a record, or data.format=text to train on it as it "
+       "stands."},
       {"a table", {".csv", ".tsv"}, {}, kExtract},
       {"compressed or an archive",
        {".gz", ".tgz", ".zst", ".zstd", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar"},
@@ -34,7 +38,10 @@ const std::vector<Foreign>& foreign_kinds() {
       {"Parquet", {".parquet"}, {"PAR1\x15"}},
       {"Arrow", {".arrow"}, {"ARROW1\0\0"sv}},
       {"a NumPy array", {".npy", ".npz"}, {"\x93NUMPY"}},
-      {"a Megatron index", {".idx"}, {"MMIDIDX\0\0"sv}},
+      {"a Megatron index",
+       {".idx"},
+       {"MMIDIDX\0\0"sv},
+       "Name the .bin file that belongs beside it."},
       {"a pickle or a tensor file", {".pkl", ".pickle", ".pt", ".pth", ".safetensors"}, {}},
       {"a formatted document", {".pdf", ".rtf", ".doc", ".docx"}, {"%PDF-1.", "{\\rtf1"}},
       {"a Git LFS pointer", {}, {"version https://git-lfs"}, "Fetch the data with `git lfs pull`."},
@@ -94,16 +101,10 @@ Format format_of(const MappedFile& file, Format asked) {
              kind.remedy);
     }
   }
-  if (asked != Format::Bin && !by_name(".bin")) return Format::Text;
-
-  const auto index = std::filesystem::path(file.path()).replace_extension(".idx");
-  if (std::error_code unknown; std::filesystem::exists(index, unknown)) {
-    reject(
-        "{}: has {} beside it, so it is a Megatron data set, which cannot be read as data. If "
-        "its tokens are uint16, link to it from a folder with no index.",
-        file.path().string(), index.filename().string());
-  }
-  if (asked == Format::Auto && !has_llmc_header(file)) check_looks_like_uint16(file);
+  if (asked != Format::Auto) return asked;
+  if (by_name(".jsonl") || by_name(".ndjson")) return Format::Jsonl;
+  if (!by_name(".bin")) return Format::Text;
+  if (!has_llmc_header(file) && !megatron_index_of(file.path())) check_looks_like_uint16(file);
   return Format::Bin;
 }
 

@@ -5,7 +5,7 @@
 
 namespace trainer::data {
 
-/// Text or Bin. Throws an InputError for a file that is known to be neither. An `asked` format
+/// Never Auto. Throws an InputError for a file of a kind that cannot be read. An `asked` format
 /// overrules the file's name, but not a signature in its first bytes.
 Format format_of(const MappedFile& file, Format asked);
 

@@ -6,13 +6,8 @@
 #include "framework/data/utf8.h"
 
 namespace trainer::data {
-namespace {
 
-constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
-
-}  // namespace
-
-std::shared_ptr<const Tokenizer> Tokenizer::restore(const std::string& saved) {
+std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& saved) {
   try {
     const auto fields = nlohmann::json::parse(saved);
     const std::string type = fields.at("type");

@@ -33,4 +33,7 @@ class CharTokenizer final : public Tokenizer {
   std::vector<int32_t> ids_;             ///< By code point.
 };
 
+/// The inverse of their `serialize`.
+std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& saved);
+
 }  // namespace trainer::data

@@ -52,9 +52,7 @@ TextFile::TextFile(const MappedFile& file) : path_(file.path()), text_(normalize
 }
 
 Shard TextFile::tokenize(const Tokenizer& tokenizer) const {
-  const auto ids = std::make_shared<const std::vector<int32_t>>(
-      naming_file(path_, [&] { return tokenizer.encode(text_); }));
-  return {path_, {ids, ids->data()}, std::ssize(*ids), sizeof(int32_t)};
+  return Shard::holding(path_, naming_file(path_, [&] { return tokenizer.encode(text_); }));
 }
 
 }  // namespace trainer::data

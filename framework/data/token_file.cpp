@@ -1,6 +1,7 @@
 #include "framework/data/token_file.h"
 
 #include "framework/config/error.h"
+#include "framework/data/megatron.h"
 
 namespace trainer::data {
 namespace {
@@ -58,6 +59,8 @@ bool has_llmc_header(const MappedFile& file) {
 
 Shard map_tokens(const MappedFile& file) {
   file.expect_random_reads();
+  if (const auto index = megatron_index_of(file.path()))
+    return map_megatron(file, MappedFile(*index));
   if (has_llmc_header(file)) return map_llmc(file);
 
   const int64_t size = std::ssize(file.bytes());

@@ -58,6 +58,33 @@ class Windows final : public TokenSamples {
   TokenStream stream_;
 };
 
+class Examples final : public TokenSamples {
+ public:
+  Examples(TokenStream stream, std::vector<Example> examples, int64_t seq_len)
+      : TokenSamples(seq_len, std::ssize(examples)),
+        stream_(std::move(stream)),
+        examples_(std::move(examples)) {
+    for (const Example& example : examples_) starts_.push_back(starts_.back() + example.tokens);
+  }
+
+  int64_t weight(int64_t index) const override {
+    const Example& example = examples_.at(index);
+    return example.tokens - example.first_target;
+  }
+  void read(int64_t index, std::span<std::byte* const> out) const override {
+    const auto [count, first_target] = examples_.at(index);
+    read_padding(out);
+    stream_.read(starts_[index], tokens(out).first(count - 1));
+    stream_.read(starts_[index] + first_target,
+                 targets(out).subspan(first_target - 1, weight(index)));
+  }
+
+ private:
+  TokenStream stream_;
+  std::vector<Example> examples_;
+  std::vector<int64_t> starts_{0};
+};
+
 class Placeholder final : public TokenSamples {
  public:
   using TokenSamples::TokenSamples;
@@ -71,8 +98,11 @@ class Placeholder final : public TokenSamples {
 
 }  // namespace
 
-std::shared_ptr<const Dataset> cut_samples(TokenStream stream, int64_t seq_len,
-                                           Remainder remainder) {
+std::shared_ptr<const Dataset> cut_samples(Tokenized tokens, int64_t seq_len, Remainder remainder) {
+  TokenStream& stream = tokens.stream;
+  if (tokens.examples) {
+    return std::make_shared<Examples>(std::move(stream), std::move(*tokens.examples), seq_len);
+  }
   const int64_t targets = std::max<int64_t>(stream.size() - 1, 0);
   const int64_t size = remainder == Remainder::Pad ? ceil_div(targets, seq_len) : targets / seq_len;
   return std::make_shared<Windows>(std::move(stream), seq_len, size);

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "framework/data/dataset.h"
-#include "framework/data/token_stream.h"
+#include "framework/data/tokenized.h"
 
 namespace trainer::data {
 
 /// What becomes of the tokens after the last whole sample.
 enum class Remainder : uint8_t { Drop, Pad };
 
-/// Sample i is tokens [i * seq_len, i * seq_len + seq_len] of the stream, both ends included.
-std::shared_ptr<const Dataset> cut_samples(TokenStream stream, int64_t seq_len,
-                                           Remainder remainder);
+/// Sample i is example i, padded, or else tokens [i * seq_len, i * seq_len + seq_len] of the
+/// stream, both ends included.
+std::shared_ptr<const Dataset> cut_samples(Tokenized tokens, int64_t seq_len, Remainder remainder);
 
 }  // namespace trainer::data

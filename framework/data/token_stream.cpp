@@ -33,6 +33,11 @@ void copy_checked(const Shard& shard, int64_t first, int64_t vocab_size, std::sp
 
 }  // namespace
 
+Shard Shard::holding(std::filesystem::path file, std::vector<int32_t> ids) {
+  const auto held = std::make_shared<const std::vector<int32_t>>(std::move(ids));
+  return {std::move(file), {held, held->data()}, std::ssize(*held), sizeof(int32_t)};
+}
+
 TokenStream::TokenStream(std::vector<Shard> shards, int64_t vocab_size)
     : shards_(std::move(shards)), vocab_size_(vocab_size) {
   for (const Shard& shard : shards_) ends_.push_back(size_ += shard.count);

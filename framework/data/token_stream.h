@@ -14,6 +14,8 @@ struct Shard {
   std::shared_ptr<const void> tokens;
   int64_t count = 0;
   int64_t bytes_per_token = 0;
+
+  static Shard holding(std::filesystem::path file, std::vector<int32_t> ids);
 };
 
 /// The tokens of several files, end to end. Copies share them, and any thread may read.

@@ -26,7 +26,8 @@ struct TokenData {
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Null for token files that have none.
 };
 
-/// Training samples are whole windows. Validation covers every token, so its last is padded.
+/// A prompt with its completion is one sample. Otherwise, training samples are whole windows.
+/// Validation covers every token, so its last is padded.
 TokenData open_tokens(const Options& options, const TokenRequest& request);
 
 /// The same fields with no files behind them, for planning.

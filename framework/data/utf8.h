@@ -5,6 +5,8 @@
 
 namespace trainer::data {
 
+inline constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+
 /// Decodes the code point at `at` and steps past it. Throws an InputError that gives the position
 /// if the text there is not UTF-8.
 char32_t next_code_point(std::string_view text, size_t& at);

@@ -73,8 +73,8 @@ TEST_CASE_FIXTURE(DataFixture, "llm.c's header is read, and never taken for toke
 
 TEST_CASE_FIXTURE(DataFixture, "other formats are refused by name") {
   options.tokenizer = "bytes";
-  for (const auto& [name, kind] : {std::pair{"a.jsonl", "JSON Lines"},
-                                   {"A.JSONL", "JSON Lines"},
+  for (const auto& [name, kind] : {std::pair{"a.json", "JSON"},
+                                   {"A.JSON", "JSON"},
                                    {"a.h5", "HDF5"},
                                    {"a.txt.gz", "compressed"},
                                    {"a.parquet", "Parquet"},
@@ -99,9 +99,6 @@ TEST_CASE_FIXTURE(DataFixture, "other formats are refused whatever they are call
       check_refused({"a.bin", kind});
     }
   }
-  use("corpus.bin", packed<uint16_t>({1, 2, 3}));
-  dir.write("corpus.idx", "MMIDIDX");
-  check_refused({"corpus.bin", "corpus.idx", "Megatron"});
 }
 
 TEST_CASE_FIXTURE(DataFixture, "a .bin that is not uint16 is refused") {

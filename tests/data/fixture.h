@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "framework/data/tokens.h"
@@ -48,6 +49,13 @@ template <class Stored>
 std::string packed(const Ids& ids) {
   const std::vector<Stored> stored(ids.begin(), ids.end());
   return {reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(Stored)};
+}
+
+/// As the tokenizers in tests/data/tokenizers number them.
+constexpr int32_t kBos = 1, kEos = 2;
+
+inline std::filesystem::path tokenizer_path(const std::string& name) {
+  return std::filesystem::path(TRAINER_SOURCE_DIR) / "tests/data/tokenizers" / (name + ".json");
 }
 
 struct DataFixture {

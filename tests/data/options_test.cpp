@@ -31,6 +31,12 @@ TEST_CASE("each key sets its option, and none is required") {
   CHECK_FALSE(options.shuffle);
 }
 
+TEST_CASE("a tokenizer's path is made absolute, so that a saved config works from any folder") {
+  CHECK(options_from("data: {tokenizer: ./gpt2/tokenizer.json}").tokenizer ==
+        std::filesystem::current_path() / "gpt2/tokenizer.json");
+  CHECK(options_from("data: {tokenizer: auto}").tokenizer == "auto");
+}
+
 TEST_CASE("values that would cut no samples are refused") {
   for (const char* yaml : {"data: {val_fraction: 1}", "data: {val_fraction: -0.1}",
                            "data: {val_fraction: .nan}", "data: {seq_len: 0}"}) {

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "framework/data/bpe/merges.h"
+
+namespace trainer::data::bpe {
+
+/// Text to ids, as the `tokenizers` library gives them with add_special_tokens=False.
+class Encoder {
+ public:
+  explicit Encoder(const Description& description);
+
+  /// `text` must be valid UTF-8. A long one is merged on several threads, to the same ids.
+  std::vector<int32_t> encode(std::string_view text) const;
+
+ private:
+  static constexpr int32_t kAbsent = -1;
+  class Output;
+
+  std::string normalize(std::string_view text) const;
+  void split(Piece piece, size_t step, Output& out) const;
+  void spell(std::string_view word, Output& out) const;
+  bool spell_as_bytes(char32_t letter, Output& out) const;
+
+  std::vector<Normalizer> normalizers_;
+  std::vector<Splitter> splitters_;
+  AddedTokens raw_tokens_, normalized_tokens_;
+  Merges merges_;
+
+  std::vector<int32_t> letter_ids_;                       ///< By code point.
+  std::array<int32_t, 256> fallback_ids_{};               ///< By byte.
+  std::unordered_map<std::string, int32_t> whole_words_;  ///< Those that skip merging.
+  int32_t unknown_;
+  bool byte_level_, fuse_unknown_;
+};
+
+}  // namespace trainer::data::bpe

@@ -1,0 +1,31 @@
+#include "framework/data/parallel_for.h"
+
+#include <atomic>
+#include <exception>
+#include <mutex>
+
+namespace trainer::data {
+
+void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
+  if (count == 1) return work(0);  // which leaves the threads to a loop within it
+
+  std::atomic<int64_t> first_failed = count;
+  std::exception_ptr failure;
+  std::mutex mutex;
+#pragma omp parallel for if (count > 0) schedule(dynamic, count / 1024 + 1)
+  for (int64_t index = 0; index < count; ++index) {
+    if (index > first_failed) continue;
+    try {
+      work(index);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (index < first_failed) {
+        first_failed = index;
+        failure = std::current_exception();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,93 @@
+#include "framework/data/record_file.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "framework/config/error.h"
+#include "framework/data/parallel_for.h"
+#include "framework/data/text_file.h"
+
+namespace trainer::data {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kShapes =
+    R"(Write each record on one line, as {"text": "..."} or {"prompt": "...", "completion": "..."}.)";
+
+Json parse(std::string_view line) {
+  try {
+    return Json::parse(line);
+  } catch (const Json::exception& error) {
+    // Without the library's code and its line number, which is always 1.
+    std::string_view cause = error.what();
+    if (const size_t at = cause.find("column"); at != std::string_view::npos)
+      cause.remove_prefix(at);
+    reject("is not JSON ({:.200}). {}", cause.substr(0, cause.find("; last read")), kShapes);
+  }
+}
+
+/// A table with columns that only some rows fill is saved with nulls.
+bool has(const Json& record, const char* field) {
+  return record.contains(field) && !record[field].is_null();
+}
+
+[[noreturn]] void refuse_chat(std::string_view field) {
+  reject(R"(has chat messages in "{}", and chat templates are not implemented. Apply the )"
+         R"(model's template, and save "prompt" and "completion" as strings.)",
+         field);
+}
+
+const std::string& text_in(const Json& record, const char* field) {
+  const Json& value = record[field];
+  if (value.is_array() && !value.empty() && value[0].contains("role")) refuse_chat(field);
+  if (!value.is_string()) {
+    reject(R"(has a JSON {} as its "{}", not a string. {})", value.type_name(), field, kShapes);
+  }
+  return value.get_ref<const std::string&>();
+}
+
+void fill(Record& record, const Json& fields) {
+  if (!fields.is_object()) reject("is a JSON {}, not an object. {}", fields.type_name(), kShapes);
+  if (has(fields, "prompt") && has(fields, "completion")) {
+    record.text = text_in(fields, "prompt");
+    record.prompt_bytes = record.text.size();
+    record.text += text_in(fields, "completion");
+    return;
+  }
+  if (has(fields, "text")) {
+    record.text = text_in(fields, "text");
+    return;
+  }
+  std::vector<std::string> names;
+  for (const auto& [name, value] : fields.get_ref<const Json::object_t&>()) {
+    if (name == "messages" || name == "conversations") refuse_chat(name);
+    names.push_back(fmt::format(R"("{}"{})", name, value.is_null() ? ": null" : ""));
+  }
+  reject("has no text to train on among its fields ({:.200}). {}",
+         fmt::format("{}", fmt::join(names, ", ")), kShapes);
+}
+
+}  // namespace
+
+RecordFile::RecordFile(const MappedFile& file) : path(file.path()) {
+  const TextFile whole(file);
+  std::vector<std::string_view> lines;
+  int64_t number = 1;
+  for (std::string_view rest = whole.text(); !rest.empty(); ++number) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(line.size() + 1);
+    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
+    lines.push_back(line);
+    records.push_back({.line = number});
+  }
+  parallel_for(std::ssize(lines), [&](int64_t at) {
+    try {
+      fill(records[at], parse(lines[at]));
+    } catch (const InputError& error) {
+      reject("{}: line {} {}", path.string(), records[at].line, error.what());
+    }
+  });
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,65 @@
+#include "framework/data/tokenizer.h"
+
+#include "framework/config/error.h"
+#include "framework/config/yaml.h"
+#include "framework/data/bpe/file_tokenizer.h"
+#include "framework/data/mapped_file.h"
+#include "framework/data/simple_tokenizers.h"
+
+namespace trainer::data {
+namespace {
+
+/// A config.json with nothing but the ids, so that a change to the model is none to the tokenizer.
+std::string only_token_ids(const std::string& text, const std::string& source) {
+  const config::Node model = config::parse_json(text, "config.json of " + source);
+  std::string fields;
+  for (const char* key : {"bos_token_id", "eos_token_id"}) {
+    const config::Node* value = model.find(key);
+    if (value == nullptr) continue;
+    std::string ids;
+    for (const config::Node& id : value->is_list() ? value->items() : config::Node::List{*value}) {
+      if (id.kind() == config::Node::Kind::Int) ids += (ids.empty() ? "" : ",") + id.text();
+    }
+    if (ids.empty()) continue;
+    fields += fmt::format(R"({}"{}":{})", fields.empty() ? "" : ",", key,
+                          value->is_list() ? "[" + ids + "]" : ids);
+  }
+  return "{" + fields + "}";
+}
+
+std::string contents_of(const std::filesystem::path& path) {
+  constexpr size_t kMostBytes = 256 << 20;
+  const MappedFile file(path);
+  if (file.bytes().size() > kMostBytes) {
+    reject("{}: is over 256 MiB, which no tokenizer's file is. Name a tokenizer.json.",
+           path.string());
+  }
+  return std::string(file.bytes());
+}
+
+}  // namespace
+
+std::shared_ptr<const Tokenizer> Tokenizer::from_files(TokenizerFiles files,
+                                                       const std::string& source) {
+  if (const auto model = files.find("config.json"); model != files.end()) {
+    model->second = only_token_ids(model->second, source);
+  }
+  return std::make_shared<bpe::FileTokenizer>(std::move(files), source);
+}
+
+std::shared_ptr<const Tokenizer> Tokenizer::from_path(const std::filesystem::path& path) {
+  TokenizerFiles files{{"tokenizer.json", contents_of(path)}};
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "config.json"}) {
+    const std::filesystem::path beside = path.parent_path() / name;
+    if (std::error_code unknown; exists(beside, unknown)) files[name] = contents_of(beside);
+  }
+  const bool has_usual_name = path.filename() == "tokenizer.json" && path.has_parent_path();
+  return from_files(std::move(files), has_usual_name ? path.parent_path() : path);
+}
+
+std::shared_ptr<const Tokenizer> Tokenizer::restore(const std::string& saved) {
+  if (!saved.starts_with(bpe::FileTokenizer::kSavedHeader)) return restore_simple_tokenizer(saved);
+  return std::make_shared<bpe::FileTokenizer>(bpe::FileTokenizer::unpack(saved), "the checkpoint");
+}
+
+}  // namespace trainer::data
