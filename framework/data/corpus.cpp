@@ -20,7 +20,9 @@ std::string_view name_of(Format format) {
 
 Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entries,
                Format format) {
-  const auto paths = without_megatron_indexes(list_files(key, entries));
+  auto paths = list_files(key, entries);
+  if (format == Format::Auto || format == Format::Bin)
+    paths = without_megatron_indexes(std::move(paths));
   if (paths.empty()) return;
   name_ = fmt::format("{} ({}{})", key, paths[0].string(),
                       paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");

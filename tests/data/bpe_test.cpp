@@ -40,10 +40,10 @@ TEST_CASE("each kind of pipeline gives the ids and the text that the tokenizers 
       CHECK(tokenizer->encode(texts[at].text()) == ids_in(library.child("ids")->items()[at]));
     }
     CHECK(tokenizer->encode_prompt(texts[2].text()) == ids_in(*library.child("prompt")));
+    // Its missing bytes leave broken characters, which the library replaces and this does not.
+    if (entry.first == "digits") continue;
     for (size_t at = 0; const Node& decoded : library.child("decoded")->items()) {
-      Ids ids = tokenizer->encode(texts[2 + at++].text());
-      std::erase(ids, 0);  // The library leaves out <unk>.
-      if (entry.first != "digits") CHECK(tokenizer->decode(ids) == decoded.text());
+      CHECK(tokenizer->decode(tokenizer->encode(texts[2 + at++].text())) == decoded.text());
     }
   }
 }
@@ -132,6 +132,10 @@ TEST_CASE("what is not implemented is refused by name") {
   check_unusable(tiny(R"("added_tokens": [{"content": "c", "single_word": true}],)"),
                  "single_word");
   check_unusable(tiny("", R"(, "type": "Unigram")"), "Unigram");
+  std::string steps = R"({"type": "NFC"})";
+  for (int depth = 0; depth < 64; ++depth)
+    steps = fmt::format(R"({{"type": "Sequence", "normalizers": [{}]}})", steps);
+  check_unusable(tiny(R"("normalizer": )" + steps + ","), "64 steps");
   check_unusable(tiny("", R"(, "dropout": 0.1)"), "dropout");
   check_unusable(tiny("", R"(, "end_of_word_suffix": "</w>")"), "end_of_word_suffix");
   for (const auto& [pattern, cause] : {std::pair{R"(\\w+)", "\\w"},

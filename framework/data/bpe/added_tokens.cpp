@@ -32,10 +32,12 @@ size_t skip_space(std::string_view text, size_t at) {
 
 }  // namespace
 
-void AddedTokens::add(AddedToken token) {
-  auto& tokens = sorted_by_first_byte_[static_cast<uint8_t>(token.content[0])];
-  const auto place = std::ranges::upper_bound(tokens, token.content, {}, &AddedToken::content);
-  tokens.insert(place, std::move(token));
+AddedTokens::AddedTokens(std::vector<AddedToken> tokens) {
+  std::ranges::sort(tokens, {}, &AddedToken::content);
+  for (AddedToken& token : tokens) {
+    const auto first_byte = static_cast<uint8_t>(token.content[0]);
+    sorted_by_first_byte_[first_byte].push_back(std::move(token));
+  }
 }
 
 const AddedToken* AddedTokens::longest_at_front(std::string_view text) const {

@@ -17,7 +17,8 @@ struct AddedToken {
 
 class AddedTokens {
  public:
-  void add(AddedToken token);
+  AddedTokens() = default;
+  explicit AddedTokens(std::vector<AddedToken> tokens);
 
   /// Passes on the tokens, the leftmost and then the longest first, and the text between them.
   void split(Piece piece, const std::function<void(int32_t)>& on_token,

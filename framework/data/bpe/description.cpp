@@ -37,16 +37,21 @@ const std::string& filled_text(const Json& object, const std::string& key) {
 using Visitor = std::function<void(const std::string& type, const Json& step)>;
 
 /// Visits a component or, if it is a Sequence, those in its `list`.
-void for_each_step(const Json& step, const std::string& list, const Visitor& visit, int depth = 0) {
-  constexpr int kMostDepth = 8;
-  constexpr size_t kMostSteps = 64;
-  if (step.is_null()) return;
-  const std::string& type = text_of(step.at("type"));
-  if (type != "Sequence") return visit(type, step);
-  if (depth == kMostDepth || step.at(list).size() > kMostSteps) {
-    refuse(fmt::format("a Sequence of over {} steps or {} levels", kMostSteps, kMostDepth));
+void for_each_step(const Json& component, const std::string& list, const Visitor& visit) {
+  constexpr int kMostSteps = 64;
+  if (component.is_null()) return;
+  std::vector<const Json*> pending{&component};
+  for (int steps = 0; !pending.empty(); ++steps) {
+    if (steps == kMostSteps) refuse(fmt::format("a Sequence of {} steps or more", kMostSteps));
+    const Json& step = *pending.back();
+    pending.pop_back();
+    if (const std::string& type = text_of(step.at("type")); type != "Sequence") {
+      visit(type, step);
+      continue;
+    }
+    const Json::array_t& inner = items_of(step.at(list));
+    for (size_t left = inner.size(); left > 0; --left) pending.push_back(&inner[left - 1]);
   }
-  for (const Json& inner : items_of(step.at(list))) for_each_step(inner, list, visit, depth + 1);
 }
 
 Normalizer replacer(const std::string& from, const std::string& to) {
@@ -200,11 +205,10 @@ void read_model(const Json& model, Description& out) {
 }
 
 std::optional<int32_t> find_token(const Description& out, const std::string& token) {
-  if (const auto found = out.vocabulary.find(token); found != out.vocabulary.end()) {
-    return found->second;
+  for (const auto* ids : {&out.vocabulary, &out.added_ids}) {
+    if (const auto found = ids->find(token); found != ids->end()) return found->second;
   }
-  const auto added = std::ranges::find(out.added, token, &AddedToken::content);
-  return added == out.added.end() ? std::nullopt : std::optional(added->id);
+  return std::nullopt;
 }
 
 void read_added_token(const Json& token, Description& out) {
@@ -215,6 +219,7 @@ void read_added_token(const Json& token, Description& out) {
   const int32_t id = find_token(out, content).value_or(out.size);
   if (token.at("id") != id) reject("the added token '{}' should have the id {}", content, id);
   out.size = std::max(out.size, id + 1);
+  out.added_ids.emplace(content, id);
   out.added.push_back({content, id, token.at("normalized"), token.value("lstrip", false),
                        token.value("rstrip", false)});
 }

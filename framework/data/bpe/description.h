@@ -19,6 +19,7 @@ struct Description {
   std::vector<Normalizer> normalizers;
   std::vector<Splitter> splitters;
   std::vector<AddedToken> added;
+  std::unordered_map<std::string, int32_t> added_ids;
 
   std::unordered_map<std::string, int32_t> vocabulary;  ///< Without the added tokens.
   std::vector<Merge> merges;                            ///< The earlier go first.

@@ -58,11 +58,15 @@ Encoder::Encoder(const Description& description)
       unknown_(description.unknown.value_or(kAbsent)),
       byte_level_(description.byte_level),
       fuse_unknown_(description.fuse_unknown) {
+  std::vector<AddedToken> raw;
+  std::vector<AddedToken> normalized;
   for (AddedToken token : description.added) {
     if (token.normalized) token.content = normalize(token.content);
-    AddedTokens& tokens = token.normalized ? normalized_tokens_ : raw_tokens_;
-    if (!token.content.empty()) tokens.add(std::move(token));
+    if (!token.content.empty()) (token.normalized ? normalized : raw).push_back(std::move(token));
   }
+  raw_tokens_ = AddedTokens(std::move(raw));
+  normalized_tokens_ = AddedTokens(std::move(normalized));
+
   for (const auto& [token, id] : description.vocabulary) {
     if (token.empty()) continue;
     size_t end = 0;

@@ -126,11 +126,12 @@ def main():
             saved["model"]["merges"] = [" ".join(pair) for pair in saved["model"]["merges"]]
         write(name, saved)
         tokenizer = Tokenizer.from_str(json.dumps(saved))
+        ids = [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
         expected["tokenizers"][name] = {
             "size": tokenizer.get_vocab_size(),
-            "ids": [tokenizer.encode(text, add_special_tokens=False).ids for text in texts],
+            "ids": ids,
             "prompt": tokenizer.encode(TEXTS[0]).ids,
-            "decoded": [tokenizer.decode(tokenizer.encode(text).ids) for text in TEXTS[:6]],
+            "decoded": [tokenizer.decode(each, skip_special_tokens=False) for each in ids[2:8]],
         }
     write("expected", expected)
 
