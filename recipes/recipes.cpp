@@ -5,6 +5,8 @@
 
 namespace trainer::recipes {
 
-engine::Recipes shipped() { return {{"gpt2", make_gpt2}, {"llama", make_llama}}; }
+engine::Recipes shipped() {
+  return {{"gpt2", make_gpt2}, {"llama", make_llama}, {"qwen2", make_qwen2}};
+}
 
 }  // namespace trainer::recipes

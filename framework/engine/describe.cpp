@@ -1,8 +1,8 @@
 #include "framework/engine/describe.h"
 
 #include "framework/config/yaml.h"
+#include "framework/engine/pretrained.h"
 #include "framework/engine/state.h"
-#include "framework/weights/pretrained.h"
 
 namespace trainer::engine {
 namespace {
@@ -27,11 +27,9 @@ std::optional<Inherited> find_inherited(const Job& job) {
     return Inherited{job.checkpoint->description(), text_of(saved.find("model.recipe")),
                      model ? *model : config::Node::map()};
   }
-  if (!options.pretrained) return std::nullopt;
-  const std::string source = *options.pretrained / "config.json";
-  const std::string text =
-      job.world.ask_root([&] { return weights::read_pretrained_config(*options.pretrained); });
-  const config::Node model = config::parse_json(text, source);
+  if (!job.pretrained) return std::nullopt;
+  const std::string source = job.pretrained->folder() / "config.json";
+  const config::Node model = config::parse_json(job.pretrained_config, source);
   if (!model.find("model_type"))
     reject("{} has no model_type, so it is not a Transformers model's config", source);
   return Inherited{source, model.find("model_type")->text(), model, true};
@@ -75,6 +73,8 @@ DataUse data_use(Mode mode) {
 void describe_model(Job& job) {
   Settings& settings = job.settings;
   std::optional<std::string>& name = settings.model.recipe;
+  if (job.checkpoint) job.pretrained_config = provenance_of(*job.checkpoint).pretrained_config;
+  if (job.pretrained) job.pretrained_config = job.pretrained->read_config();
   const std::optional<Inherited> inherited = find_inherited(job);
   if (inherited && name && *name != inherited->recipe) {
     reject("model.recipe is {}, but {} is a {} model; remove model.recipe", *name,
@@ -99,6 +99,11 @@ void describe_model(Job& job) {
   const std::string preprocessor =
       job.checkpoint ? provenance_of(*job.checkpoint).preprocessor : "";
   job.recipe->restore_preprocessor(preprocessor);
+  if (job.pretrained && settings.mode != Mode::Plan) {
+    job.recipe->read_preprocessor(
+        settings.data, [&](const std::string& file) { return job.pretrained->read(file); },
+        job.pretrained->folder());
+  }
   job.world.agree([&] {
     job.data = job.recipe->open_data(settings.data, data_use(settings.mode));
     if (settings.mode == Mode::Eval && !preprocessor.empty() &&
@@ -111,6 +116,7 @@ void describe_model(Job& job) {
       job.recipe->check_generation(settings.generate);
     }
   });
+  for (const std::string& note : job.data.notes) job.console.info("{}", note);
   job.resolved = schema.dump();
 }
 

@@ -77,15 +77,14 @@ std::unique_ptr<kernels::Backend> open_backend(const Settings& settings,
     return kernels::meta::make_backend(
         {cuda ? kernels::DeviceKind::Cuda : kernels::DeviceKind::Cpu, threads});
   }
-  auto gpu = settings.device == DeviceChoice::Cpu || settings.mode == Mode::Verify
-                 ? nullptr
-                 : open_cuda(world);
+  const bool computes = settings.mode != Mode::Verify && settings.mode != Mode::Export;
+  auto gpu = settings.device == DeviceChoice::Cpu || !computes ? nullptr : open_cuda(world);
   if (gpu && settings.fp8.enabled && !gpu->info().has_fp8) {
     reject("fp8.enabled: {} has no FP8 (it takes compute capability 8.9); set fp8.enabled=false",
            gpu->info().name);
   }
   if (gpu) return gpu;
-  if (settings.device == DeviceChoice::Cuda && settings.mode != Mode::Verify) {
+  if (settings.device == DeviceChoice::Cuda && computes) {
     reject(
         "device=cuda: no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set "
         "device=cpu");

@@ -33,6 +33,8 @@ ExitCode report(const std::exception& error, const parallel::World& world) {
 }
 
 parallel::Layout layout_of(const Settings& settings, const parallel::World& world) {
+  if (settings.mode == Mode::Export)  // shards nothing, so the run's layout need not fit
+    return parallel::FsdpOptions().layout(world.rank(), world.size(), world.local_size());
   if (settings.mode != Mode::Plan)
     return settings.fsdp.layout(world.rank(), world.size(), world.local_size());
   const auto ranks = static_cast<int>(settings.plan_world_size.value_or(settings.launcher.nproc));

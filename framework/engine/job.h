@@ -10,6 +10,8 @@
 
 namespace trainer::engine {
 
+class Pretrained;
+
 /// What a process is given, and keeps across attempts to start.
 struct Process {
   const config::Node& config;
@@ -51,6 +53,11 @@ struct Job : Process {
   std::shared_ptr<checkpoint::Reader> checkpoint;
   bool resuming = false;
   std::filesystem::path may_fall_back_from;  ///< Its folder, unless the user named it.
+
+  /// The Transformers model to start from, if there is no checkpoint. May be null.
+  std::shared_ptr<Pretrained> pretrained;
+  /// The config.json that the weights began with, in this run or an earlier one. May be empty.
+  std::string pretrained_config;
 
   std::unique_ptr<Recipe> recipe;
   data::Splits data;

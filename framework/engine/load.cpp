@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "framework/engine/devices.h"
+#include "framework/engine/pretrained.h"
 #include "framework/engine/resume.h"
 #include "framework/engine/state.h"
 #include "framework/engine/stop_request.h"
 #include "framework/weights/initializer.h"
 #include "framework/weights/loader.h"
-#include "framework/weights/pretrained.h"
 
 namespace trainer::engine {
 namespace {
@@ -97,22 +97,19 @@ Route route_for_weights(const Job& job) {
 }
 
 void load_weights(Job& job) {
-  const auto& pretrained = job.settings.model.pretrained;
+  Pretrained* pretrained = job.pretrained.get();
+  if (pretrained && job.settings.mode != Mode::Plan) pretrained->fetch_weights();
   const std::vector<Piece> pieces = weight_pieces(job, "");
   const Route route = route_for_weights(job);
   std::unique_ptr<weights::Source> source;
   job.world.agree([&] {
     if (job.settings.mode == Mode::Plan || (route == Route::FromRoot && !job.world.is_root()))
       return;
-    source = !pretrained ? open_initializer(job)
-                         : weights::renamed(weights::open_safetensors(*pretrained),
-                                            [&](const std::string& name) {
-                                              return job.recipe->parameter_name(name);
-                                            });
+    source = pretrained ? pretrained->open_weights(*job.recipe) : open_initializer(job);
     weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
   });
   announce(job,
-           pretrained ? "weights from " + pretrained->string()
+           pretrained ? "weights from " + pretrained->folder().string()
                       : fmt::format("fresh weights from seed {}", job.settings.seed),
            route);
   load_unless_stopped(job, source.get(), pieces, route);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/engine/files.h"
+#include "framework/weights/output_file.h"
 
 namespace trainer::engine {
 
@@ -23,7 +23,7 @@ class MetricsLog {
   void sync() { file_.sync(); }
 
  private:
-  OutputFile file_;
+  weights::OutputFile file_;
 };
 
 /// Whether the log has the loss of `step`, but no validation after it.

@@ -42,7 +42,7 @@ bool has_work_left(Job& job) {
 ExitCode verify(Job& job) {
   if (!job.checkpoint)
     reject("mode=verify checks checkpoints, and {} is not one; set run.dir",
-           job.settings.model.pretrained->string());
+           job.settings.model.pretrained.value_or(""));
   job.checkpoint->verify(job.world);
   job.console.result(fmt::format("{} is whole\n", job.checkpoint->description()));
   return kDone;
@@ -75,6 +75,7 @@ ExitCode run_pipeline(Job& job) {
     if (!has_work_left(job)) return kDone;
   }
   in_phase(job, "build", [&] { job.model = job.recipe->build(); });
+  if (job.settings.mode == Mode::Export) return export_model(job);
   in_phase(job, "convert", [&] { convert(job); });
   in_phase(job, "shard", [&] { shard(job); });
   log_setup(job);

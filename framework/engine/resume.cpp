@@ -6,6 +6,7 @@
 
 #include "framework/checkpoint/store.h"
 #include "framework/config/yaml.h"
+#include "framework/engine/pretrained.h"
 #include "framework/engine/state.h"
 
 namespace trainer::engine {
@@ -105,6 +106,7 @@ void choose_checkpoint(Job& job) {
     open_newest(job, entries);
   }
   job.resuming = job.checkpoint != nullptr;
+  settle_pretrained(job);
   if (job.resuming) {
     job.cursor = cursor_of(*job.checkpoint);
     return;
@@ -122,7 +124,10 @@ void choose_checkpoint(Job& job) {
       job.console.warn("{} holds no checkpoint, so model.pretrained is read",
                        settings.run_dir->string());
   }
-  if (settings.model.pretrained) open_pretrained_run(job, *settings.model.pretrained);
+  const std::optional<std::string>& pretrained = settings.model.pretrained;
+  if (!pretrained) return;
+  if (!weights::is_hub_id(*pretrained)) open_pretrained_run(job, *pretrained);
+  if (!job.checkpoint) job.pretrained = std::make_shared<Pretrained>(job, *pretrained);
 }
 
 void reading_checkpoint(Job& job, const std::function<void()>& work) {

@@ -64,7 +64,7 @@ void RunFolder::claim() {
   world_.ask_root([&] {
     if (lock_ || path_.empty() || !fs::exists(path_ / kLockName)) return "";
     try {
-      lock_ = std::make_unique<OutputFile>(path_ / kLockName);
+      lock_ = std::make_unique<weights::OutputFile>(path_ / kLockName);
     } catch (const std::system_error& error) {
       reject_unwritable(path_, error);
     }
@@ -79,7 +79,7 @@ void RunFolder::create() {
     try {
       const fs::path folder = path_.empty() ? create_dated_folder() : path_;
       fs::create_directories(folder);
-      const OutputFile touched(folder / kLockName);
+      const weights::OutputFile touched(folder / kLockName);
       return folder.string();
     } catch (const std::system_error& error) {
       reject_unwritable(path_.empty() ? "outputs/" : path_, error);
@@ -89,7 +89,7 @@ void RunFolder::create() {
 
 void RunFolder::write(const std::string& name, const std::string& text) const {
   world_.agree([&] {
-    if (world_.is_root()) replace_file(path_ / name, text);
+    if (world_.is_root()) weights::replace_file(path_ / name, text);
   });
 }
 

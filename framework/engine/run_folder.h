@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "framework/config/node.h"
-#include "framework/engine/files.h"
 #include "framework/parallel/world.h"
+#include "framework/weights/output_file.h"
 
 namespace trainer::engine {
 
@@ -33,7 +33,7 @@ class RunFolder {
  private:
   const parallel::World& world_;
   std::filesystem::path path_;
-  std::unique_ptr<OutputFile> lock_;
+  std::unique_ptr<weights::OutputFile> lock_;
 };
 
 }  // namespace trainer::engine

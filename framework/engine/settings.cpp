@@ -25,6 +25,8 @@ void cross_check(const Settings& settings) {
       !settings.fsdp.shard_size) {
     reject("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
   }
+  if (settings.mode == Mode::Export && settings.exporting.dir.value_or("").empty())
+    reject("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
   train.time_limit_seconds();
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
@@ -57,9 +59,9 @@ void LauncherOptions::declare(config::Section section) {
 
 void ModelOptions::declare(config::Section section) {
   section.add("recipe", recipe, "The model family; a pretrained model names its own");
-  section.add(
-      "pretrained", pretrained,
-      "A Hugging Face folder, or a run or step folder, to take the architecture and weights from");
+  section.add("pretrained", pretrained,
+              "A Hugging Face folder or hub id, or a run or step folder, to take the architecture, "
+              "tokenizer and weights from");
   section.add(
       "dist_ckpt_load_on_device", dist_ckpt_load_on_device,
       "Stream a checkpoint into device memory; false reads and verifies it in host memory first");
@@ -136,8 +138,14 @@ void CheckpointOptions::declare(config::Section section) {
       .transient();
 }
 
+void ExportOptions::declare(config::Section section) {
+  section.add("dir", dir, "The folder that mode=export makes; it must be new or empty").transient();
+  section.choice("dtype", dtype, {kTypeNames.begin(), kTypeNames.end()}, "Of the exported weights")
+      .transient();
+}
+
 void Settings::declare(config::Section root) {
-  root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify"}, "What to do")
+  root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify", "export"}, "What to do")
       .transient();
   root.add("seed", seed, "Of the initial weights, dropout and the order of the data");
   root.choice("device", device, {"auto", "cpu", "cuda"}, "auto is cuda if there is a GPU");
@@ -151,6 +159,7 @@ void Settings::declare(config::Section root) {
   optim.declare(root.section("optim"));
   checkpoint.declare(root.section("checkpoint"));
   generate.declare(root.section("generate"));
+  exporting.declare(root.section("export"));
   root.section("plan")
       .add("world_size", plan_world_size, "The ranks to plan for; auto is launcher.nproc")
       .automatic()
@@ -221,7 +230,7 @@ Settings read_settings(const config::Node& config, const Recipes& recipes) {
 
 int64_t validate(const config::Node& config, const Recipes& recipes) {
   const Settings settings = read_settings(config, recipes);
-  return settings.mode == Mode::Plan ? 1 : settings.launcher.nproc;
+  return settings.mode == Mode::Plan || settings.mode == Mode::Export ? 1 : settings.launcher.nproc;
 }
 
 }  // namespace trainer::engine

@@ -9,7 +9,7 @@
 
 namespace trainer::engine {
 
-enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify };
+enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify, Export };
 enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
 enum class Precision : uint8_t { Auto, Fp32, Bf16 };
 
@@ -24,7 +24,7 @@ struct LauncherOptions {
 /// The keys under `model` that are the engine's. The rest are the recipe's.
 struct ModelOptions {
   std::optional<std::string> recipe;
-  std::optional<std::filesystem::path> pretrained;
+  std::optional<std::string> pretrained;  ///< Once settled, an absolute path or a hub id.
   bool dist_ckpt_load_on_device = true;
 
   void declare(config::Section section);
@@ -58,6 +58,16 @@ struct CheckpointOptions {
   void declare(config::Section section);
 };
 
+struct ExportOptions {
+  enum class Type : uint8_t { Float32, Bfloat16, Float16 };
+  static constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
+
+  std::optional<std::filesystem::path> dir;
+  Type dtype = Type::Float32;
+
+  void declare(config::Section section);
+};
+
 struct Settings {
   Mode mode = Mode::Train;
   int64_t seed = 1337;
@@ -72,6 +82,7 @@ struct Settings {
   optim::Options optim;
   CheckpointOptions checkpoint;
   GenerateOptions generate;
+  ExportOptions exporting;
   std::optional<int64_t> plan_world_size;
 
   void declare(config::Section root);

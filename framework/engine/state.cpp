@@ -44,6 +44,8 @@ State collect_state(Job& job) {
                          {"arguments", arguments_of(job)},
                          {"data_fingerprint", job.data.fingerprint},
                          {"preprocessor", job.recipe->preprocessor()}};
+  if (!job.pretrained_config.empty())
+    state.scalars.texts["pretrained_config"] = job.pretrained_config;
   return state;
 }
 
@@ -51,8 +53,10 @@ Provenance provenance_of(const checkpoint::Reader& checkpoint) {
   const auto text = [&](const std::string& name) {
     return entry(checkpoint, checkpoint.scalars().texts, name);
   };
-  return {config::parse_yaml(text("config"), checkpoint.description()), text("arguments"),
-          text("data_fingerprint"), text("preprocessor")};
+  return {
+      config::parse_yaml(text("config"), checkpoint.description()), text("arguments"),
+      text("data_fingerprint"), text("preprocessor"),
+      checkpoint.scalars().texts.contains("pretrained_config") ? text("pretrained_config") : ""};
 }
 
 Cursor cursor_of(const checkpoint::Reader& checkpoint) {

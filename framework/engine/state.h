@@ -14,6 +14,7 @@ struct Provenance {
   std::string arguments;
   std::string data_fingerprint;
   std::string preprocessor;
+  std::string pretrained_config;  ///< Empty if it has none.
 };
 
 /// The command line, less the program, as it could be pasted into a shell.

@@ -108,7 +108,12 @@ std::optional<Evaluation> evaluate(Job& job) {
 
 void generate(Job& job) {
   ops::Context context = begin_passes(job, 1);
+  int64_t room = job.data.train->seq_len();
   const auto predict = [&](const nn::Batch& batch, int64_t seq_len) {
+    if (seq_len > room) {
+      room = 2 * seq_len;
+      job.model->walk([&](nn::Module& module) { module.make_buffers(job.device, room); });
+    }
     context.seq_len = seq_len;
     const Tensor output = job.fsdp->infer(context, batch).value;
     const Tensor wide = job.device.empty(DType::F32, output.shape());
@@ -118,7 +123,8 @@ void generate(Job& job) {
     job.world.broadcast(std::as_writable_bytes(std::span(values)));  // machines may round apart
     return values;
   };
-  job.recipe->generate({job.settings.generate, context.seed, job.device, predict,
+  job.recipe->generate({job.settings.generate, context.seed, job.device,
+                        !job.pretrained_config.empty(), predict,
                         [&](std::string_view text) { job.console.result(text); }});
   job.fsdp->release_weights();
 }

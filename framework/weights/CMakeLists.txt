@@ -1,5 +1,8 @@
+find_package(CURL 7.68 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 trainer_room(weights PUBLIC trainer::parallel
-                     PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+                     PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX CURL::libcurl
+                             OpenSSL::Crypto)
 # Fresh weights must not depend on whether the processor can fuse a multiplication and an addition.
 set_source_files_properties(initializer.cpp convert.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")

@@ -1,9 +1,27 @@
 #include "framework/weights/convert.h"
 
+#include <algorithm>
+
 #include "kernels/api/small_float.h"
 
 namespace trainer::weights {
 namespace {
+
+/// Half precision, as it is written: rounded to nearest, ties to even.
+struct RoundedHalf {
+  uint16_t bits;
+
+  static RoundedHalf from(float value) {
+    constexpr uint32_t kSmallestNormal = 113U << 23;
+    const uint32_t wide = bits_of(value) & 0x7FFFFFFFU;
+    // Adding a half leaves a subnormal's code, correctly rounded, in the low bits.
+    const uint32_t subnormal = bits_of(float_from_bits(wide) + 0.5F) - bits_of(0.5F);
+    const uint32_t normal = ((wide + 0xFFFU + ((wide >> 13) & 1U)) >> 13) - (112U << 10);
+    const uint32_t code = wide < kSmallestNormal ? subnormal : std::min(normal, 0x7C00U);
+    const uint32_t sign = (bits_of(value) >> 16) & 0x8000U;
+    return {static_cast<uint16_t>(wide > 0x7F800000U ? 0x7E00U : code | sign)};
+  }
+};
 
 template <int Size>
 void copy(std::byte* to, const std::byte* from, int64_t count) {
@@ -35,6 +53,7 @@ Converter converter(DType to, DType from) {
     return size == 1 ? copy<1> : size == 2 ? copy<2> : size == 4 ? copy<4> : copy<8>;
   }
   if (to == DType::F32) return converter_to<float>(from);
+  if (to == DType::F16 && from == DType::F32) return convert<RoundedHalf, float>;
   return to == DType::BF16 ? converter_to<Bf16>(from) : nullptr;
 }
 

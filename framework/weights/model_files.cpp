@@ -21,8 +21,6 @@ static_assert(std::endian::native == std::endian::little, "weight files are litt
 
 constexpr int64_t kLargestJson = 100'000'000;  // safetensors' own limit for a header
 constexpr int kDeepestJson = 64;
-constexpr std::string_view kSingleFile = "model.safetensors";
-constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 
 /// True of a broken link too, so that opening it reports the cause.
 bool is_present(const fs::path& path) {
@@ -193,19 +191,10 @@ bool stays_inside(const std::string& name) {
 }
 
 Tensors read_index(const fs::path& path) {
-  const json index = parse_object(read_text(path), path.string(), kCorrectIt);
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object()) {
-    reject("{} has no weight_map from tensors to files; {}", path.string(), kCorrectIt);
-  }
   std::map<std::string, Tensors> headers;
   Tensors tensors;
-  for (const auto& [name, file] : map->get_ref<const json::object_t&>()) {
-    if (!file.is_string() || !stays_inside(file)) {
-      reject("{} puts {} in {:.200}, which is not a file within its folder; {}", path.string(),
-             name, file.dump(-1, ' ', true), kCorrectIt);
-    }
-    const fs::path shard = path.parent_path() / file.get<std::string>();
+  for (const auto& [name, file] : read_weight_map(path)) {
+    const fs::path shard = path.parent_path() / file;
     const auto [header, is_new] = headers.try_emplace(file);
     if (is_new) {
       if (!is_present(shard)) {
@@ -239,24 +228,42 @@ Tensors read_index(const fs::path& path) {
     reject("{} has neither {} nor {}; download the model's weights into it", folder.string(),
            kSingleFile, kIndexFile);
   }
-  reject(
-      "{} has its weights only as a pickle ({}), which can run code and is never read; convert "
-      "them to safetensors in Python with "
-      "transformers.AutoModelForCausalLM.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)",
-      folder.string(), *pickles.begin());
+  reject("{} has its weights only as a pickle ({}), which can run code and is never read; {}",
+         folder.string(), *pickles.begin(), kConvertPickles);
 }
 
 }  // namespace
 
 std::string read_pretrained_config(const fs::path& folder) {
   require_folder(folder);
-  const fs::path path = folder / "config.json";
+  const fs::path path = folder / kConfigFile;
   if (!is_present(path)) {
     reject("{} is missing; give a folder that Transformers' save_pretrained wrote", path.string());
   }
   std::string text = read_text(path);
   parse_object(text, path.string(), kCorrectIt);
   return text;
+}
+
+std::optional<std::string> read_pretrained_text(const fs::path& path) {
+  return is_present(path) ? std::optional(read_text(path)) : std::nullopt;
+}
+
+std::map<std::string, std::string> read_weight_map(const fs::path& path) {
+  const json index = parse_object(read_text(path), path.string(), kCorrectIt);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object()) {
+    reject("{} has no weight_map from tensors to files; {}", path.string(), kCorrectIt);
+  }
+  std::map<std::string, std::string> files;
+  for (const auto& [name, file] : map->get_ref<const json::object_t&>()) {
+    if (!file.is_string() || !stays_inside(file)) {
+      reject("{} puts {} in {:.200}, which is not a file within its folder; {}", path.string(),
+             name, file.dump(-1, ' ', true), kCorrectIt);
+    }
+    files.emplace(name, file.get<std::string>());
+  }
+  return files;
 }
 
 Tensors find_safetensors(const fs::path& folder) {

@@ -10,6 +10,9 @@ namespace trainer::weights {
 /// The text of a Hugging Face folder's config.json, checked to be a JSON object.
 std::string read_pretrained_config(const std::filesystem::path& folder);
 
+/// Another text file of such a folder, if it is there.
+std::optional<std::string> read_pretrained_text(const std::filesystem::path& path);
+
 /// The folder's safetensors, one file or an index of many, in fp32, fp16 or bf16.
 std::unique_ptr<Source> open_safetensors(const std::filesystem::path& folder);
 

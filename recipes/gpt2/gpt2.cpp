@@ -133,6 +133,14 @@ class Gpt2 final : public LanguageModel {
  private:
   ContextLimit context_limit() const override { return {"n_positions", config_.n_positions}; }
 
+  std::unique_ptr<nn::Model> respell(config::Node& config) const override {
+    config.set("architectures", config::Node::list({"GPT2LMHeadModel"}));
+    config.erase("bias");  // Transformers' GPT-2 always has them
+    Config with_biases = config_;
+    with_biases.bias = true;
+    return std::make_unique<Model>(with_biases, vocab_size());
+  }
+
   Config config_;
 };
 

@@ -1,27 +1,13 @@
 #include "recipes/language_model/language_model.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "framework/config/yaml.h"
 #include "framework/data/simple_tokenizers.h"
 #include "framework/data/tokens.h"
+#include "recipes/language_model/sampling.h"
 
 namespace trainer::recipes {
-namespace {
-
-int32_t sample(std::span<const float> logits, double temperature, Random128 random) {
-  const auto best = std::max_element(logits.begin(), logits.end());
-  if (temperature == 0) return static_cast<int32_t>(best - logits.begin());
-  std::vector<double> cumulative(logits.size());
-  std::transform_inclusive_scan(
-      logits.begin(), logits.end(), cumulative.begin(), std::plus<>(),
-      [&](float logit) { return std::exp((logit - *best) / temperature); });
-  const double drawn = std::ldexp(random.x, -32) * cumulative.back();
-  return static_cast<int32_t>(std::upper_bound(cumulative.begin(), cumulative.end() - 1, drawn) -
-                              cumulative.begin());
-}
-
-}  // namespace
 
 void LanguageModel::declare_vocabulary(config::Section model) {
   model.add("vocab_size", vocab_size_, "Rows of the embedding; null takes the tokenizer's size")
@@ -41,6 +27,18 @@ void LanguageModel::restore_preprocessor(const std::string& saved) {
   if (!saved.empty()) tokenizer_ = data::Tokenizer::restore(saved);
 }
 
+void LanguageModel::read_preprocessor(const data::Options& options, const engine::ReadFile& read,
+                                      const std::string& source) {
+  if (options.tokenizer != "auto") return;
+  data::TokenizerFiles files;
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "config.json"}) {
+    if (auto text = read(name)) files[name] = std::move(*text);
+    if (files.empty()) return;  // the others are of no use without the first
+  }
+  tokenizer_ = data::Tokenizer::from_files(std::move(files), source);
+}
+
 std::string LanguageModel::preprocessor() const {
   return tokenizer_ ? tokenizer_->serialize() : "";
 }
@@ -55,6 +53,10 @@ data::Splits LanguageModel::open_data(const data::Options& options, engine::Data
   data::Splits splits;
   if (!tokenizer_ && options.tokenizer == "bytes")
     tokenizer_ = std::make_shared<data::ByteTokenizer>();
+  if (!tokenizer_ && use == engine::DataUse::Placeholder && options.tokenizer_is_path()) {
+    const std::filesystem::path path = options.tokenizer;
+    tokenizer_ = data::Tokenizer::from_path(is_directory(path) ? path / "tokenizer.json" : path);
+  }
   // Even a plan must read the text, if nothing else tells the vocabulary.
   if (use != engine::DataUse::Placeholder ||
       (!vocab_size_ && !tokenizer_ && !options.path.empty())) {
@@ -73,11 +75,13 @@ data::Splits LanguageModel::open_data(const data::Options& options, engine::Data
 void LanguageModel::check_generation(const engine::GenerateOptions& options) const {
   if (!tokenizer_)
     reject(
-        "generating text takes a tokenizer, and this model has none; it needs a run with "
-        "data.tokenizer=bytes or chars");
+        "generating text takes a tokenizer, and this model has none; set data.tokenizer to the "
+        "path of its tokenizer.json");
   if (options.prompt.empty()) reject("generate.prompt is empty; give it some text");
   try {
-    for (const int32_t id : tokenizer_->encode(options.prompt)) {
+    const std::vector<int32_t> ids = tokenizer_->encode_prompt(options.prompt);
+    if (ids.empty()) reject("the tokenizer makes no token of it; give it other text");
+    for (const int32_t id : ids) {
       if (id >= vocab_size())
         reject("token {} is beyond the model's vocabulary of {}; leave it out", id, vocab_size());
     }
@@ -87,18 +91,38 @@ void LanguageModel::check_generation(const engine::GenerateOptions& options) con
 }
 
 void LanguageModel::generate(const engine::Generation& generation) const {
-  std::vector<int32_t> ids = tokenizer_->encode(generation.options.prompt);
+  std::vector<int32_t> ids = tokenizer_->encode_prompt(generation.options.prompt);
+  // Weights that began with us have learned no position beyond their samples'.
+  const int64_t context = generation.is_pretrained ? context_limit().tokens : seq_len_;
   const uint64_t key = random_key(generation.seed, "generate");
   for (int64_t made = 0; made < generation.options.max_new_tokens; ++made) {
-    const int64_t window = std::min(seq_len_, std::ssize(ids));
+    const int64_t window = std::min(context, std::ssize(ids));
     const Tensor tokens = generation.device.empty(DType::I32, {1, window});
     generation.device.write(tokens, &ids[ids.size() - window]);
     std::vector<float> logits = generation.predict({{"tokens", tokens}}, window);
     logits.resize(std::min(vocab_size(), tokenizer_->vocab_size()));
-    ids.push_back(sample(logits, generation.options.temperature,
-                         philox(key, {static_cast<uint32_t>(made), 0, 0, 0})));
-    generation.print(tokenizer_->decode({&ids.back(), 1}));
+    const Random128 random = philox(key, {static_cast<uint32_t>(made), 0, 0, 0});
+    ids.push_back(sample(logits, generation.options, std::ldexp(random.x, -32)));
+    if (tokenizer_->is_end(ids.back())) return;
+    generation.print(tokenizer_->decode_next(ids.back()));
   }
+}
+
+engine::Exported LanguageModel::to_transformers(config::Node config, bool is_pretrained) const {
+  engine::Exported exported{std::move(config)};
+  if (tokenizer_) exported.files = tokenizer_->files();
+  if (!is_pretrained) {
+    // Left out, these would be the ids of the family's first tokenizer.
+    const std::optional<int32_t> end = tokenizer_ ? tokenizer_->end_id() : std::nullopt;
+    exported.config.set("bos_token_id", {});
+    exported.config.set("eos_token_id", end ? config::Node(*end) : config::Node());
+  }
+  if (const auto file = exported.files.extract("config.json")) {
+    const config::Node ids = config::parse_json(file.mapped(), "the tokenizer's config.json");
+    for (const auto& [key, id] : ids.entries()) exported.config.set(key, id);
+  }
+  exported.model = respell(exported.config);
+  return exported;
 }
 
 }  // namespace trainer::recipes

@@ -9,10 +9,13 @@ namespace trainer::recipes {
 class LanguageModel : public engine::Recipe {
  public:
   void restore_preprocessor(const std::string& saved) final;
+  void read_preprocessor(const data::Options& options, const engine::ReadFile& read,
+                         const std::string& source) final;
   data::Splits open_data(const data::Options& options, engine::DataUse use) final;
   std::string preprocessor() const final;
   void check_generation(const engine::GenerateOptions& options) const final;
   void generate(const engine::Generation& generation) const final;
+  engine::Exported to_transformers(config::Node config, bool is_pretrained) const final;
 
  protected:
   struct ContextLimit {
@@ -21,6 +24,8 @@ class LanguageModel : public engine::Recipe {
   };
 
   virtual ContextLimit context_limit() const = 0;
+  /// Completes a config.json, and builds the model that Transformers makes of it.
+  virtual std::unique_ptr<nn::Model> respell(config::Node& config) const = 0;
 
   void declare_vocabulary(config::Section model);
   /// Known once the data is open.

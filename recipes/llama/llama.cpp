@@ -20,6 +20,7 @@ struct Config {
   double attention_dropout = 0;
   double initializer_range = 0.02;
   bool attention_bias = false;
+  bool qkv_bias = false;
   bool mlp_bias = false;
   bool tie_word_embeddings = false;
   std::optional<int64_t> pad_token_id;
@@ -73,7 +74,7 @@ class Model final : public nn::Model {
                        {{attention + "q_proj", queries},
                         {attention + "k_proj", keys},
                         {attention + "v_proj", keys}},
-                       config.attention_bias),
+                       config.attention_bias || config.qkv_bias),
           .heads = heads,
           .rotary = &rotary,
           .attention_dropout = config.attention_dropout,
@@ -90,9 +91,9 @@ class Model final : public nn::Model {
   }
 };
 
-class Llama final : public LanguageModel {
+class Llama : public LanguageModel {
  public:
-  void declare(config::Section model) override {
+  void declare(config::Section model) final {
     declare_vocabulary(model);
     declare_size(model, "hidden_size", config_.hidden_size, "Width of the residual stream");
     declare_size(model, "intermediate_size", config_.intermediate_size,
@@ -118,8 +119,7 @@ class Llama final : public LanguageModel {
         .below(1);
     model.add("initializer_range", config_.initializer_range, "Deviation of fresh weights")
         .at_least(0);
-    model.add("attention_bias", config_.attention_bias, "Attention's linear layers have biases");
-    model.add("mlp_bias", config_.mlp_bias, "The feed-forward network has biases");
+    declare_biases(model);
     model.add("tie_word_embeddings", config_.tie_word_embeddings,
               "The head uses the embedding's weight");
     model
@@ -166,16 +166,56 @@ class Llama final : public LanguageModel {
     return stored.starts_with("model.") ? stored : "model." + stored;
   }
 
+ protected:
+  virtual void declare_biases(config::Section model) {
+    model.add("attention_bias", config_.attention_bias, "Attention's linear layers have biases");
+    model.add("mlp_bias", config_.mlp_bias, "The feed-forward network has biases");
+  }
+  virtual std::string architecture() const { return "LlamaForCausalLM"; }
+
+  Config config_;
+
  private:
   ContextLimit context_limit() const override {
     return {"max_position_embeddings", config_.max_position_embeddings};
   }
 
-  Config config_;
+  std::unique_ptr<nn::Model> respell(config::Node& config) const override {
+    config.set("architectures", config::Node::list({architecture()}));
+    config.set("num_key_value_heads", config_.heads().key_value);
+    config.set("head_dim", config_.heads().width);
+    config_.rope.respell(config);
+    return build();
+  }
+};
+
+class Qwen2 final : public Llama {
+ public:
+  Qwen2() { config_.qkv_bias = true; }
+
+  void translate(config::Node& pretrained) const override {
+    require_setting(pretrained, "use_sliding_window", false);
+    if (const config::Node* layers = pretrained.find("layer_types")) {
+      for (size_t layer = 0; layer < layers->items().size(); ++layer)
+        require_setting(pretrained, fmt::format("layer_types.{}", layer), "full_attention");
+    }
+    for (const auto& [key, value] : {std::pair{"vocab_size", 151936},
+                                     {"intermediate_size", 22016},
+                                     {"num_key_value_heads", 32},
+                                     {"max_position_embeddings", 32768}}) {
+      if (!pretrained.find(key)) pretrained.set(key, value);
+    }
+    Llama::translate(pretrained);
+  }
+
+ private:
+  void declare_biases(config::Section /*model*/) override {}
+  std::string architecture() const override { return "Qwen2ForCausalLM"; }
 };
 
 }  // namespace
 
 std::unique_ptr<engine::Recipe> make_llama() { return std::make_unique<Llama>(); }
+std::unique_ptr<engine::Recipe> make_qwen2() { return std::make_unique<Qwen2>(); }
 
 }  // namespace trainer::recipes

@@ -37,6 +37,17 @@ void RopeConfig::translate(config::Node& pretrained) {
   pretrained.set("rope_scaling", std::move(scaling));
 }
 
+void RopeConfig::respell(config::Node& config) const {
+  config::Node scaling = *config.find("rope_scaling");
+  std::erase_if(scaling.entries(), [&](const auto& entry) {
+    return type != Type::Llama3 && entry.first != "rope_type" &&
+           (type != Type::Linear || entry.first != "factor");
+  });
+  config.set("rope_scaling", type == Type::Default ? config::Node() : scaling);
+  scaling.set("rope_theta", theta);
+  config.set("rope_parameters", std::move(scaling));
+}
+
 std::vector<float> RopeConfig::frequencies(int64_t head_dim) const {
   if (type == Type::Llama3 && high_freq_factor <= low_freq_factor) {
     reject("model.rope_scaling.high_freq_factor must be above low_freq_factor ({})",

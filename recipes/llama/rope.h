@@ -18,6 +18,8 @@ struct RopeConfig {
   void declare(config::Section model);
   /// Brings each spelling that config.json has had to `rope_theta` and `rope_scaling.rope_type`.
   static void translate(config::Node& pretrained);
+  /// Writes both spellings, since a reader that knows only the other silently takes a default.
+  void respell(config::Node& config) const;
 
   std::vector<float> frequencies(int64_t head_dim) const;
 };

@@ -3,7 +3,7 @@ target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
 add_library(two_gpus MODULE two_gpus.cpp)
 target_link_libraries(two_gpus PRIVATE trainer::cpu)
 
-add_library(trainer_harness STATIC faults.cpp harness.cpp tiny_models.cpp)
+add_library(trainer_harness STATIC faults.cpp harness.cpp loopback_hub.cpp tiny_models.cpp)
 target_link_libraries(trainer_harness
   PUBLIC trainer::test_support trainer::config PRIVATE trainer::checkpoint)
 target_compile_definitions(trainer_harness PRIVATE

@@ -34,8 +34,12 @@ std::string mpirun_program() { return TRAINER_MPIRUN; }
 
 Child::Child(const Words& command, const fs::path& folder, const Words& environment) {
   // Through env, to set variables, and to forget a scheduler that the tests themselves run under.
-  Words words =
-      Words{"env", "-u", "SLURM_JOB_ID", "-u", "SLURM_ARRAY_JOB_ID"} + environment + command;
+  // No test may reach the real hub, or the user's cache and token.
+  const Words no_hub{"HF_HUB_OFFLINE=1", "HF_HOME=" + (output_ / "hf").string(),
+                     "HF_HUB_CACHE=",    "HF_TOKEN=",
+                     "HF_TOKEN_PATH=",   "HF_ENDPOINT="};
+  Words words = Words{"env", "-u", "SLURM_JOB_ID", "-u", "SLURM_ARRAY_JOB_ID"} + no_hub +
+                environment + command;
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace trainer::engine {
+namespace trainer::weights {
 
 /// An open file whose every failure is thrown with its path.
 class OutputFile {
@@ -30,4 +30,4 @@ class OutputFile {
 /// A reader sees the old text or the new, whenever the writer dies.
 void replace_file(const std::filesystem::path& path, std::string_view text);
 
-}  // namespace trainer::engine
+}  // namespace trainer::weights

@@ -1,10 +1,10 @@
-#include "framework/engine/files.h"
+#include "framework/weights/output_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-namespace trainer::engine {
+namespace trainer::weights {
 
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)),
@@ -44,4 +44,4 @@ void replace_file(const std::filesystem::path& path, std::string_view text) {
   std::filesystem::rename(draft, path);
 }
 
-}  // namespace trainer::engine
+}  // namespace trainer::weights

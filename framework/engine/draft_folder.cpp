@@ -1,0 +1,54 @@
+#include "framework/engine/draft_folder.h"
+
+#include "framework/checkpoint/output_file.h"
+#include "framework/config/error.h"
+
+namespace trainer::engine {
+
+namespace fs = std::filesystem;
+
+void DraftFolder::check_free(const fs::path& target) {
+  std::error_code error;
+  if (!fs::exists(fs::symlink_status(target, error))) return;
+  if (fs::is_directory(target, error) && fs::is_empty(target, error)) return;
+  reject("export.dir: {} exists and is not an empty folder; choose another, or move it away",
+         target.string());
+}
+
+DraftFolder::DraftFolder(const fs::path& target, const std::string& main_name) {
+  try {
+    target_ = fs::weakly_canonical(target);
+    draft_ = target_.parent_path() / fmt::format(".{}.draft", target_.filename().string());
+    fs::create_directories(draft_);
+    main_ = std::make_unique<weights::OutputFile>(draft_ / main_name);
+  } catch (const std::system_error& error) {
+    reject("export.dir: cannot write in {}: {}; choose another folder",
+           target.parent_path().string(), error.code().message());
+  }
+  // The file is gone if its last holder has just committed.
+  if (!main_->try_lock() || !fs::exists(draft_ / main_name))
+    reject("export.dir: another job is writing {}; choose another folder", target.string());
+  main_->truncate(0);
+  for (const fs::directory_entry& entry : fs::directory_iterator(draft_)) {
+    if (entry.path().filename() != main_name) fs::remove(entry.path());
+  }
+}
+
+DraftFolder::~DraftFolder() {
+  std::error_code ignored;
+  if (!committed_) fs::remove_all(draft_, ignored);
+}
+
+void DraftFolder::write(const std::string& name, std::string_view text) const {
+  weights::replace_file(draft_ / fs::path(name).filename(), text);
+}
+
+void DraftFolder::commit() {
+  main_->sync();
+  checkpoint::sync_folder(draft_);
+  fs::rename(draft_, target_);  // fails, rather than replace a folder that has anything in it
+  committed_ = true;
+  checkpoint::sync_folder(target_.parent_path());
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <stdexcept>
+#include <string>
+
+namespace trainer::weights {
+
+/// No answer came, or only part of one.
+struct NetworkError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string token;  ///< May be empty.
+  long patience_seconds;
+  int64_t first_byte = 0;
+  /// Takes the body of a successful answer, piece by piece. Without it, the request is a HEAD.
+  std::function<void(long status, std::string_view bytes)> receive;
+  /// Called at least once a second. It may throw.
+  std::function<void()> tick;
+};
+
+struct HttpResponse {
+  long status = 0;
+  std::map<std::string, std::string> headers;  ///< By their names in lower case.
+  std::string redirect;                        ///< A whole URL, or empty.
+
+  /// Empty if there is none.
+  std::string header(const std::string& name) const;
+};
+
+/// One exchange. It follows no redirect, so the caller decides where a token goes.
+HttpResponse send(const HttpRequest& request);
+
+/// The scheme, host and port, without any password. Empty unless it is an HTTP or HTTPS URL.
+std::string origin_of(const std::string& url);
+
+/// Percent-encodes all but the slashes.
+std::string escape_path(std::string_view path);
+
+}  // namespace trainer::weights

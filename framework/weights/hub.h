@@ -1,0 +1,65 @@
+#pragma once
+
+// Models of the Hugging Face hub, in the cache that its own clients use.
+
+#include <optional>
+
+#include "framework/weights/http.h"
+#include "framework/weights/hub_settings.h"
+
+namespace trainer::weights {
+
+class OutputFile;
+
+/// Whether it has the form OWNER/NAME.
+bool is_hub_id(std::string_view text);
+
+struct HubObserver {
+  std::function<void(const std::string& line)> note;
+  /// `total` is 0 if the hub does not tell it.
+  std::function<void(const std::string& file, int64_t bytes, int64_t total)> progress;
+  /// Called at least once a second. It ends a download by throwing; what came is kept.
+  std::function<void()> tick;
+};
+
+/// One commit of a model: the newest of its main branch or, without the hub, the cached one.
+class HubModel {
+ public:
+  /// Fetches config.json. If there is no such model to be had, an InputError says why.
+  HubModel(std::string id, HubObserver observer);
+
+  /// Where the fetched files are, under their own names.
+  std::filesystem::path folder() const { return repository_ / "snapshots" / commit_; }
+  /// False if the model has no such file or, without the hub, the cache has not.
+  bool fetch(const std::string& name);
+  /// Its safetensors: one file, or an index and those that it lists.
+  void fetch_weights();
+
+ private:
+  struct Listing {
+    std::string commit, hash;
+    int64_t bytes;
+  };
+
+  void find_newest();
+  void find_cached(const std::string& why);
+  std::optional<Listing> look_up(const std::string& name) const;
+  void store(const std::string& name, const Listing& listing) const;
+  void download(const std::string& name, const Listing& listing,
+                const std::filesystem::path& partial) const;
+  std::unique_ptr<OutputFile> lock(const std::string& name) const;
+  /// Sends `request` for a file, and follows redirects until `is_enough`.
+  HttpResponse ask(const std::string& name, HttpRequest request,
+                   const std::function<bool(const HttpResponse&)>& is_enough) const;
+  [[noreturn]] void fail_on(const HttpResponse& response, const std::string& name) const;
+
+  std::string id_;
+  HubObserver observer_;
+  HubSettings settings_;
+  std::string origin_;
+  std::filesystem::path repository_;
+  std::string commit_ = "main";
+  std::string why_offline_;  // empty while the hub is in use
+};
+
+}  // namespace trainer::weights

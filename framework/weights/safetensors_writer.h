@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+
+#include "framework/weights/output_file.h"
+#include "framework/weights/source.h"
+
+namespace trainer::weights {
+
+/// Streams these tensors of `source` to an empty file, as F32, BF16 or F16, through a few MiB.
+/// Those that `source` lacks are zeros. A value too large for the type is an InputError.
+void write_safetensors(Source& source, const std::map<std::string, Shape>& tensors, DType dtype,
+                       OutputFile& file);
+
+}  // namespace trainer::weights
