@@ -58,7 +58,7 @@ ExitCode run_attempts(const Process& process, const Settings& settings) {
 
 }  // namespace
 
-ExitCode run(const config::Node& composed, const Recipes& recipes,
+ExitCode run(const config::Node& config, const Recipes& recipes,
              const std::vector<std::string>& command) {
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is then an error that we can report
   parallel::World world;
@@ -66,10 +66,10 @@ ExitCode run(const config::Node& composed, const Recipes& recipes,
   std::optional<Device> device;
   std::optional<parallel::Mesh> mesh;
   try {
-    config::Node config = composed;
-    const auto moved = moved_run_folder(composed);
-    if (moved) config.set("run.dir", moved->string());
-    const Settings settings = read_settings(config, recipes);
+    config::Node in_force = config;
+    const auto moved = moved_run_folder(config);
+    if (moved) in_force.set("run.dir", moved->string());
+    const Settings settings = read_settings(in_force, recipes);
     settings.mode == Mode::Train ? catch_stop_signals() : release_stop_signals();
     shielded_from_stop_signals([&] { world = parallel::World::join(settings.launcher.timeout); });
     if (settings.mode == Mode::Plan && world.size() > 1) {
@@ -86,12 +86,12 @@ ExitCode run(const config::Node& composed, const Recipes& recipes,
     Console console(world.is_root());
     if (moved) {
       console.info("this run's folder was {} and is now {}; set run.dir to choose another",
-                   composed.find("run.dir")->text(), moved->string());
+                   config.find("run.dir")->text(), moved->string());
     }
     RunFolder folder(settings.run_dir, world);
     std::vector<std::filesystem::path> damaged;
     const ExitCode code = run_attempts(
-        {config, recipes, command, world, console, *device, *mesh, folder, damaged}, settings);
+        {in_force, recipes, command, world, console, *device, *mesh, folder, damaged}, settings);
     world.barrier();
     return code;
   } catch (const std::exception& error) {
