@@ -48,7 +48,8 @@ int launch_ranks(int64_t ranks, const Words& command) {
   if (code == 1) {
     // A quiet mpirun also hides its own failure to start. This prints that, or else nothing.
     setenv("OMPI_MCA_orte_execute_quiet", "0", 1);
-    words = launcher;
+    words = {"timeout", "--signal=KILL", "5"};  // mpirun can hang on ranks that end at once
+    words.insert(words.end(), launcher.begin(), launcher.end());
     words.emplace_back("true");
     Supervisor().run(words);
   }

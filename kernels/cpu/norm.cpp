@@ -26,15 +26,14 @@ void normalise_row(const Norm& call, int64_t row) {
   const float* weight = call.weight;
   const float* bias = call.bias;
   T* out = call.out.row<T>(row);
-  if (bias) {
+  const auto finish = [&](auto shift) {
 #pragma omp simd
-    for (int64_t i = 0; i < cols; ++i)
-      out[i] = narrow<T>((widen(in[i]) - mean) * scale * weight[i] + bias[i]);
-  } else {
-#pragma omp simd
-    for (int64_t i = 0; i < cols; ++i)
-      out[i] = narrow<T>((widen(in[i]) - mean) * scale * weight[i]);
-  }
+    for (int64_t i = 0; i < cols; ++i) {
+      out[i] = narrow<T>(shift(i, (widen(in[i]) - mean) * scale * weight[i]));
+    }
+  };
+  if (!bias) return finish([](int64_t, float scaled) { return scaled; });
+  finish([bias](int64_t i, float scaled) { return scaled + bias[i]; });
 }
 
 template <class T>

@@ -29,7 +29,7 @@ TEST_CASE("a checkpoint of every released format opens whole and continues its r
 
     const Run fp8 = space.train("fp8", job + Words{"train.stop_at_step=5"});
     for (const auto& [name, values] : fp8.tensors(5, "fp8/")) {
-      for (const float value : values) CHECK_MESSAGE(value > 0, name);  // a history of 4 is full
+      for (const float value : values) CHECK(value > 0);  // a history of 4 is full
     }
   }
   CHECK(formats > 0);

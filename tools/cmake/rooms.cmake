@@ -17,6 +17,7 @@ if(TRAINER_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
 if(TRAINER_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")  # instrumented code takes several times as long at -O2
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TRAINER_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
