@@ -17,7 +17,7 @@ find_package(Threads REQUIRED)
 set(TRAINER_ROOMS
     kernels/api kernels/meta kernels/cpu kernels/cuda
     framework/config framework/tensor framework/ops framework/nn framework/parallel framework/fp8
-    framework/optim framework/data framework/weights framework/checkpoint framework/engine
+    framework/passes framework/optim framework/data framework/weights framework/checkpoint framework/engine
     framework/cli recipes tools)
 if(TRAINER_TESTS)
   enable_testing()

@@ -168,6 +168,19 @@ Writer::Writer(Settings settings, Device& device, const parallel::World& world)
 
 Writer::~Writer() = default;
 
+void Writer::rehearse(const State& state) {
+  if (!settings_.async) return;
+  channel_.agree([&] {
+    try {
+      std::vector<Share> shares = shares_of(state.pieces);
+      take_snapshot(shares, device_);
+    } catch (const OutOfMemory& error) {
+      throw std::runtime_error(
+          fmt::format("{}, for a checkpoint's copy; set checkpoint.async=false", error.what()));
+    }
+  });
+}
+
 void Writer::save(int64_t step, const State& state) {
   finish();
   Save save(settings_, channel_, step);

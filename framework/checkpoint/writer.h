@@ -23,6 +23,9 @@ class Writer {
   /// Waits for the save in flight, but only `finish` tells whether it failed.
   ~Writer();
 
+  /// Takes the host memory that saving will, so that a job without it fails at once and not at its
+  /// first save, and so that this save does not wait for fresh pages.
+  void rehearse(const State& state);
   /// Returns when the state may change again: once it is copied to host memory if asynchronous,
   /// else once it is committed. Waits for the previous save first. A checkpoint of the same step
   /// is replaced.

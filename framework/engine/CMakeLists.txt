@@ -1,5 +1,5 @@
 trainer_room(engine
   PUBLIC trainer::config trainer::nn trainer::data
-  PRIVATE trainer::checkpoint trainer::weights trainer::optim trainer::fp8 trainer::parallel
+  PRIVATE trainer::checkpoint trainer::weights trainer::optim trainer::passes trainer::fp8 trainer::parallel
           trainer::cpu trainer::meta nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(trainer_engine PRIVATE TRAINER_VERSION="${PROJECT_VERSION}")

@@ -15,10 +15,10 @@ namespace {
 ExitCode report(const std::exception& error, const parallel::World& world) {
   const ExitCode code = dynamic_cast<const InputError*>(&error) ? kBadInput : kFailed;
   const bool shared = world.size() == 1 || dynamic_cast<const parallel::Unanimous*>(&error);
-  const char* remedy =
-      dynamic_cast<const OutOfMemory*>(&error)
-          ? "; lower train.micro_batch_size or add ranks (mode=plan shows what a job needs)"
-          : "";
+  const char* remedy = dynamic_cast<const OutOfMemory*>(&error)
+                           ? "; lower train.micro_batch_size, set train.recompute=full or add "
+                             "ranks (mode=plan shows what a job needs)"
+                           : "";
   if (!shared || world.is_root()) {
     std::fputs(
         fmt::format("error{}: {}{}\n", shared ? "" : fmt::format(" on rank {}", world.rank()),

@@ -6,11 +6,13 @@
 #include "framework/engine/resume.h"
 #include "framework/engine/step.h"
 #include "framework/engine/summary.h"
+#include "framework/passes/recompute.h"
 
 namespace trainer::engine {
 namespace {
 
 void convert(Job& job) {
+  if (job.settings.train.recompute == Recompute::Full) passes::recompute_blocks(*job.model);
   if (!job.settings.fp8.enabled) return;
   job.scaling = std::make_unique<fp8::Scaling>(job.settings.fp8, job.device);
   job.fp8_report = fp8::convert(*job.model, job.settings.fp8, *job.scaling);

@@ -1,4 +1,6 @@
+#include "framework/checkpoint/writer.h"
 #include "framework/engine/modes.h"
+#include "framework/engine/state.h"
 #include "framework/engine/step.h"
 #include "framework/engine/summary.h"
 
@@ -44,13 +46,18 @@ std::string peaks(const Job& job) {
 ExitCode plan(Job& job) {
   in_phase(job, "train", [&] {
     if (!job.optimizer) return;
-    Stepper(job).step(job.settings.optim.lr);
+    Stepper stepper(job);
+    stepper.step(job.settings.optim.lr);
+    if (job.settings.checkpoint.enabled) {
+      checkpoint::Writer({.async = job.settings.checkpoint.async}, job.device, job.world)
+          .save(1, collect_state(job));
+    }
     job.cursor = {};
   });
-  job.console.result(
-      fmt::format("{} parameters\n\n{}\n{}\nPeaks count live tensors. They leave out a "
-                  "checkpoint's host copy, and the memory of CUDA, NCCL and MPI.\n",
-                  with_commas(count_parameters(job)), shares(job), peaks(job)));
+  job.console.result(fmt::format(
+      "{} parameters\n\n{}\n{}\nPeaks count live tensors. They leave out the allocator's gaps, and "
+      "the memory of CUDA, NCCL and MPI.\n",
+      with_commas(count_parameters(job)), shares(job), peaks(job)));
   job.folder.create();
   write_summary(job, "plan.json");
   job.console.info("wrote {}", (job.folder.path() / "plan.json").string());

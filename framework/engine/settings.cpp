@@ -89,6 +89,8 @@ void TrainOptions::declare(config::Section section) {
   section.choice("precision", precision, {"auto", "fp32", "bf16"},
                  "Of activations and products; auto is bf16 on CUDA and fp32 on the CPU. Master "
                  "weights and moments are fp32");
+  section.choice("recompute", recompute, {"none", "full"},
+                 "full keeps only each block's input and runs it again in the backward pass");
   section.add("grad_clip", grad_clip, "The largest global gradient norm; 0 turns clipping off")
       .at_least(0);
   section.add("eval_every", eval_every, "Steps between validations; the last step has one too")

@@ -11,6 +11,7 @@ namespace trainer::engine {
 
 enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify, Export };
 enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
+enum class Recompute : uint8_t { None, Full };
 enum class Precision : uint8_t { Auto, Fp32, Bf16 };
 
 struct LauncherOptions {
@@ -38,6 +39,7 @@ struct TrainOptions {
   int64_t global_batch_size = 8;
   std::optional<int64_t> micro_batch_size;
   Precision precision = Precision::Auto;
+  Recompute recompute = Recompute::None;
   double grad_clip = 1.0;
   int64_t eval_every = 0;
 

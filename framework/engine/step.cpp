@@ -54,7 +54,7 @@ StepResult Stepper::step(double lr) {
   Device& device = job_.device;
   const RankBatch& batch = batches_[next_];
   const int64_t terms = std::max<int64_t>(batch.weight(), 1);
-  device.take_flops();
+  device.flops() = {};
 
   ops::Context context = begin_passes(job_, job_.data.train->seq_len());
   const Tensor totals = device.zeros(DType::F64, {2});  // the loss, and the gradient's squares
@@ -77,7 +77,7 @@ StepResult Stepper::step(double lr) {
   read_ahead(job_.cursor.samples);
   std::array<double, 2> sums{};
   device.read(sums.data(), totals);
-  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.take_flops()};
+  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.flops()};
 }
 
 std::optional<Evaluation> evaluate(Job& job) {

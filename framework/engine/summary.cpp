@@ -1,8 +1,9 @@
 #include "framework/engine/summary.h"
 
+#include <fstream>
+
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
-#include <sys/resource.h>
 
 #include "framework/engine/devices.h"
 #include "framework/engine/state.h"
@@ -31,12 +32,19 @@ void log_fp8(Job& job) {
   }
 }
 
+/// Not from getrusage, whose peak includes that of the process that started this one.
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("VmHWM:")) return 1024 * std::stoll(line.substr(6));
+  }
+  return 0;
+}
+
 Json describe_rank(const Job& job) {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
   Json rank{{"rank", job.world.rank()},
             {"parameters", count_parameters(job, job.mesh.layout())},
-            {"peak_rss_bytes", usage.ru_maxrss * 1024},
+            {"peak_rss_bytes", peak_resident_bytes()},
             {"weight_bytes_read", job.weight_bytes_read}};
   for (const Phase& phase : job.phases) {
     rank["phases"][phase.name] = {{"seconds", phase.seconds},

@@ -43,6 +43,7 @@ class TrainingLoop {
   bool run() {
     // A first guess at a save, for the time limit: weights and moments to a slow disk.
     save_seconds_ = 12.0 * static_cast<double>(count_parameters(job_)) / 200e6;
+    if (settings_.checkpoint.enabled) writer_.rehearse(collect_state(job_));
     // A run that branches off another must not depend on that one's checkpoint to continue.
     if (job_.resuming && !has_own_checkpoint()) {
       saved_step_ = -1;

@@ -47,6 +47,17 @@ class Unit : public Module {
   virtual Variable forward(ops::Context& context, const Batch& batch, const Variable& x) = 0;
   /// If not, its weights are not gathered again for the backward pass.
   virtual bool backward_reads_weights() const { return true; }
+
+  /// The slot through which a pass decides how `forward` is called.
+  using Runner = std::function<Variable(Unit&, ops::Context&, const Batch&, const Variable&)>;
+  void set_runner(Runner runner) { runner_ = std::move(runner); }
+  /// The batch must outlive the backward pass.
+  Variable operator()(ops::Context& context, const Batch& batch, const Variable& x) {
+    return runner_(*this, context, batch, x);
+  }
+
+ private:
+  Runner runner_ = &Unit::forward;
 };
 
 /// Units in order. Parameters that several units use belong to the model itself.

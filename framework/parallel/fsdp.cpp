@@ -88,7 +88,7 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch) {
         reduce(units_[unit]);
       });
     }
-    x = model_.units()[unit]->forward(context, batch, x);
+    x = (*model_.units()[unit])(context, batch, x);
     if (context.training())
       context.tape->record([this, unit, &context] { before_backward(unit, context); });
     if (release_after_use_ && !last) release(units_[unit]);

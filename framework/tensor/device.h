@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "framework/tensor/tensor.h"
 
 namespace trainer {
@@ -24,8 +22,8 @@ class Device {
 
   /// Queues a kernel on the compute stream, with its workspace from the device pool.
   void launch(const kernels::Kernel& kernel);
-  /// Of the kernels launched since the last call.
-  kernels::Flops take_flops() { return std::exchange(flops_, {}); }
+  /// A tally of the launched kernels' work, which its reader clears.
+  kernels::Flops& flops() { return flops_; }
   void zero(const Tensor& tensor);
   /// Queues a copy between a host tensor and a device tensor of as many bytes, either way.
   /// The host tensor must be left alone, and alive, until the stream has passed the copy.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "framework/config/yaml.h"
 #include "tests/system/tiny_models.h"
 
@@ -23,9 +25,10 @@ TEST_CASE("a 70B model is planned in a small process") {
                  {"124,439,808 parameters", "986-999"});
 }
 
-TEST_CASE("a plan's device peaks are the run's, to the byte") {
+TEST_CASE("a plan's peaks are the run's, to the byte") {
   const std::vector<Words> variants{
       precision("fp32") + Words{"launcher.threads=2"},
+      precision("fp32") + Words{"train.recompute=full", "checkpoint.async=false"},
       precision("bf16") + Words{"launcher.nproc=2", "train.micro_batch_size=1"},
       precision("fp8") + Words{"launcher.nproc=3", "fsdp.ram_efficient_loading=false"},
       precision("fp8") +
@@ -39,8 +42,10 @@ TEST_CASE("a plan's device peaks are the run's, to the byte") {
       const Run run = space.train(std::to_string(i), job);
       for (const std::string phase : {"load", "train"}) {
         INFO("variant ", i, ", ", phase);
-        const std::string key = "ranks.0.phases." + phase + ".device_peak_bytes";
-        CHECK(run.summary(key, "plan.json").integer() == run.summary(key).integer());
+        for (const std::string pool : {"device", "host"}) {
+          const std::string key = fmt::format("ranks.0.phases.{}.{}_peak_bytes", phase, pool);
+          CHECK(run.summary(key, "plan.json").integer() == run.summary(key).integer());
+        }
       }
     }
   }
@@ -101,6 +106,15 @@ TEST_CASE("an mpirun that cannot start says why") {
   const Finished finished = space.run({"conf=quickstart", "launcher.nproc=2"});
   CHECK(finished.code == 1);
   check_mentions(finished.err, {"no_such_component"});
+}
+
+TEST_CASE("a rank's peak resident size is its own, not its parent's") {
+  const std::string ballast(200 << 20, 'x');
+  const Workspace space;
+  const Run run = space.train("run", TinyModel(space, Family::Gpt2).finetune);
+  const int64_t peak = run.summary("ranks.0.peak_rss_bytes").integer();
+  CHECK(peak > 1 << 20);
+  CHECK(peak < std::count(ballast.begin(), ballast.end(), 'x') / 2);
 }
 
 TEST_CASE("docs/keys.md is what `trainer --keys` prints") {

@@ -100,6 +100,26 @@ TEST_CASE("bf16 and FP8 stay near fp32, on one rank and on three") {
   }
 }
 
+TEST_CASE("recomputation saves memory and changes no bit, FP8 scales included") {
+  for (const Family family : kFamilies) {
+    for (const Words& variant :
+         {precision("fp32"),
+          precision("fp8") + Words{"launcher.nproc=2", "train.micro_batch_size=2"}}) {
+      const Workspace space;
+      const TinyModel model(space, family);
+      const Words job =
+          model.from_scratch + model.dropout + variant +
+          Words{family == Family::Gpt2 ? "model.n_layer=4" : "model.num_hidden_layers=4"};
+      const Run kept = space.train("kept", job);
+      const Run redone = space.train("redone", job + Words{"train.recompute=full"});
+      CHECK(redone.metric("loss") == kept.metric("loss"));
+      CHECK(redone.tensors(6) == kept.tensors(6));
+      const std::string peak = "ranks.0.phases.train.device_peak_bytes";
+      CHECK(redone.summary(peak).integer() < kept.summary(peak).integer());
+    }
+  }
+}
+
 TEST_CASE("evaluation leaves no trace on training") {
   const Workspace space;
   const TinyModel model(space, Family::Gpt2);
@@ -111,7 +131,8 @@ TEST_CASE("evaluation leaves no trace on training") {
 
 TEST_CASE("metrics count the products of the model") {
   const Workspace space;
-  const Run run = space.train("run", TinyModel(space, Family::Gpt2).finetune);
+  const Run run =
+      space.train("run", TinyModel(space, Family::Gpt2).finetune + Words{"train.recompute=full"});
   const double for_each_token = 6 * (2 * 12 * 32 * 32 + 32 * 101) + 6 * 2 * 32 * 24;
   CHECK(run.metric("tflops_per_s")[3] * 1e12 / run.metric("tokens_per_s")[3] ==
         doctest::Approx(for_each_token));

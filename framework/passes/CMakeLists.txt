@@ -1,0 +1,1 @@
+trainer_room(passes PUBLIC trainer::nn)

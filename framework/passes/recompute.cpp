@@ -1,0 +1,35 @@
+#include "framework/passes/recompute.h"
+
+namespace trainer::passes {
+namespace {
+
+Variable forward_onto(Tape& tape, nn::Unit& unit, ops::Context& context, const nn::Batch& batch,
+                      const Variable& x) {
+  Tape* const outer = std::exchange(context.tape, &tape);
+  Variable y = unit.forward(context, batch, x);
+  context.tape = outer;
+  return y;
+}
+
+Variable run_twice(nn::Unit& unit, ops::Context& context, const nn::Batch& batch,
+                   const Variable& x) {
+  if (!context.training()) return unit.forward(context, batch, x);
+  Tape discarded;
+  return context.result(
+      forward_onto(discarded, unit, context, batch, x).value,
+      [&unit, &context, &batch, x](Tensor grad) {
+        const kernels::Flops useful = context.device.flops();
+        Tape tape;
+        forward_onto(tape, unit, context, batch, x).grad->add(context.device, std::move(grad));
+        context.device.flops() = useful;
+        tape.backward();
+      });
+}
+
+}  // namespace
+
+void recompute_blocks(nn::Model& model) {
+  for (size_t i = 1; i + 1 < model.units().size(); ++i) model.units()[i]->set_runner(run_twice);
+}
+
+}  // namespace trainer::passes

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/nn/module.h"
+
+namespace trainer::passes {
+
+/// Makes each unit but the first and the last keep only its input, and run again in the backward
+/// pass. The second run repeats the first bit for bit: dropout is a function, and FP8 scales hold
+/// still within a step.
+void recompute_blocks(nn::Model& model);
+
+}  // namespace trainer::passes
