@@ -2,6 +2,7 @@
 
 #include "framework/nn/layers.h"
 #include "kernels/meta/backend.h"
+#include "tests/support/spy_backend.h"
 #include "tests/support/support.h"
 
 namespace trainer::testing {
@@ -92,6 +93,24 @@ TEST_CASE("a wire format encodes a shard once a step, however often it is gather
   auto& wire = model.units()[2]->parameters()[1]->wire_format = std::make_unique<Counter>();
   model.gathered_units(device, parallel::Strategy::FullShard);
   CHECK(static_cast<Counter&>(*wire).calls == 1);
+}
+
+TEST_CASE("after the first step, training asks the backend for no more memory") {
+  Device device(std::make_unique<SpyBackend>());
+  const parallel::Mesh mesh(device, parallel::World(), {});
+  Probes model;
+  model.look = [] {};
+  parallel::Fsdp fsdp(model, device, mesh, parallel::Strategy::FullShard);
+  for (nn::Parameter* parameter : model.parameters()) device.zero(parameter->master(device));
+  Shape allocations;
+  for (int step = 0; step < 3; ++step) {
+    ops::Context context{device, DType::BF16};
+    fsdp.accumulate(context, {}, true);
+    fsdp.release_weights();
+    allocations.push_back(static_cast<SpyBackend&>(device.backend()).allocations);
+  }
+  CHECK(allocations[0] > 1);
+  CHECK(allocations == Shape(3, allocations[0]));
 }
 
 TEST_CASE("the shards of a fused parameter cover each part exactly once") {

@@ -64,6 +64,29 @@ TEST_CASE("the layout does not change the run") {
   }
 }
 
+TEST_CASE("with uneven masks, the loss is still the mean over the step's targets") {
+  const Workspace space;
+  const TinyModel model(space, Family::Llama);
+  std::string records;
+  for (size_t i = 0; i < 42; ++i) {
+    records +=
+        fmt::format(R"({{"prompt": "{}", "completion": "{}"}})"
+                    "\n",
+                    std::string(1 + i % 5, 'A'), std::string("0123456789BCDEFGH", 1 + i * i % 17));
+  }
+  space.write("pairs.jsonl", records);
+  // With 7 samples on 2 ranks, one micro-batch of 1 has no target at all.
+  const Words job = model.from_scratch + Words{"data.path=pairs.jsonl", "data.tokenizer=bytes",
+                                               "model.vocab_size=256", "train.global_batch_size=7"};
+  const Run alone = space.train("alone", job);
+  for (const int ranks : {1, 2}) {
+    const Run run = space.train(std::to_string(ranks), job + Words{setting("launcher.nproc", ranks),
+                                                                   "train.micro_batch_size=1"});
+    CHECK(worst_difference(run.metric("loss"), alone.metric("loss")) < kLossTolerance);
+    CHECK(worst_difference(run.metric("grad_norm"), alone.metric("grad_norm")) < kNormTolerance);
+  }
+}
+
 TEST_CASE("ranks with empty shards and no samples change nothing") {
   const Workspace space;
   const TinyModel model(space, Family::Gpt2);
