@@ -49,6 +49,7 @@ pid_t spawn(Words command) {
   // Its own group hides it from the terminal's Ctrl-C, and bars it from reading the terminal.
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);  // or mpirun may die of writing to a rank that has just ended
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == parent) execvp(argv[0], argv.data());
