@@ -71,6 +71,7 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     if (moved) in_force.set("run.dir", moved->string());
     const Settings settings = read_settings(in_force, recipes);
     settings.mode == Mode::Train ? catch_stop_signals() : release_stop_signals();
+    if (settings.mode == Mode::Train) std::signal(SIGPIPE, SIG_IGN);  // a closed log loses no run
     shielded_from_stop_signals([&] { world = parallel::World::join(settings.launcher.timeout); });
     if (settings.mode == Mode::Plan && world.size() > 1) {
       world.agree([] {

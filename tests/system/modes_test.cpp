@@ -117,6 +117,14 @@ TEST_CASE("a rank's peak resident size is its own, not its parent's") {
   CHECK(peak < std::count(ballast.begin(), ballast.end(), 'x') / 2);
 }
 
+TEST_CASE("a run outlives the reader of its log") {
+  const Workspace space;
+  const Words job = TinyModel(space, Family::Gpt2).finetune + Words{"run.dir=run"};
+  Child(Words{"sh", "-c", R"("$@" 2>&1 | true)", "sh", trainer_program()} + job, space.path())
+      .wait();
+  CHECK(std::filesystem::exists(Run(space / "run").checkpoint(6)));
+}
+
 TEST_CASE("docs/keys.md is what `trainer --keys` prints") {
   CHECK(Workspace().run({"--keys"}).out ==
         read_file(std::filesystem::path(TRAINER_SOURCE_DIR) / "docs/keys.md"));
