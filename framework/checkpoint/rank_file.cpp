@@ -47,8 +47,8 @@ Skeleton lay_out(const fs::path& path, const std::string& id, std::span<const Sh
   std::vector<IndexRow>& rows = skeleton.rows;
   for (const Share* share : shares) {
     const std::string name = piece_dataset(share->name, share->box);
-    rows.push_back({key_of(id, name), file.reserve(name, share->dtype, share->box.extent),
-                    share->values.bytes()});
+    rows.push_back(
+        {key_of(id, name), file.reserve(name, share->dtype, share->box.extent), share->bytes()});
   }
   for (const auto& [text, bytes] : texts) {
     const std::string name = text_dataset(text);
@@ -98,7 +98,7 @@ FileRecord write_rank_file(const fs::path& folder, const std::string& id, int fi
     block = 0;
   };
   for (const Share* share : stored) {
-    download(share->values, append);
+    download(*share, append);
     next_row();
   }
   for (const auto& text : texts) {

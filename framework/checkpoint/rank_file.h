@@ -10,8 +10,8 @@ namespace trainer::checkpoint {
 
 constexpr int64_t kBlockBytes = 1 << 20;  ///< What one checksum covers.
 
-/// Hands a tensor's bytes to `drain`, in parts of whole blocks but for the last.
-using Download = std::function<void(const Tensor& tensor,
+/// Hands a share's bytes to `drain`, in parts of whole blocks but for the last.
+using Download = std::function<void(const Share& share,
                                     const std::function<void(std::span<const std::byte>)>& drain)>;
 
 /// Writes and syncs a new file. An empty share is left out.

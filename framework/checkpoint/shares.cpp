@@ -36,6 +36,11 @@ std::string_view take_field(std::string_view& text) {
 
 }  // namespace
 
+Tensor Share::packed(Device& device) const {
+  return first_column ? weights::pack_columns(values, *first_column, box.extent[1], device)
+                      : values;
+}
+
 Box share_of(const Piece& piece) {
   if (!is_path(piece.name)) refuse(piece.name, "its name is not a path");
   if (piece.shape.empty() || !weights::fits(piece.box, piece.shape)) {
@@ -63,8 +68,12 @@ std::vector<Share> shares_of(std::span<const Piece> pieces) {
     Share& share =
         shares.emplace_back(Share{piece.name, piece.shape, piece.dtype, share_of(piece)});
     if (share.box.count() == 0) continue;
-    const int64_t first = piece.box.rows(0, share.box.offset[0] - piece.box.offset[0]).count();
-    share.values = weights::storage_of(piece).view(first, share.box.extent);
+    const Tensor storage = weights::storage_of(piece);
+    const int64_t row = share.box.offset[0] - piece.box.offset[0];
+    share.first_column = piece.first_column;
+    share.values = piece.first_column
+                       ? storage.rows(row, share.box.extent[0])
+                       : storage.view(piece.box.rows(0, row).count(), share.box.extent);
   }
   return shares;
 }

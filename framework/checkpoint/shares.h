@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "framework/checkpoint/manifest.h"
+#include "framework/tensor/device.h"
 #include "framework/tensor/state.h"
 
 namespace trainer::checkpoint {
@@ -14,7 +15,12 @@ struct Share {
   Shape shape;
   DType dtype;
   Box box;
-  Tensor values;  ///< Absent if the box is empty.
+  Tensor values;                        ///< Absent if the box is empty.
+  std::optional<int64_t> first_column;  ///< As a Piece's.
+
+  int64_t bytes() const { return box.count() * size_of(dtype); }
+  /// The box's elements and no others.
+  Tensor packed(Device& device) const;
 };
 
 /// The rows of its box that this replica writes. Replicas agree on that without a message.

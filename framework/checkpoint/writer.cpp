@@ -25,12 +25,14 @@ void take_snapshot(std::vector<Share>& shares, Device& device) {
   for (Share& share : shares) {
     if (!share.values) continue;
     Tensor copy = device.host(share.dtype, share.box.extent);
-    if (share.values.space() == kernels::Space::Device) {
-      device.copy(copy, share.values);
+    const Tensor values = share.packed(device);
+    if (values.space() == kernels::Space::Device) {
+      device.copy(copy, values);
     } else if (device.info().has_memory) {
-      std::memcpy(copy.data(), share.values.data(), copy.bytes());
+      std::memcpy(copy.data(), values.data(), copy.bytes());
     }
     share.values = std::move(copy);
+    share.first_column.reset();
   }
   device.synchronize();
 }
@@ -39,7 +41,7 @@ int64_t largest_on_device(std::span<const Share> shares) {
   int64_t largest = 0;
   for (const Share& share : shares) {
     if (!share.values || share.values.space() == kernels::Space::Host) continue;
-    largest = std::max(largest, share.values.bytes());
+    largest = std::max(largest, share.bytes());
   }
   return largest;
 }
@@ -201,17 +203,21 @@ void Writer::save(int64_t step, const State& state) {
 
   const bool writes = device_.info().has_memory;
   if (staging) {
-    const Download download = [&](const Tensor& tensor, const auto& drain) {
-      staging->download(tensor, drain);
+    const Download download = [&](const Share& share, const auto& drain) {
+      staging->download(share.packed(device_), drain);
     };
-    if (writes) save.run(shares, flight->scalars, download);
+    if (writes) {
+      save.run(shares, flight->scalars, download);
+    } else {
+      for (const Share& share : shares) share.packed(device_);  // a plan counts these copies too
+    }
     last_seconds_ = save.seconds();
     return;
   }
   flight->snapshot = std::move(shares);
   flight->seconds = std::async(std::launch::async, [save, writes, &held = *flight]() mutable {
-    const Download download = [](const Tensor& tensor, const auto& drain) {
-      drain(weights::bytes_of(tensor));
+    const Download download = [](const Share& share, const auto& drain) {
+      drain(weights::bytes_of(share.values));
     };
     if (writes) save.run(held.snapshot, held.scalars, download);
     return save.seconds();

@@ -13,6 +13,8 @@ struct Field {
   std::string name;
   DType dtype;
   Shape shape;
+  /// The model reads it on the host, to choose shapes. A plan has no values for it.
+  bool on_host = false;
 };
 
 /// Samples by index. `out` has one pointer per field, in order. Any thread may read.

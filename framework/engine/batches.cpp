@@ -4,11 +4,14 @@
 
 namespace trainer::engine {
 
-Batching Batching::choose(const TrainOptions& train, int ranks, int64_t seq_len) {
+Batching Batching::choose(const TrainOptions& train, const parallel::Layout& layout,
+                          int64_t seq_len) {
   constexpr int64_t kAutomaticTokens = 8192;
-  const int64_t share = ceil_div(train.global_batch_size, ranks);
-  const int64_t most =
-      train.micro_batch_size.value_or(std::max<int64_t>(1, kAutomaticTokens / seq_len));
+  const int64_t share = ceil_div(train.global_batch_size, layout.data_ranks());
+  // With this many micro-batches, stages are idle for less than a fifth of a step.
+  const int64_t fewest = std::max(1, 4 * (layout.stages - 1));
+  const int64_t most = train.micro_batch_size.value_or(
+      std::clamp<int64_t>(kAutomaticTokens / seq_len, 1, ceil_div(share, fewest)));
   const int64_t count = ceil_div(share, most);
   return {train.global_batch_size,
           train.micro_batch_size ? std::min(most, share) : ceil_div(share, count), count};
@@ -18,14 +21,15 @@ RankBatch::RankBatch(const data::Dataset& dataset, const Batching& batching,
                      const parallel::Layout& layout, Device& device)
     : dataset_(dataset),
       device_(device),
-      first_(batching.global_size * layout.rank / layout.ranks),
-      end_(batching.global_size * (layout.rank + 1) / layout.ranks),
+      first_(batching.global_size * layout.data_rank() / layout.data_ranks()),
+      end_(batching.global_size * (layout.data_rank() + 1) / layout.data_ranks()),
       micro_size_(batching.micro_size),
-      capacity_(batching.micro_size * batching.micro_batches) {
+      capacity_(batching.micro_size * batching.micro_batches),
+      speaks_for_samples_(layout.is_first_stage() && layout.tensor_rank() == 0) {
   for (data::Field& field : dataset.fields()) {
     field.shape.insert(field.shape.begin(), capacity_);
     fields_.push_back({field.name, device.host(field.dtype, field.shape),
-                       device.empty(field.dtype, field.shape)});
+                       field.on_host ? Tensor() : device.empty(field.dtype, field.shape)});
   }
   device.order(Stream::Transfer, Stream::Compute);  // kernels may still be using that memory
 }
@@ -40,7 +44,7 @@ void RankBatch::read(const std::function<int64_t(int64_t)>& sample_at) {
       dataset_.read_padding(out);
     } else {
       dataset_.read(index, out);
-      weight_ += dataset_.weight(index);
+      if (speaks_for_samples_) weight_ += dataset_.weight(index);
     }
   }
 }
@@ -50,13 +54,16 @@ void RankBatch::fill(const std::function<int64_t(int64_t)>& sample_at, const par
   weight_ = 0;
   if (device_.info().has_memory) world.agree([&] { read(sample_at); });
   world.sum({&weight_, 1});
-  for (const Field& field : fields_) device_.copy(field.device, field.host, stream);
+  for (const Field& field : fields_) {
+    if (field.device) device_.copy(field.device, field.host, stream);
+  }
 }
 
 nn::Batch RankBatch::micro_batch(int64_t index) const {
   nn::Batch batch;
   for (const Field& field : fields_)
-    batch[field.name] = field.device.rows(index * micro_size_, micro_size_);
+    batch[field.name] =
+        (field.device ? field.device : field.host).rows(index * micro_size_, micro_size_);
   return batch;
 }
 

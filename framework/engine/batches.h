@@ -10,7 +10,8 @@ namespace trainer::engine {
 struct Batching {
   int64_t global_size, micro_size, micro_batches;
 
-  static Batching choose(const TrainOptions& train, int ranks, int64_t seq_len);
+  static Batching choose(const TrainOptions& train, const parallel::Layout& layout,
+                         int64_t seq_len);
 };
 
 /// Room, on the host and on the device, for a rank's share of one global batch.
@@ -34,7 +35,7 @@ class RankBatch {
  private:
   struct Field {
     std::string name;
-    Tensor host, device;
+    Tensor host, device;  // some stay on the host
   };
 
   void read(const std::function<int64_t(int64_t)>& sample_at);
@@ -42,6 +43,7 @@ class RankBatch {
   const data::Dataset& dataset_;
   Device& device_;
   int64_t first_, end_, micro_size_, capacity_;
+  bool speaks_for_samples_;  // of the ranks that read them, one does
   int64_t weight_ = 0;
   std::vector<Field> fields_;
 };

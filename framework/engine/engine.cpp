@@ -33,12 +33,14 @@ ExitCode report(const std::exception& error, const parallel::World& world) {
 }
 
 parallel::Layout layout_of(const Settings& settings, const parallel::World& world) {
-  if (settings.mode == Mode::Export)  // shards nothing, so the run's layout need not fit
-    return parallel::FsdpOptions().layout(world.rank(), world.size(), world.local_size());
-  if (settings.mode != Mode::Plan)
-    return settings.fsdp.layout(world.rank(), world.size(), world.local_size());
-  const auto ranks = static_cast<int>(settings.plan_world_size.value_or(settings.launcher.nproc));
-  return settings.fsdp.layout(0, ranks, static_cast<int>(settings.launcher.nproc));
+  const bool plans = settings.mode == Mode::Plan;
+  const auto per_node = plans ? static_cast<int>(settings.launcher.nproc) : world.local_size();
+  const auto ranks =
+      plans ? static_cast<int>(settings.plan_world_size.value_or(per_node)) : world.size();
+  // Some modes shard nothing. A layout that does not fit is refused once the model tells which do.
+  if (settings.mode == Mode::Export || !settings.parallel.fits(ranks))
+    return {world.rank(), ranks, ranks};
+  return settings.parallel.layout(settings.fsdp, world.rank(), ranks, per_node);
 }
 
 ExitCode run_attempts(const Process& process, const Settings& settings) {
@@ -83,7 +85,7 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
       layout = layout_of(settings, world);
       device.emplace(open_backend(settings, world));
     });
-    mesh.emplace(*device, world, layout);
+
     Console console(world.is_root());
     if (moved) {
       console.info("this run's folder was {} and is now {}; set run.dir to choose another",
@@ -92,7 +94,8 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     RunFolder folder(settings.run_dir, world);
     std::vector<std::filesystem::path> damaged;
     const ExitCode code = run_attempts(
-        {in_force, recipes, command, world, console, *device, *mesh, folder, damaged}, settings);
+        {in_force, recipes, command, world, console, *device, layout, mesh, folder, damaged},
+        settings);
     world.barrier();
     return code;
   } catch (const std::exception& error) {

@@ -20,7 +20,9 @@ struct Process {
   const parallel::World& world;
   Console& console;
   Device& device;
-  const parallel::Mesh& mesh;
+  parallel::Layout layout;
+  /// Connected once the model is known to fit the layout.
+  std::optional<parallel::Mesh>& mesh;
   RunFolder& folder;
   /// Checkpoints that turned out to be damaged, newest first.
   std::vector<std::filesystem::path>& damaged;

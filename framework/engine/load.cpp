@@ -1,6 +1,7 @@
 #include "framework/engine/load.h"
 
 #include <algorithm>
+#include <set>
 
 #include "framework/engine/devices.h"
 #include "framework/engine/pretrained.h"
@@ -33,6 +34,47 @@ void load_unless_stopped(Job& job, weights::Source* source, std::span<const Piec
   });
 }
 
+std::unique_ptr<weights::Source> open_initializer(Job& job) {
+  std::vector<weights::FreshTensor> tensors;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    for (const nn::NamedTensor& part : parameter->parts())
+      tensors.push_back({part.name, part.shape, part.init});
+  }
+  return weights::make_initializer(job.settings.seed, std::move(tensors),
+                                   thread_count(job.settings, job.world));
+}
+
+/// Draws the optional tensors that rank 0's source lacks, and takes them off the list.
+void draw_absent(Job& job, const weights::Source* source, const std::string& prefix,
+                 std::vector<Piece>& pieces) {
+  std::vector<std::string> optional;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    for (const nn::NamedTensor& part : parameter->parts()) {
+      if (part.optional) optional.push_back(part.name);
+    }
+  }
+  const std::string verdicts = job.world.ask_root([&] {
+    std::string flags;
+    for (const std::string& name : optional)
+      flags += !source || source->shape_of(prefix + name) ? '+' : '-';
+    return flags;
+  });
+  std::set<std::string> absent;
+  for (size_t i = 0; i < optional.size(); ++i) {
+    if (verdicts[i] == '-') absent.insert(optional[i]);
+  }
+  if (absent.empty()) return;
+  std::erase_if(pieces, [&](const Piece& piece) {
+    return absent.contains(piece.name.substr(prefix.size()));
+  });
+  std::vector<Piece> fresh = weight_pieces(job, "");
+  std::erase_if(fresh, [&](const Piece& piece) { return !absent.contains(piece.name); });
+  job.console.info("not among the weights, so drawn from seed {}: {}{}", job.settings.seed,
+                   *absent.begin(),
+                   absent.size() > 1 ? fmt::format(" and {} more", absent.size() - 1) : "");
+  load_unless_stopped(job, open_initializer(job).get(), fresh, Route::OwnSlices);
+}
+
 void restore_scaling(Job& job) {
   checkpoint::Reader& saved = *job.checkpoint;
   if (!job.scaling || job.settings.fp8.recipe != fp8::Recipe::Delayed) {
@@ -59,6 +101,7 @@ void restore_scaling(Job& job) {
 void load_checkpoint(Job& job) {
   checkpoint::Reader& saved = *job.checkpoint;
   std::vector<Piece> pieces = weight_pieces(job, kWeightPrefix);
+  if (!job.resuming) draw_absent(job, &saved, kWeightPrefix, pieces);
   weights::check_tensors(saved, pieces,
                          [](const std::string& name) { return !name.starts_with(kWeightPrefix); });
 
@@ -77,21 +120,11 @@ void load_checkpoint(Job& job) {
   job.weight_bytes_read = saved.bytes_read();
 }
 
-std::unique_ptr<weights::Source> open_initializer(Job& job) {
-  std::vector<weights::FreshTensor> tensors;
-  for (const nn::Parameter* parameter : job.model->parameters()) {
-    for (const nn::NamedTensor& part : parameter->parts())
-      tensors.push_back({part.name, part.shape, part.init});
-  }
-  return weights::make_initializer(job.settings.seed, std::move(tensors),
-                                   thread_count(job.settings, job.world));
-}
-
 Route route_for_weights(const Job& job) {
   const parallel::FsdpOptions& fsdp = job.settings.fsdp;
   // Fresh weights are a function of the seed, so no rank needs another's.
   const bool synced =
-      fsdp.sync_module_states && job.settings.model.pretrained && job.mesh.layout().ranks > 1;
+      fsdp.sync_module_states && job.settings.model.pretrained && job.layout.ranks > 1;
   if (fsdp.ram_efficient_loading) return synced ? Route::FromRoot : Route::OwnSlices;
   return synced ? Route::WholeOnHostSynced : Route::WholeOnHost;
 }
@@ -99,14 +132,17 @@ Route route_for_weights(const Job& job) {
 void load_weights(Job& job) {
   Pretrained* pretrained = job.pretrained.get();
   if (pretrained && job.settings.mode != Mode::Plan) pretrained->fetch_weights();
-  const std::vector<Piece> pieces = weight_pieces(job, "");
+  std::vector<Piece> pieces = weight_pieces(job, "");
   const Route route = route_for_weights(job);
   std::unique_ptr<weights::Source> source;
   job.world.agree([&] {
     if (job.settings.mode == Mode::Plan || (route == Route::FromRoot && !job.world.is_root()))
       return;
     source = pretrained ? pretrained->open_weights(*job.recipe) : open_initializer(job);
-    weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
+  });
+  draw_absent(job, source.get(), "", pieces);
+  job.world.agree([&] {
+    if (source) weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
   });
   announce(job,
            pretrained ? "weights from " + pretrained->folder().string()

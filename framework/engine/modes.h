@@ -12,6 +12,7 @@ bool owes_validation(const Job& job, int64_t step);
 
 ExitCode train(Job& job);
 ExitCode plan(Job& job);
+void generate(Job& job);
 /// Needs the model built, but not loaded.
 ExitCode export_model(Job& job);
 

@@ -1,11 +1,13 @@
 #include "framework/engine/pipeline.h"
 
 #include "framework/engine/describe.h"
+#include "framework/engine/evaluate.h"
 #include "framework/engine/load.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/resume.h"
 #include "framework/engine/step.h"
 #include "framework/engine/summary.h"
+#include "framework/parallel/partition.h"
 #include "framework/passes/recompute.h"
 
 namespace trainer::engine {
@@ -20,11 +22,16 @@ void convert(Job& job) {
 
 void shard(Job& job) {
   const Settings& settings = job.settings;
-  job.fsdp = std::make_unique<parallel::Fsdp>(*job.model, job.device, job.mesh,
-                                              settings.fsdp.sharding_strategy);
+  job.world.agree([&] { parallel::check_layout(*job.model, settings.parallel, job.layout.ranks); });
+  if (!job.mesh) job.mesh.emplace(job.device, job.world, job.layout);
+  parallel::split_layers(*job.model, job.layout);
+  job.fsdp = std::make_unique<parallel::Fsdp>(
+      *job.model, job.device, *job.mesh,
+      parallel::Fsdp::Plan{parallel::units_of_stage(*job.model, settings.parallel, job.layout),
+                           settings.fsdp.sharding_strategy, splits_stream(job)});
   if ((settings.mode == Mode::Train || settings.mode == Mode::Plan) && total_steps(job) > 0) {
     job.optimizer = std::make_unique<optim::AdamW>(settings.optim, settings.train.grad_clip,
-                                                   job.model->parameters(), job.device);
+                                                   job.fsdp->trainable(), job.device);
   }
 }
 
@@ -56,12 +63,7 @@ ExitCode run_mode(Job& job) {
   if (job.settings.mode == Mode::Generate) {
     generate(job);
   } else {
-    const auto [loss, tokens] = evaluate(job).value();
-    job.world.agree([loss = loss] {
-      if (!std::isfinite(loss))
-        throw std::runtime_error("the loss is not finite; look at the weights");
-    });
-    job.console.result(fmt::format("{{\"loss\": {}, \"tokens\": {}}}\n", loss, tokens));
+    print_evaluation(job);
   }
   return kDone;
 }

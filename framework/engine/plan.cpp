@@ -9,9 +9,16 @@ namespace {
 
 /// A line for each run of shards that own equally many parameters.
 std::string shares(const Job& job) {
-  parallel::Layout layout = job.mesh.layout();
+  parallel::Layout layout = job.layout;
   const auto share_of = [&](int shard) {
-    return count_parameters(job, {shard, layout.ranks, layout.shards});
+    int64_t count = 0;
+    for (const nn::Parameter* parameter : job.model->parameters()) {
+      const Shape& shape = parameter->shape();
+      if (parameter->shard.rows == 0) continue;
+      count += count_of(with_rows(
+          shape, parallel::shard_of(shape[0], {shard, layout.shards, layout.shards}).rows));
+    }
+    return count;
   };
   std::string table = fmt::format("{:<12}{:>20}{:>16}{:>32}\n", "rank", "parameters", "weights",
                                   "with gradients and moments");

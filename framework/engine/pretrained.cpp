@@ -59,7 +59,7 @@ void settle_pretrained(Job& job) {
     }
     return is_absent(path);
   };
-  if (job.world.ask_root([&] { return means_the_hub() ? "yes" : ""; }).empty()) name = path;
+  if (!job.world.root_confirms(means_the_hub)) name = path;
 }
 
 Pretrained::Pretrained(const Process& process, const std::string& name)

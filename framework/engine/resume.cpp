@@ -31,8 +31,7 @@ std::vector<checkpoint::Entry> list_checkpoints(const Job& job, const fs::path& 
 }
 
 bool is_step_folder(const Job& job, const fs::path& folder) {
-  return !job.world.ask_root([&] { return checkpoint::is_checkpoint(folder) ? "yes" : ""; })
-              .empty();
+  return job.world.root_confirms([&] { return checkpoint::is_checkpoint(folder); });
 }
 
 std::shared_ptr<checkpoint::Reader> open(const Job& job, const fs::path& folder) {

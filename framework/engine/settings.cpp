@@ -155,6 +155,7 @@ void Settings::declare(config::Section root) {
   launcher.declare(root.section("launcher"));
   model.declare(root.section("model"));
   fsdp.declare(root.section("fsdp"));
+  parallel.declare(root.section("parallel"));
   fp8.declare(root.section("fp8"));
   data.declare(root.section("data"));
   train.declare(root.section("train"));

@@ -4,7 +4,7 @@
 #include "framework/engine/recipe.h"
 #include "framework/fp8/options.h"
 #include "framework/optim/options.h"
-#include "framework/parallel/fsdp_options.h"
+#include "framework/parallel/options.h"
 #include "framework/parallel/world.h"
 
 namespace trainer::engine {
@@ -78,6 +78,7 @@ struct Settings {
   LauncherOptions launcher;
   ModelOptions model;
   parallel::FsdpOptions fsdp;
+  parallel::Options parallel;
   fp8::Options fp8;
   data::Options data;
   TrainOptions train;

@@ -36,7 +36,7 @@ State collect_state(Job& job) {
   State state{weight_pieces(job, kWeightPrefix)};
   job.optimizer->publish(state.pieces);
   if (job.scaling) {
-    for (Piece& piece : job.scaling->snapshot(job.mesh.layout().ranks, job.mesh.layout().rank))
+    for (Piece& piece : job.scaling->snapshot(job.layout.ranks, job.layout.rank))
       state.pieces.push_back(std::move(piece));
   }
   state.scalars.counters = {{"samples", job.cursor.samples}};

@@ -1,6 +1,6 @@
 #pragma once
 
-// Running the loaded model: a training step, an evaluation, generation.
+// Running the loaded model, and a training step.
 
 #include "framework/engine/batches.h"
 #include "framework/engine/job.h"
@@ -8,6 +8,12 @@
 namespace trainer::engine {
 
 Batching batching_of(const Job& job, const data::Dataset& dataset);
+
+/// Whether tensor ranks divide the residual stream in training.
+bool splits_stream(const Job& job);
+
+/// Readies the weights for passes over samples of `seq_len`, until Fsdp::release_weights.
+ops::Context begin_passes(Job& job, int64_t seq_len);
 
 struct StepResult {
   double loss, grad_norm;
@@ -34,15 +40,5 @@ class Stepper {
   size_t next_ = 0;
   std::exception_ptr bad_data_;  // found ahead, and thrown in its turn
 };
-
-struct Evaluation {
-  double loss;
-  int64_t tokens;
-};
-
-/// Over the whole validation split. Empty if a stop request cut it short.
-std::optional<Evaluation> evaluate(Job& job);
-
-void generate(Job& job);
 
 }  // namespace trainer::engine

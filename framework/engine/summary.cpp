@@ -41,9 +41,25 @@ int64_t peak_resident_bytes() {
   return 0;
 }
 
+std::string describe_layout(const Job& job) {
+  const parallel::Layout& layout = job.layout;
+  if (layout.ranks == 1) return "1 rank";
+  std::string text = fmt::format("{} ranks", layout.ranks);
+  if (layout.stages > 1) text += fmt::format(", {} stages", layout.stages);
+  if (layout.tensor > 1) {
+    text += fmt::format(", tensor{} parallel over {}",
+                        job.settings.parallel.sequence ? " and sequence" : "", layout.tensor);
+  }
+  if (layout.data_ranks() > 1) text += ", " + job.resolved.find("fsdp.sharding_strategy")->text();
+  return text;
+}
+
 Json describe_rank(const Job& job) {
+  int64_t owned = 0;
+  for (const nn::Parameter* parameter : job.model->parameters())
+    owned += count_of(parameter->shard_shape());
   Json rank{{"rank", job.world.rank()},
-            {"parameters", count_parameters(job, job.mesh.layout())},
+            {"parameters", owned},
             {"peak_rss_bytes", peak_resident_bytes()},
             {"weight_bytes_read", job.weight_bytes_read}};
   for (const Phase& phase : job.phases) {
@@ -65,36 +81,28 @@ void in_phase(Job& job, const std::string& name, const std::function<void()>& wo
                         job.device.host_pool().peak_bytes()});
 }
 
-int64_t count_parameters(const Job& job, const parallel::Layout& layout) {
+int64_t count_parameters(const Job& job) {
   int64_t count = 0;
-  for (const nn::Parameter* parameter : job.model->parameters()) {
-    const Shape& shape = parameter->shape();
-    count += count_of(shape) / shape[0] * parallel::shard_of(shape[0], layout).rows;
-  }
+  for (const nn::Parameter* parameter : job.model->parameters()) count += parameter->whole_count();
   return count;
 }
 
 void log_setup(Job& job) {
-  const parallel::Layout& layout = job.mesh.layout();
   const kernels::Target& target = job.device.info().target;
   const std::string device =
       target.kind == kernels::DeviceKind::Cpu
           ? fmt::format("cpu, {} thread{}", target.threads, target.threads == 1 ? "" : "s")
       : job.device.info().has_memory ? job.device.info().name
                                      : "cuda";
-  job.console.info(
-      "{}, {} parameters, {}; {} ({})", *job.settings.model.recipe,
-      with_commas(count_parameters(job)), name_of(compute_dtype(job.settings, job.device)),
-      layout.ranks == 1 ? "1 rank"
-                        : fmt::format("{} ranks, {}", layout.ranks,
-                                      job.resolved.find("fsdp.sharding_strategy")->text()),
-      device);
+  job.console.info("{}, {} parameters, {}; {} ({})", *job.settings.model.recipe,
+                   with_commas(count_parameters(job)),
+                   name_of(compute_dtype(job.settings, job.device)), describe_layout(job), device);
   if (job.scaling) log_fp8(job);
 }
 
 void write_summary(Job& job, const std::string& file_name) {
   Json summary{{"step", job.cursor.step},
-               {"world_size", job.mesh.layout().ranks},
+               {"world_size", job.layout.ranks},
                {"parameters", count_parameters(job)},
                {"version", TRAINER_VERSION},
                {"arguments", arguments_of(job)},

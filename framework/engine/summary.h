@@ -7,8 +7,7 @@ namespace trainer::engine {
 /// Runs `work`, and notes its time and its memory peaks in job.phases.
 void in_phase(Job& job, const std::string& name, const std::function<void()>& work);
 
-/// Those that the rank at `layout` owns; all of them by default.
-int64_t count_parameters(const Job& job, const parallel::Layout& layout = {});
+int64_t count_parameters(const Job& job);
 
 /// The model, the layout, the precision and what became of each layer under FP8.
 void log_setup(Job& job);

@@ -3,6 +3,7 @@
 #include "framework/checkpoint/writer.h"
 #include "framework/config/yaml.h"
 #include "framework/engine/continuation.h"
+#include "framework/engine/evaluate.h"
 #include "framework/engine/metrics.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/resume.h"
@@ -74,11 +75,8 @@ class TrainingLoop {
   };
 
   bool has_own_checkpoint() const {
-    return !job_.world
-                .ask_root([&] {
-                  return std::filesystem::exists(writer_.folder_of(saved_step_)) ? "yes" : "";
-                })
-                .empty();
+    return job_.world.root_confirms(
+        [&] { return std::filesystem::exists(writer_.folder_of(saved_step_)); });
   }
 
   Votes vote() const {
@@ -203,8 +201,7 @@ int64_t total_steps(const Job& job) {
 
 bool owes_validation(const Job& job, int64_t step) {
   if (!job.resuming || job.folder.path().empty() || !validates_after(job, step)) return false;
-  return !job.world.ask_root([&] { return lacks_validation(metrics_path(job), step) ? "yes" : ""; })
-              .empty();
+  return job.world.root_confirms([&] { return lacks_validation(metrics_path(job), step); });
 }
 
 ExitCode train(Job& job) {

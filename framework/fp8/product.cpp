@@ -4,26 +4,53 @@ namespace trainer::fp8 {
 namespace {
 
 /// An FP8 matrix whose rows run along a product's inner extent, the only layout tensor cores take.
+/// That extent is padded with zeros, and so are the rows of a product's second operand.
 struct Operand {
-  const Tensor& values;
-  const Tensor& inverse_scale;
+  Tensor values, inverse_scale;
 };
 
-kernels::Matmul multiply(const Operand& a, const Operand& b, const Matrix& out) {
-  return {.a = a.values.matrix(),
-          .b = b.values.matrix(),
-          .out = out,
-          .transpose_b = true,
-          .a_scale = a.inverse_scale.data<float>(),
-          .b_scale = b.inverse_scale.data<float>()};
+// Only a tensor rank's slice of a layer can have features that need padding.
+int64_t padded(int64_t extent) { return round_up(extent, kMultiple); }
+
+Tensor room_for(Device& device, DType format, const Shape& shape, bool has_padding) {
+  return has_padding ? device.zeros(format, shape) : device.empty(format, shape);
+}
+
+void multiply(Device& device, const Operand& a, const Operand& b, kernels::Matmul call) {
+  const Matrix out = call.out;
+  call.a = a.values.matrix().row_range(0, out.rows);
+  call.b = b.values.matrix();
+  call.transpose_b = true;
+  call.a_scale = a.inverse_scale.data<float>();
+  call.b_scale = b.inverse_scale.data<float>();
+  if (out.cols == call.b.rows) return device.launch(call);
+
+  const Tensor wide = device.empty(out.dtype, {out.rows, call.b.rows});
+  const Tensor bias = call.bias ? device.zeros(out.dtype, {call.b.rows}) : Tensor();
+  if (bias) device.launch(kernels::Convert{call.bias, bias.matrix().col_range(0, out.cols)});
+  call.out = wide.matrix();
+  call.bias = bias.matrix();
+  const bool accumulate = std::exchange(call.accumulate, false);
+  device.launch(call);
+  device.launch(kernels::Convert{wide.matrix().col_range(0, out.cols), out, accumulate});
+}
+
+bool needs_padding(const Matrix& matrix) {
+  return matrix.rows % kMultiple != 0 || matrix.cols % kMultiple != 0;
+}
+
+Tensor transpose(Device& device, const Matrix& in) {
+  Tensor out = room_for(device, in.dtype, {padded(in.cols), padded(in.rows)}, needs_padding(in));
+  device.launch(kernels::Fp8Transpose{in, out.matrix().block(0, 0, in.cols, in.rows)});
+  return out;
 }
 
 Operand weight_operand(Device& device, Weight& weight, bool transposed) {
-  if (transposed && !weight.transposed) {
-    weight.transposed = device.empty(weight.value.dtype(), {weight.shape[1], weight.shape[0]});
-    device.launch(kernels::Fp8Transpose{weight.value.matrix(), weight.transposed.matrix()});
-  }
-  return {transposed ? weight.transposed : weight.value, weight.inverse_scale};
+  if (!transposed && !needs_padding(weight.value.matrix()))
+    return {weight.value, weight.inverse_scale};
+  if (!weight.transposed) weight.transposed = transpose(device, weight.value.matrix());
+  return {transposed ? weight.transposed : transpose(device, weight.transposed.matrix()),
+          weight.inverse_scale};
 }
 
 class Fp8Product final : public ops::Product {
@@ -32,29 +59,27 @@ class Fp8Product final : public ops::Product {
 
   Saved forward(ops::Context& context, const ops::Projection& layer, const Tensor& x,
                 const Matrix& out) const override {
-    const Cast input = cast(context, Role::Input, x.matrix());
-    auto call = multiply({input.plain, input.inverse_scale},
-                         weight_operand(context.device, *layer.weight, layer.input_major), out);
-    call.bias = layer.bias_row();
-    call.fast_accumulate = true;
-    context.device.launch(call);
+    const Cast input = cast(context, layer, Role::Input, x.matrix());
+    multiply(context.device, {input.plain, input.inverse_scale},
+             weight_operand(context.device, *layer.weight, layer.input_major),
+             {.out = out, .bias = layer.bias_row(), .fast_accumulate = true});
     return {input.transposed, input.inverse_scale};
   }
 
   void backward(ops::Context& context, const ops::Projection& layer, const Saved& saved,
                 const Matrix& grad_out, const Matrix& grad_in) const override {
     Device& device = context.device;
-    const Cast grad = cast(context, Role::Gradient, grad_out);
-    device.launch(multiply({grad.plain, grad.inverse_scale},
-                           weight_operand(device, *layer.weight, !layer.input_major), grad_in));
+    const Cast grad = cast(context, layer, Role::Gradient, grad_out);
+    multiply(device, {grad.plain, grad.inverse_scale},
+             weight_operand(device, *layer.weight, !layer.input_major), {.out = grad_in});
+    if (!layer.weight->trainable) return;
 
     const Operand by_input{saved.input, saved.inverse_scale};
     const Operand by_output{grad.transposed, grad.inverse_scale};
     const auto target = layer.weight->grad_to_write(device);
-    auto call = layer.input_major ? multiply(by_input, by_output, target.matrix)
-                                  : multiply(by_output, by_input, target.matrix);
-    call.accumulate = target.accumulate;
-    device.launch(call);
+    multiply(device, layer.input_major ? by_input : by_output,
+             layer.input_major ? by_output : by_input,
+             {.out = target.matrix, .accumulate = target.accumulate});
   }
 
  private:
@@ -62,15 +87,20 @@ class Fp8Product final : public ops::Product {
     Tensor plain, transposed, inverse_scale;
   };
 
-  /// The weight's gradient sums over tokens, so training also needs the transpose, zero-padded.
-  Cast cast(ops::Context& context, Role role, const Matrix& in) const {
+  /// The weight's gradient sums over tokens, so it needs the transpose too.
+  Cast cast(ops::Context& context, const ops::Projection& layer, Role role,
+            const Matrix& in) const {
     const DType format = scaling_.format(role);
+    const int64_t features = padded(in.cols);
     Cast result;
-    if (context.training())
-      result.transposed = context.device.empty(format, {in.cols, round_up(in.rows, kMultiple)});
-    result.plain = context.device.empty(format, {in.rows, in.cols});
-    result.inverse_scale = scaling_.cast(layer_, role, in, result.plain.matrix(),
-                                         result.transposed.matrix(), context.training());
+    if (context.training() && layer.weight->trainable)
+      result.transposed =
+          room_for(context.device, format, {features, padded(in.rows)}, features > in.cols);
+    result.plain = room_for(context.device, format, {in.rows, features}, features > in.cols);
+    result.inverse_scale = scaling_.cast(
+        layer_, role, in, result.plain.matrix().col_range(0, in.cols),
+        result.transposed ? result.transposed.matrix().row_range(0, in.cols) : Matrix{},
+        context.training());
     return result;
   }
 

@@ -66,7 +66,7 @@ Tensor Scaling::cast(int64_t layer, Role role, const Matrix& in, const Matrix& o
   return scalars.rows(0, 1);
 }
 
-void Scaling::measure_weights(kernels::Collective& shards) {
+void Scaling::measure_weights(kernels::Collective& everyone) {
   if (delayed() && !saved_) upload(std::vector<float>(slots() * (1 + options_.amax_history_len)));
   if (!weight_amax_) weight_amax_ = device_.empty(DType::F32, {std::ssize(layers_)});
   bool measured = false;
@@ -76,7 +76,7 @@ void Scaling::measure_weights(kernels::Collective& shards) {
     device_.launch(kernels::Amax{layers_[layer].weight->master(device_).matrix(),
                                  weight_amax_.data<float>() + layer});
   }
-  if (measured) device_.all_reduce(shards, weight_amax_, kernels::Reduction::Max);
+  if (measured) device_.all_reduce(everyone, weight_amax_, kernels::Reduction::Max);
 }
 
 void Scaling::update(kernels::Collective& everyone) {

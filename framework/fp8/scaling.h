@@ -25,7 +25,7 @@ class Scaling {
               const Matrix& transposed, bool training);
 
   /// Before weights are cast: finds one present maximum for all shards of those that need it.
-  void measure_weights(kernels::Collective& shards);
+  void measure_weights(kernels::Collective& everyone);
   /// After a step's last micro-batch. The device must be synchronised before the next cast.
   void update(kernels::Collective& everyone);
 

@@ -1,19 +1,41 @@
 #include "framework/nn/decoder.h"
 
+#include <fmt/core.h>
+
+#include "framework/ops/across_ranks.h"
 #include "framework/ops/embedding.h"
 
 namespace trainer::nn {
+namespace {
+
+std::string too_few(int64_t count, std::string_view things, int parts) {
+  return count < parts ? fmt::format("the model has only {} {}", count, things) : "";
+}
+
+}  // namespace
 
 TokenStem::TokenStem(const Spec& spec)
-    : tokens_(spec.tied ? spec.tied->weight : add_parameter({spec.tokens}).weight),
-      positions_(spec.positions ? &add_parameter({*spec.positions}).weight : nullptr),
+    : tokens_(spec.tied ? *spec.tied : add_parameter({spec.tokens})),
+      positions_(spec.positions ? &add_parameter({*spec.positions}) : nullptr),
       dropout_(spec.dropout),
       padding_id_(spec.padding_id) {}
 
 Variable TokenStem::forward(ops::Context& context, const Batch& batch, const Variable& /*x*/) {
-  return ops::dropout(context,
-                      ops::embedding(context, batch.at("tokens"), tokens_, positions_, padding_id_),
+  Weight* positions = positions_ && first_id_ == 0 ? &positions_->weight : nullptr;  // added once
+  Variable term = ops::embedding(context, batch.at("tokens"), tokens_.weight, positions,
+                                 padding_id_, first_id_);
+  return ops::dropout(context, ops::collect(context, std::move(term)),
                       context.dropout("embedding", dropout_));
+}
+
+std::string TokenStem::split_obstacle(int parts) const {
+  return too_few(tokens_.parts().front().shape[0], "tokens", parts);
+}
+
+void TokenStem::split(const Slice& slice) {
+  first_id_ = slice.first_of(tokens_.parts().front().shape[0]);
+  tokens_.split(0, slice);
+  if (positions_) positions_->spread = Parameter::Spread::InSlices;
 }
 
 DecoderBlock::DecoderBlock(const Spec& spec)
@@ -32,7 +54,8 @@ DecoderBlock::DecoderBlock(const Spec& spec)
 Variable DecoderBlock::attend(ops::Context& context, const Variable& x) const {
   Variable qkv = qkv_(context, attention_norm_(context, x));
   if (rotary_) qkv = ops::rope(context, std::move(qkv), heads_, rotary_->table());
-  const Dropout mask = context.dropout(qkv_.name(), attention_dropout_);
+  Dropout mask = context.dropout(qkv_.name(), attention_dropout_);
+  mask.first_position = static_cast<uint32_t>(first_head_ * context.seq_len);
   return attention_out_(context, ops::attention(context, qkv, heads_, mask));
 }
 
@@ -46,13 +69,42 @@ Variable DecoderBlock::forward(ops::Context& context, const Batch& /*batch*/, co
   return ops::add(context, stream, down_(context, hidden), mask_after(down_));
 }
 
+std::string DecoderBlock::split_obstacle(int parts) const {
+  if (heads_.key_value % parts != 0)
+    return fmt::format("it does not divide the model's {} key and value heads", heads_.key_value);
+  return too_few(down_.projection().in_features(), "feed-forward features", parts);
+}
+
+void DecoderBlock::split(const Slice& slice) {
+  first_head_ = slice.first_of(heads_.query);
+  heads_.query /= slice.parts;
+  heads_.key_value /= slice.parts;
+  qkv_.split_outputs(slice);
+  attention_out_.split_inputs(slice);
+  up_.split_outputs(slice);
+  down_.split_inputs(slice);
+}
+
 Variable LanguageHead::forward(ops::Context& context, const Batch& batch, const Variable& x) {
   const auto targets = batch.find("targets");
-  if (targets == batch.end()) {
-    return classifier_(context, norm_(context, {x.value.rows(x.value.shape()[0] - 1, 1)}));
+  if (targets != batch.end()) {
+    ops::linear_cross_entropy(context, ops::spread(context, norm_(context, x)),
+                              classifier_.projection(), targets->second);
+    return {};
   }
-  ops::linear_cross_entropy(context, norm_(context, x), classifier_.projection(), targets->second);
-  return {};
+  Variable own = classifier_(context, norm_(context, {x.value.rows(x.value.shape()[0] - 1, 1)}));
+  if (!context.ranks.group) return own;
+  Tensor all = context.device.zeros(context.dtype, {1, classes_});
+  context.device.launch(kernels::Convert{
+      own.value.matrix(),
+      all.matrix().col_range(classifier_.projection().first_output, own.value.count())});
+  return ops::collect(context, {std::move(all)});
 }
+
+std::string LanguageHead::split_obstacle(int parts) const {
+  return too_few(classes_, "tokens", parts);
+}
+
+void LanguageHead::split(const Slice& slice) { classifier_.split_outputs(slice); }
 
 }  // namespace trainer::nn

@@ -24,10 +24,13 @@ class TokenStem final : public Unit {
 
   Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
   bool backward_reads_weights() const override { return false; }
+  std::string split_obstacle(int parts) const override;
+  void split(const Slice& slice) override;
 
  private:
-  Weight& tokens_;
-  Weight* positions_;
+  Parameter& tokens_;
+  Parameter* positions_;
+  int64_t first_id_ = 0;
   double dropout_;
   std::optional<int64_t> padding_id_;
 };
@@ -53,6 +56,9 @@ class DecoderBlock final : public Unit {
   explicit DecoderBlock(const Spec& spec);
 
   Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
+  int64_t stage_input_width() const override { return qkv_.projection().in_features(); }
+  std::string split_obstacle(int parts) const override;
+  void split(const Slice& slice) override;
 
  private:
   Variable attend(ops::Context& context, const Variable& x) const;
@@ -64,6 +70,7 @@ class DecoderBlock final : public Unit {
   Linear& up_;
   Linear& down_;
   ops::Heads heads_;
+  int64_t first_head_ = 0;
   const Rotary* rotary_;
   ops::ActivationKind activation_;
   double attention_dropout_, residual_dropout_;
@@ -73,13 +80,18 @@ class DecoderBlock final : public Unit {
 class LanguageHead final : public Unit {
  public:
   LanguageHead(const Norm::Spec& norm, const Linear::Spec& classifier)
-      : norm_(add<Norm>(norm)), classifier_(add<Linear>(classifier)) {}
+      : norm_(add<Norm>(norm)),
+        classifier_(add<Linear>(classifier)),
+        classes_(classifier.out_features) {}
 
   Variable forward(ops::Context& context, const Batch& batch, const Variable& x) override;
+  std::string split_obstacle(int parts) const override;
+  void split(const Slice& slice) override;
 
  private:
   Norm& norm_;
   Linear& classifier_;
+  int64_t classes_;
 };
 
 }  // namespace trainer::nn

@@ -1,11 +1,12 @@
 #include "framework/nn/layers.h"
 
+#include "framework/ops/across_ranks.h"
 #include "framework/ops/attention.h"
 
 namespace trainer::nn {
 
 Linear::Linear(const Spec& spec)
-    : name_(spec.name), weight_(spec.tied), tied_(spec.tied != nullptr) {
+    : name_(spec.name), weight_(spec.tied), tied_(spec.tied != nullptr), sections_(spec.sections) {
   std::vector<NamedTensor> weights;
   std::vector<NamedTensor> biases;
   for (const auto& [name, features] :
@@ -20,7 +21,33 @@ Linear::Linear(const Spec& spec)
   if (!tied_) weight_ = &add_parameter(std::move(weights));
   projection_.weight = &weight_->weight;
   projection_.input_major = spec.input_major;
-  if (spec.bias) projection_.bias = &add_parameter(std::move(biases)).weight;
+  if (!spec.bias) return;
+  bias_ = &add_parameter(std::move(biases));
+  projection_.bias = &bias_->weight;
+}
+
+Variable Linear::operator()(ops::Context& context, Variable x) const {
+  if (divided_ == Side::Outputs) x = ops::spread(context, std::move(x));
+  Variable y = ops::linear(context, x, projection_);
+  if (divided_ == Side::Inputs) return ops::collect(context, std::move(y));
+  return y;
+}
+
+void Linear::split_outputs(const Slice& slice) {
+  divided_ = Side::Outputs;
+  const size_t axis = projection_.input_major ? 1 : 0;
+  const int64_t outputs = weight_->parts().front().shape[axis];
+  projection_.first_output = slice.first_of(outputs);
+  projection_.most_outputs = ceil_div(outputs, slice.parts);
+  weight_->split(axis, slice, sections_);
+  if (bias_) bias_->split(0, slice, sections_);
+}
+
+void Linear::split_inputs(const Slice& slice) {
+  divided_ = Side::Inputs;
+  weight_->split(projection_.input_major ? 0 : 1, slice);
+  if (bias_) bias_->spread = Parameter::Spread::InSlices;
+  if (slice.index > 0) projection_.bias = nullptr;  // the sum has it once
 }
 
 void Linear::set_product(std::unique_ptr<ops::Product> product) {

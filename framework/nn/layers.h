@@ -6,8 +6,8 @@
 
 namespace trainer::nn {
 
-/// The one linear layer. Passes change it through its slots: the product, and the wire format of
-/// its weight.
+/// The one linear layer. Passes change it through its slots: the product, the wire format of
+/// its weight, and the side that tensor ranks divide.
 class Linear final : public Module {
  public:
   struct Output {
@@ -20,6 +20,7 @@ class Linear final : public Module {
     int64_t out_features = 0;
     /// In place of out_features: layers with one input, fused into a single product.
     std::vector<Output> fused;
+    int sections = 1;  ///< Equal runs of out_features that each split alone, such as q | k | v.
     bool bias = false;
     bool input_major = false;  ///< The weight is [in, out]. Not for fused layers.
     InitRule init;
@@ -28,9 +29,7 @@ class Linear final : public Module {
 
   explicit Linear(const Spec& spec);
 
-  Variable operator()(ops::Context& context, const Variable& x) const {
-    return ops::linear(context, x, projection_);
-  }
+  Variable operator()(ops::Context& context, Variable x) const;
 
   const std::string& name() const { return name_; }
   /// The layers, as Transformers names them, that this one computes.
@@ -40,12 +39,21 @@ class Linear final : public Module {
   bool is_tied() const { return tied_; }
 
   void set_product(std::unique_ptr<ops::Product> product);
+  /// It then takes the residual stream, and gives a slice of its outputs.
+  void split_outputs(const Slice& slice);
+  /// It then takes a slice of its inputs, and gives the residual stream.
+  void split_inputs(const Slice& slice);
 
  private:
+  enum class Side : uint8_t { None, Inputs, Outputs };
+
   std::string name_;
   std::vector<std::string> layer_names_;
   Parameter* weight_;
+  Parameter* bias_ = nullptr;
   bool tied_;
+  int sections_;
+  Side divided_ = Side::None;
   ops::Projection projection_{};
   std::unique_ptr<ops::Product> product_;
 };

@@ -39,7 +39,8 @@ class Module {
 /// A micro-batch on the device: each tensor's first axis is the sample.
 using Batch = std::map<std::string, Tensor>;
 
-/// A stretch of the model that takes one tensor and gives one. Sharding cuts between units.
+/// A stretch of the model that takes one tensor and gives one. Sharding and pipelines cut
+/// between units.
 class Unit : public Module {
  public:
   /// The first unit is given no `x`. The last adds the batch's loss to the context or, for a batch
@@ -47,6 +48,15 @@ class Unit : public Module {
   virtual Variable forward(ops::Context& context, const Batch& batch, const Variable& x) = 0;
   /// If not, its weights are not gathered again for the backward pass.
   virtual bool backward_reads_weights() const { return true; }
+
+  /// The features of `x`, if this is a layer at which a pipeline stage may begin; else 0.
+  virtual int64_t stage_input_width() const { return 0; }
+  /// Why this many tensor ranks cannot divide it; empty if they can.
+  virtual std::string split_obstacle(int /*parts*/) const {
+    return "this model does not say how its layers split";
+  }
+  /// Narrows it to one tensor rank's part, while there is no storage.
+  virtual void split(const Slice& /*slice*/) {}
 
   /// The slot through which a pass decides how `forward` is called.
   using Runner = std::function<Variable(Unit&, ops::Context&, const Batch&, const Variable&)>;
@@ -60,7 +70,7 @@ class Unit : public Module {
   Runner runner_ = &Unit::forward;
 };
 
-/// Units in order. Parameters that several units use belong to the model itself.
+/// Units in order. Parameters that the first and the last both use belong to the model itself.
 class Model : public Module {
  public:
   const std::vector<Unit*>& units() const { return units_; }

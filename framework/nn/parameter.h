@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "framework/tensor/autograd.h"
 #include "framework/tensor/init_rule.h"
 #include "framework/tensor/state.h"
@@ -11,6 +13,19 @@ struct NamedTensor {
   std::string name;
   Shape shape;
   InitRule init;
+  /// Weights from elsewhere may lack it: it is then drawn from its rule.
+  bool optional = false;
+};
+
+/// One of the near-equal parts into which tensor ranks divide a layer. The first are the largest.
+struct Slice {
+  int index = 0;
+  int parts = 1;
+
+  int64_t first_of(int64_t total) const {
+    return index * (total / parts) + std::min<int64_t>(index, total % parts);
+  }
+  int64_t count_of(int64_t total) const { return total / parts + (index < total % parts ? 1 : 0); }
 };
 
 /// The rows of a parameter that one rank owns.
@@ -32,18 +47,32 @@ class WireFormat {
 };
 
 /// The description of a trained tensor, and later its storage. Several named tensors can be stacked
-/// by rows into one parameter, so that one product serves them all.
+/// by rows into one parameter, so that one product serves them all. Tensor parallelism narrows it
+/// to a slice, and sharding then divides the rows of that.
 class Parameter {
  public:
   enum class Precision : uint8_t { Activations, Full };
+  /// What tensor ranks have of it.
+  enum class Spread : uint8_t {
+    OnStream,  ///< All of it, for the residual stream: as much of the gradient as of that stream.
+    InSlices,  ///< All of it, for their slices of a layer: a term of the gradient.
+    Split,     ///< A slice.
+  };
 
   Parameter(std::vector<NamedTensor> parts, Precision precision);
 
   const std::vector<NamedTensor>& parts() const { return parts_; }
+  /// The elements of all its parts, on all ranks.
+  int64_t whole_count() const;
+  /// Of this rank's slice.
   const Shape& shape() const { return weight.shape; }
   Shape shard_shape() const;
   /// The type in which kernels read it, when activations are `compute`.
   DType wire_dtype(DType compute) const;
+
+  /// Keeps a slice of each part's `axis`, 0 or 1. Of an axis that is several equal `sections`, such
+  /// as q | k | v, it keeps that slice of each.
+  void split(size_t axis, const Slice& slice, int sections = 1);
 
   // This rank's F32 rows. The first call allocates them.
   const Tensor& master(Device& device);
@@ -56,11 +85,21 @@ class Parameter {
   Weight weight;
   Tensor encoded_shard;  ///< In the wire format, kept for a step so that it is encoded once.
   // Set by passes, while there is no storage.
+  Spread spread = Spread::OnStream;
   Shard shard;
   std::unique_ptr<WireFormat> wire_format;
 
  private:
+  /// A box of a part, and where it lies in the slice.
+  struct Segment {
+    size_t part;
+    Box box;
+    int64_t first_row;
+    std::optional<int64_t> first_column;
+  };
+
   std::vector<NamedTensor> parts_;
+  std::vector<Segment> segments_;
   Precision precision_;
   Tensor master_, grad_;
 };

@@ -24,7 +24,9 @@ Dropout Context::dropout(std::string_view name, double rate) const {
           .step = static_cast<uint32_t>(step),
           .first_sample = static_cast<uint32_t>(first_sample),
           .seq_len = static_cast<uint32_t>(seq_len),
-          .key = random_key(seed, name)};
+          .key = random_key(seed, name),
+          .first_row =
+              static_cast<uint32_t>(ranks.split_stream ? ranks.group->rank() * stream_rows() : 0)};
 }
 
 void expect_shape(std::string_view argument, const Shape& actual, const Shape& expected) {

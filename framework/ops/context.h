@@ -4,6 +4,13 @@
 
 namespace trainer::ops {
 
+/// The ranks that divide each layer between them.
+struct TensorRanks {
+  kernels::Collective* group = nullptr;  ///< Null if there is only this one.
+  /// Whether they also divide the residual stream, into equal runs of rows that are padded with 0.
+  bool split_stream = false;
+};
+
 /// What the ops of one micro-batch share. It outlives the backward pass.
 /// Activations are [samples * seq_len, features].
 struct Context {
@@ -11,6 +18,8 @@ struct Context {
   DType dtype = DType::F32;
   Tape* tape = nullptr;  ///< Null in evaluation.
   int64_t seq_len = 1;
+  int64_t samples = 1;
+  TensorRanks ranks;
 
   uint64_t seed = 0;
   int64_t step = 0;
@@ -22,6 +31,11 @@ struct Context {
   float loss_scale = 1.0F;
 
   bool training() const { return tape != nullptr; }
+  int64_t rows() const { return samples * seq_len; }
+  /// Those of the residual stream that this rank has.
+  int64_t stream_rows() const {
+    return ranks.split_stream ? ceil_div(rows(), ranks.group->size()) : rows();
+  }
   Tensor activation(int64_t rows, int64_t cols) const { return device.empty(dtype, {rows, cols}); }
   Tensor like(const Tensor& other) const { return device.empty(other.dtype(), other.shape()); }
   /// `tensor` itself if nothing else sees it, else a new one like it.

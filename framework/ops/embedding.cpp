@@ -4,11 +4,11 @@ namespace trainer::ops {
 namespace {
 
 void add_to_table(Device& device, const Tensor& ids, const Tensor& grad, const Matrix& grad_table,
-                  std::optional<int64_t> padding_id) {
-  const kernels::EmbeddingBackward call{ids.data<int32_t>(), grad.matrix(), grad_table};
-  if (!padding_id) return device.launch(call);
+                  std::optional<int64_t> padding_id, int64_t first_id) {
+  const kernels::EmbeddingBackward call{ids.data<int32_t>(), grad.matrix(), grad_table, first_id};
+  if (!padding_id || !grad_table.has_row(*padding_id - first_id)) return device.launch(call);
   // The row is put back, not cleared: a tied head has its own gradient there.
-  const Matrix row = grad_table.row_range(*padding_id, 1);
+  const Matrix row = grad_table.row_range(*padding_id - first_id, 1);
   const Tensor before = device.empty(DType::F32, {row.cols});
   device.launch(kernels::Convert{row, before.matrix()});
   device.launch(call);
@@ -18,7 +18,7 @@ void add_to_table(Device& device, const Tensor& ids, const Tensor& grad, const M
 }  // namespace
 
 Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions,
-                   std::optional<int64_t> padding_id) {
+                   std::optional<int64_t> padding_id, int64_t first_id) {
   const int64_t width = table.shape[1];
   if (positions) {
     expect_shape("the position table", positions->shape,
@@ -27,12 +27,13 @@ Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* p
   Tensor out = context.activation(ids.count(), width);
   context.device.launch(kernels::Embedding{ids.data<int32_t>(), table.value.matrix(),
                                            positions ? positions->value.matrix() : Matrix{},
-                                           out.matrix(), context.seq_len});
-  return context.result(std::move(out), [&context, ids, &table, positions, padding_id,
+                                           out.matrix(), context.seq_len, first_id});
+  return context.result(std::move(out), [&context, ids, &table, positions, padding_id, first_id,
                                          width](const Tensor& grad) {
     Device& device = context.device;
-    add_to_table(device, ids, grad, table.grad_to_add(device), padding_id);
-    if (!positions) return;
+    if (table.trainable)
+      add_to_table(device, ids, grad, table.grad_to_add(device), padding_id, first_id);
+    if (!positions || !positions->trainable) return;
     const Tensor by_sample = grad.view(0, {ids.count() / context.seq_len, context.seq_len * width});
     device.launch(
         kernels::ColumnSum{by_sample.matrix(), positions->grad_to_add(device).row<float>(0), true});

@@ -14,11 +14,16 @@ class PlainProduct final : public Product {
                                           .out = out,
                                           .transpose_b = !layer.input_major,
                                           .bias = layer.bias_row()});
-    return {x};
+    return {layer.weight->trainable ? x : Tensor()};
   }
 
   void backward(Context& context, const Projection& layer, const Saved& saved,
                 const Matrix& grad_out, const Matrix& grad_in) const override {
+    context.device.launch(kernels::Matmul{.a = grad_out,
+                                          .b = layer.weight->value.matrix(),
+                                          .out = grad_in,
+                                          .transpose_b = layer.input_major});
+    if (!layer.weight->trainable) return;
     const Matrix x = saved.input.matrix();
     const auto grad = layer.weight->grad_to_write(context.device);
     context.device.launch(kernels::Matmul{.a = layer.input_major ? x : grad_out,
@@ -26,16 +31,12 @@ class PlainProduct final : public Product {
                                           .out = grad.matrix,
                                           .transpose_a = true,
                                           .accumulate = grad.accumulate});
-    context.device.launch(kernels::Matmul{.a = grad_out,
-                                          .b = layer.weight->value.matrix(),
-                                          .out = grad_in,
-                                          .transpose_b = layer.input_major});
   }
 };
 
 void backward(Context& context, const Projection& layer, const Product::Saved& saved,
               const Matrix& grad_out, const Matrix& grad_in) {
-  if (layer.bias) {
+  if (layer.bias && layer.bias->trainable) {
     const auto grad = layer.bias->grad_to_write(context.device);
     context.device.launch(kernels::ColumnSum{grad_out, grad.matrix.row<float>(0), grad.accumulate});
   }
@@ -50,6 +51,16 @@ int64_t choose_chunk(const Context& context, int64_t rows, int64_t classes) {
   const int64_t most =
       std::max<int64_t>(gpu ? 2048 : 512, budget / (classes * size_of(context.dtype)));
   return round_up(ceil_div(rows, ceil_div(rows, most)), 16);
+}
+
+/// Each tensor rank's log-sum-exp of its part of every row; absent if this one has all classes.
+Tensor gather_log_sums(Context& context, const Matrix& logits) {
+  kernels::Collective* group = context.ranks.group;
+  if (!group) return {};
+  Tensor sums = context.device.empty(DType::F32, {group->size(), logits.rows});
+  context.device.launch(kernels::LogSumExp{logits, sums.rows(group->rank(), 1).data<float>()});
+  context.device.communicate([&] { group->all_gather(std::vector{buffer_of(sums)}); });
+  return sums;
 }
 
 }  // namespace
@@ -77,8 +88,10 @@ void linear_cross_entropy(Context& context, const Variable& x, const Projection&
   const int64_t rows = targets.count();
   const int64_t classes = layer.out_features();
   expect_shape("the classifier's input", x.value.shape(), {rows, layer.in_features()});
+  // Tensor ranks must choose the same chunk, though their classes may differ in number.
+  const int64_t most_classes = std::max(classes, layer.most_outputs);
   const int64_t chunk =
-      std::min(rows, chunk_rows > 0 ? chunk_rows : choose_chunk(context, rows, classes));
+      std::min(rows, chunk_rows > 0 ? chunk_rows : choose_chunk(context, rows, most_classes));
   // Aligned rows, whatever the vocabulary, keep the products on their fast paths.
   const Tensor buffer = context.activation(chunk, round_up(classes, 16));
   Tensor grad_in = context.training() ? context.like(x.value) : Tensor();
@@ -87,9 +100,10 @@ void linear_cross_entropy(Context& context, const Variable& x, const Projection&
     const int64_t count = std::min(chunk, rows - first);
     const Matrix logits = buffer.matrix().block(0, 0, count, classes);
     const auto saved = layer.product->forward(context, layer, x.value.rows(first, count), logits);
-    context.device.launch(kernels::CrossEntropy{logits, targets.data<int32_t>() + first,
-                                                context.loss_sum.data<double>(), context.training(),
-                                                context.loss_scale});
+    const Tensor log_sums = gather_log_sums(context, logits);
+    context.device.launch(kernels::CrossEntropy{
+        logits, targets.data<int32_t>() + first, context.loss_sum.data<double>(),
+        context.training(), context.loss_scale, log_sums.matrix(), layer.first_output});
     if (context.training())
       backward(context, layer, saved, logits, grad_in.matrix().row_range(first, count));
   }

@@ -19,7 +19,7 @@ class Product {
   /// out = x W + bias
   virtual Saved forward(Context& context, const Projection& layer, const Tensor& x,
                         const Matrix& out) const = 0;
-  /// Writes grad_in, and adds to the weight's gradient.
+  /// Writes grad_in, and adds to the gradient of a trainable weight.
   virtual void backward(Context& context, const Projection& layer, const Saved& saved,
                         const Matrix& grad_out, const Matrix& grad_in) const = 0;
 };
@@ -32,6 +32,9 @@ struct Projection {
   Weight* bias = nullptr;
   bool input_major = false;  ///< The weight is [in, out], as in GPT-2, and not [out, in].
   const Product* product = &plain_product();
+  // If the tensor ranks divide the outputs: this one's first, and the most that any has.
+  int64_t first_output = 0;
+  int64_t most_outputs = 0;
 
   int64_t in_features() const { return weight->shape[input_major ? 0 : 1]; }
   int64_t out_features() const { return weight->shape[input_major ? 1 : 0]; }

@@ -22,19 +22,21 @@ Variable normalize(Context& context, kernels::Norm call, const Variable& x,
 
   return context.result(std::move(out), [&context, x, layer, moments](const Tensor& grad_out) {
     Device& device = context.device;
+    const auto grad_of = [&](Weight* weight) {
+      return weight && weight->trainable ? weight->grad_to_add(device).row<float>(0) : nullptr;
+    };
     // What has reached x along the residual stream is added in the same pass.
     const Tensor so_far = x.grad->take();
     Tensor grad_in = context.reuse(grad_out);
-    device.launch(kernels::NormBackward{
-        .kind = layer.kind,
-        .in = x.value.matrix(),
-        .grad_out = grad_out.matrix(),
-        .grad_residual = so_far.matrix(),
-        .grad_in = grad_in.matrix(),
-        .weight = layer.weight->value.data<float>(),
-        .moments = moments.data<float>(),
-        .grad_weight = layer.weight->grad_to_add(device).row<float>(0),
-        .grad_bias = layer.bias ? layer.bias->grad_to_add(device).row<float>(0) : nullptr});
+    device.launch(kernels::NormBackward{.kind = layer.kind,
+                                        .in = x.value.matrix(),
+                                        .grad_out = grad_out.matrix(),
+                                        .grad_residual = so_far.matrix(),
+                                        .grad_in = grad_in.matrix(),
+                                        .weight = layer.weight->value.data<float>(),
+                                        .moments = moments.data<float>(),
+                                        .grad_weight = grad_of(layer.weight),
+                                        .grad_bias = grad_of(layer.bias)});
     x.grad->add(device, std::move(grad_in));
   });
 }

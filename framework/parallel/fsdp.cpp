@@ -4,13 +4,6 @@
 #include <unordered_set>
 
 namespace trainer::parallel {
-namespace {
-
-kernels::Buffer buffer_of(const Tensor& tensor) {
-  return {tensor.data(), tensor.dtype(), tensor.count()};
-}
-
-}  // namespace
 
 nn::Shard shard_of(int64_t rows, const Layout& layout) {
   const int64_t share = ceil_div(rows, layout.shards);
@@ -18,66 +11,95 @@ nn::Shard shard_of(int64_t rows, const Layout& layout) {
   return {first, std::min(share, rows - first), layout.replicas(), layout.replica()};
 }
 
-Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, Strategy strategy)
-    : model_(model),
+Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
+    : plan_(plan),
       device_(device),
       mesh_(mesh),
       sharded_(mesh.layout().shards > 1),
-      release_after_use_(sharded_ && strategy != Strategy::ShardGradOp) {
+      release_after_use_(sharded_ && plan.strategy != Strategy::ShardGradOp) {
+  std::vector<nn::Parameter*> root = model.parameters();
+  for (nn::Parameter* parameter : root) parameter->shard = {};
   std::unordered_set<nn::Parameter*> in_units;
   for (nn::Unit* unit : model.units()) {
-    const auto& parameters = units_.emplace_back(Group{unit->parameters()}).parameters;
-    in_units.insert(parameters.begin(), parameters.end());
+    for (nn::Parameter* parameter : unit->parameters()) in_units.insert(parameter);
   }
-  for (nn::Parameter* parameter : model.parameters()) {
-    if (!in_units.contains(parameter)) root_.parameters.push_back(parameter);
+  std::erase_if(root, [&](nn::Parameter* parameter) { return in_units.contains(parameter); });
+  if (mesh.layout().is_first_stage() || mesh.layout().is_last_stage())
+    root_ = adopt(root, &mesh.ends());
+  for (nn::Unit* unit : plan.units) units_.push_back(adopt(unit->parameters(), nullptr));
+}
+
+/// `sharers` are the stages that hold these parameters, if there are several.
+Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers) {
+  Group group{std::move(parameters)};
+  for (nn::Parameter* parameter : group.parameters) {
     const int64_t rows = parameter->shape()[0];
-    parameter->shard = shard_of(rows, mesh.layout());
-    parameter->weight.padded_rows = round_up(rows, mesh.layout().shards);
-  }
-}
-
-Variable Fsdp::infer(ops::Context& context, const nn::Batch& batch) {
-  Variable result = forward(context, batch);
-  if (release_after_use_) release(units_.back());
-  return result;
-}
-
-void Fsdp::accumulate(ops::Context& context, const nn::Batch& batch, bool last) {
-  if (first_micro_batch_) {
-    for (nn::Parameter* parameter : model_.parameters()) {
-      const Tensor& grad = parameter->grad(device_);
-      if (!sharded_) parameter->weight.grad = grad;
-      parameter->weight.grad_written = false;
+    nn::Shard& shard = parameter->shard = shard_of(rows, mesh_.layout());
+    parameter->weight.padded_rows = round_up(rows, mesh_.layout().shards);
+    const bool split = parameter->spread == nn::Parameter::Spread::Split;
+    for (const kernels::Collective* copies : {split ? nullptr : &mesh_.tensor(), sharers}) {
+      if (!copies) continue;
+      shard.replica = shard.replica * copies->size() + copies->rank();
+      shard.replicas *= copies->size();
     }
+    if (parameter->weight.trainable) group.trainable.push_back(parameter);
   }
-  last_micro_batch_ = last;
-  Tape tape;
-  context.tape = &tape;
-  forward(context, batch);
+  trainable_.insert(trainable_.end(), group.trainable.begin(), group.trainable.end());
+  return group;
+}
+
+void Fsdp::begin_step() {
+  first_micro_batch_ = true;
+  for (nn::Parameter* parameter : trainable_) {
+    const Tensor& grad = parameter->grad(device_);
+    if (!sharded_) parameter->weight.grad = grad;
+    parameter->weight.grad_written = false;
+  }
+}
+
+void Fsdp::backward(Tape& tape, bool last_of_step) {
+  last_micro_batch_ = last_of_step;
   tape.backward();
-  context.tape = nullptr;
   reduce(root_);
   finish_reduction();
-  if (last && mesh_.replicas().size() > 1) device_.order(Stream::Compute, Stream::Communication);
-  first_micro_batch_ = last;
+  first_micro_batch_ = false;
+}
+
+void Fsdp::end_step() {
+  if (mesh_.replicas().size() > 1) device_.order(Stream::Compute, Stream::Communication);
+  std::vector<nn::Parameter*> copied;
+  for (nn::Parameter* parameter : trainable_) {
+    if (parameter->spread == nn::Parameter::Spread::Split) continue;
+    copied.push_back(parameter);
+    // Every tensor rank has this whole gradient. Taking one's keeps the copies equal to the bit.
+    if (parameter->spread == nn::Parameter::Spread::OnStream && !plan_.split_stream &&
+        mesh_.tensor().rank() > 0) {
+      device_.zero(parameter->grad(device_));
+    }
+  }
+  sum_over(mesh_.tensor(), copied);
+  sum_over(mesh_.ends(), root_.trainable);
+  if (mesh_.tensor().size() * mesh_.ends().size() > 1)
+    device_.order(Stream::Compute, Stream::Communication);
 }
 
 void Fsdp::release_weights() {
-  release(root_);
-  for (Group& unit : units_) release(unit);
-  for (nn::Parameter* parameter : model_.parameters()) {
-    parameter->encoded_shard = parameter->weight.inverse_scale = {};
-  }
+  const auto forget = [this](Group& group) {
+    release(group);
+    for (nn::Parameter* parameter : group.parameters)
+      parameter->encoded_shard = parameter->weight.inverse_scale = {};
+  };
+  forget(root_);
+  for (Group& unit : units_) forget(unit);
 }
 
 // The backward pass is steered by tape nodes at the units' edges, which run whether or not any
 // gradient crosses them, so all ranks always make the same calls.
-Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch) {
+Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x) {
+  const bool turns_back = context.training() && mesh_.layout().is_last_stage();
   gather(root_, context);
   gather(units_.front(), context);
   await(root_);
-  Variable x;
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     const bool last = unit + 1 == units_.size();
     if (!last) gather(units_[unit + 1], context);
@@ -88,16 +110,17 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch) {
         reduce(units_[unit]);
       });
     }
-    x = (*model_.units()[unit])(context, batch, x);
+    x = (*plan_.units[unit])(context, batch, x);
     if (context.training())
       context.tape->record([this, unit, &context] { before_backward(unit, context); });
-    if (release_after_use_ && !last) release(units_[unit]);
+    if (release_after_use_ && !(last && turns_back)) release(units_[unit]);
   }
   return x;
 }
 
 void Fsdp::before_backward(size_t unit, const ops::Context& context) {
-  if (unit > 0 && model_.units()[unit - 1]->backward_reads_weights())
+  if (plan_.units[unit]->backward_reads_weights()) gather(units_[unit], context);
+  if (unit > 0 && plan_.units[unit - 1]->backward_reads_weights())
     gather(units_[unit - 1], context);
   await(units_[unit]);
 }
@@ -158,13 +181,13 @@ void Fsdp::release(Group& group) {
 }
 
 void Fsdp::reduce(Group& group) {
-  for (nn::Parameter* parameter : group.parameters)
+  for (nn::Parameter* parameter : group.trainable)
     parameter->weight.grad_to_add(device_);  // 0 if unused
-  if (!sharded_) return sum_over_replicas(group.parameters);
+  if (!sharded_) return sum_over_replicas(group.trainable);
   finish_reduction();
-  if (group.parameters.empty()) return;
+  if (group.trainable.empty()) return;
   std::vector<kernels::Buffer> buffers;
-  for (nn::Parameter* parameter : group.parameters) {
+  for (nn::Parameter* parameter : group.trainable) {
     buffers.push_back(buffer_of(parameter->weight.grad));
     in_flight_.gradients.emplace_back(parameter, std::exchange(parameter->weight.grad, {}));
     parameter->weight.grad_written = false;
@@ -189,13 +212,17 @@ void Fsdp::finish_reduction() {
 }
 
 void Fsdp::sum_over_replicas(const std::vector<nn::Parameter*>& parameters) {
-  if (!last_micro_batch_ || mesh_.replicas().size() == 1) return;
+  if (last_micro_batch_) sum_over(mesh_.replicas(), parameters);
+}
+
+void Fsdp::sum_over(kernels::Collective& group, const std::vector<nn::Parameter*>& parameters) {
+  if (group.size() == 1) return;
   std::vector<kernels::Buffer> buffers;
   for (nn::Parameter* parameter : parameters) {
     if (parameter->shard.rows > 0) buffers.push_back(buffer_of(parameter->grad(device_)));
   }
   device_.order(Stream::Communication, Stream::Compute);
-  mesh_.replicas().all_reduce(buffers, kernels::Reduction::Sum);
+  group.all_reduce(buffers, kernels::Reduction::Sum);
 }
 
 }  // namespace trainer::parallel

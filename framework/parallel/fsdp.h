@@ -2,33 +2,50 @@
 
 #include "framework/nn/module.h"
 #include "framework/parallel/fsdp_options.h"
+#include "framework/parallel/mesh.h"
 
 namespace trainer::parallel {
 
 /// The rows that a rank owns: equal shares rounded up, so the last ranks may have fewer, or none.
 nn::Shard shard_of(int64_t rows, const Layout& layout);
 
-/// Runs a model whose parameters are split by rows. A unit's weights are gathered while the unit
-/// before it computes, and its gradients are reduced while the next one's are made.
+/// Runs a stage of a model, whose parameters are split by rows. A unit's weights are gathered while
+/// the unit before it computes, and its gradients are reduced while the next one's are made.
 ///
-/// Constructing it only assigns rows. With one shard nothing is gathered, and fp32 weights and all
-/// gradients are the optimizer's own tensors.
+/// Constructing it only assigns rows: none, of the parameters of other stages. With one shard
+/// nothing is gathered, and fp32 weights and all gradients are the optimizer's own tensors.
 class Fsdp {
  public:
-  Fsdp(nn::Model& model, Device& device, const Mesh& mesh, Strategy strategy);
+  struct Plan {
+    std::span<nn::Unit* const> units;
+    Strategy strategy = Strategy::FullShard;
+    bool split_stream = false;  ///< As in ops::TensorRanks.
+  };
 
-  /// Forward only. Returns what the last unit does.
-  Variable infer(ops::Context& context, const nn::Batch& batch);
-  /// Forward and backward. After a step's last micro-batch, each parameter's grad() is the sum over
-  /// all micro-batches and ranks.
-  void accumulate(ops::Context& context, const nn::Batch& batch, bool last);
+  Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan);
+
+  const Mesh& mesh() const { return mesh_; }
+  std::span<nn::Unit* const> units() const { return plan_.units; }
+  /// Those of this stage that are trained.
+  const std::vector<nn::Parameter*>& trainable() const { return trainable_; }
+
+  /// Returns what the stage's last unit does.
+  Variable forward(ops::Context& context, const nn::Batch& batch, Variable x);
+
+  // A step's passes lie between these two, after which each parameter's grad() is the sum over all
+  // micro-batches and ranks.
+  void begin_step();
+  void end_step();
+  /// Runs the tape of one forward pass.
+  void backward(Tape& tape, bool last_of_step);
+
   /// Drops every gathered or cast weight. Called before the masters change.
   void release_weights();
 
  private:
   /// The parameters of a unit, or of the root, which are gathered and reduced together.
   struct Group {
-    std::vector<nn::Parameter*> parameters;
+    std::vector<nn::Parameter*> parameters, trainable;
     bool gathered = false;
     std::unique_ptr<kernels::Event> arrival;
   };
@@ -37,7 +54,7 @@ class Fsdp {
     std::unique_ptr<kernels::Event> done;
   };
 
-  Variable forward(ops::Context& context, const nn::Batch& batch);
+  Group adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers);
   void before_backward(size_t unit, const ops::Context& context);
   void gather(Group& group, const ops::Context& context);
   const Tensor& encoded_shard(nn::Parameter& parameter, const ops::Context& context);
@@ -45,13 +62,15 @@ class Fsdp {
   void release(Group& group);
   void reduce(Group& group);
   void finish_reduction();
+  void sum_over(kernels::Collective& group, const std::vector<nn::Parameter*>& parameters);
   void sum_over_replicas(const std::vector<nn::Parameter*>& parameters);
 
-  nn::Model& model_;
+  Plan plan_;
   Device& device_;
   const Mesh& mesh_;
   bool sharded_;
   bool release_after_use_;
+  std::vector<nn::Parameter*> trainable_;
   Group root_;
   std::vector<Group> units_;
   Reduction in_flight_;

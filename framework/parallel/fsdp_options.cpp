@@ -1,5 +1,7 @@
 #include "framework/parallel/fsdp_options.h"
 
+#include <algorithm>
+
 namespace trainer::parallel {
 
 void FsdpOptions::declare(config::Section section) {
@@ -18,15 +20,17 @@ void FsdpOptions::declare(config::Section section) {
               "Take pretrained weights from rank 0; false has every rank read the files");
 }
 
-Layout FsdpOptions::layout(int rank, int ranks, int ranks_per_node) const {
-  if (sharding_strategy == Strategy::NoShard) return {rank, ranks, 1};
-  if (sharding_strategy != Strategy::HybridShard) return {rank, ranks, ranks};
-  const int64_t shards = shard_size.value_or(ranks_per_node);
-  if (ranks % shards != 0) {
-    reject("fsdp.shard_size: {} ranks cannot form groups of {}; set it to a divisor of {}", ranks,
-           shards, ranks);
+int FsdpOptions::shards(int data_ranks, int per_node) const {
+  if (sharding_strategy == Strategy::NoShard) return 1;
+  if (sharding_strategy != Strategy::HybridShard) return data_ranks;
+  const int64_t size = shard_size.value_or(std::min(data_ranks, per_node));
+  if (data_ranks % size != 0) {
+    reject(
+        "fsdp.shard_size: {} data-parallel ranks cannot form groups of {}; set it to a divisor of "
+        "{}",
+        data_ranks, size, data_ranks);
   }
-  return {rank, ranks, static_cast<int>(shards)};
+  return static_cast<int>(size);
 }
 
 }  // namespace trainer::parallel

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "framework/config/schema.h"
-#include "framework/parallel/mesh.h"
 
 namespace trainer::parallel {
 
@@ -14,7 +13,8 @@ struct FsdpOptions {
   bool sync_module_states = true;
 
   void declare(config::Section section);
-  Layout layout(int rank, int ranks, int ranks_per_node) const;
+  /// How many of the data-parallel ranks hold one replica between them.
+  int shards(int data_ranks, int per_node) const;
 };
 
 }  // namespace trainer::parallel

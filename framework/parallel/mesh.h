@@ -1,37 +1,33 @@
 #pragma once
 
+#include "framework/parallel/layout.h"
 #include "framework/parallel/world.h"
 #include "framework/tensor/device.h"
 
 namespace trainer::parallel {
 
-/// A rank's place in a grid of replicas x shards. Neighbouring ranks share a replica.
-struct Layout {
-  int rank = 0;
-  int ranks = 1;
-  int shards = 1;
-
-  int shard() const { return rank % shards; }
-  int replica() const { return rank / shards; }
-  int replicas() const { return ranks / shards; }
-};
-
 /// The device's collectives along each axis of a layout.
 class Mesh {
  public:
-  /// On a meta device the layout may be of any size: the other ranks are imagined.
+  /// Collective. On a meta device the layout may be of any size: the other ranks are imagined.
   Mesh(Device& device, const World& world, const Layout& layout);
 
   const Layout& layout() const { return layout_; }
   kernels::Collective& everyone() const { return *everyone_; }
-  /// The ranks that hold one replica between them.
+  /// The ranks that divide each layer.
+  kernels::Collective& tensor() const { return *tensor_; }
+  /// The ranks that hold one replica of a slice between them.
   kernels::Collective& shards() const { return *shards_; }
   /// The ranks that hold the same shard.
   kernels::Collective& replicas() const { return *replicas_; }
+  /// The ranks through which this one's samples pass, in order.
+  kernels::Collective& stages() const { return *stages_; }
+  /// The first and last of those, which share tied weights. A rank between them is alone.
+  kernels::Collective& ends() const { return *ends_; }
 
  private:
   Layout layout_;
-  std::shared_ptr<kernels::Collective> everyone_, shards_, replicas_;
+  std::shared_ptr<kernels::Collective> everyone_, tensor_, shards_, replicas_, stages_, ends_;
 };
 
 }  // namespace trainer::parallel

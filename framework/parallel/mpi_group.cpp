@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "framework/parallel/watchdog.h"
+#include "kernels/api/small_float.h"
 
 namespace trainer::parallel {
 namespace {
@@ -45,7 +46,13 @@ void add(std::span<std::byte> sum, const std::byte* term) {
   const auto* __restrict from = reinterpret_cast<const T*>(term);
   const size_t count = sum.size() / sizeof(T);
 #pragma omp simd
-  for (size_t i = 0; i < count; ++i) to[i] += from[i];
+  for (size_t i = 0; i < count; ++i) {
+    if constexpr (std::is_same_v<T, Bf16>) {
+      to[i] = narrow<Bf16>(widen(to[i]) + widen(from[i]));
+    } else {
+      to[i] += from[i];
+    }
+  }
 }
 
 }  // namespace
@@ -158,7 +165,9 @@ void MpiGroup::reduce_scatter(std::span<const Buffer> buffers) {
         post_receive(from, std::span(incoming_).first(count));
         post_send(to, slice_of(buffer, to, size_).subspan(first, count));
         finish();
-        const auto accumulate = buffer.dtype == DType::F64 ? add<double> : add<float>;
+        const auto accumulate = buffer.dtype == DType::F64    ? add<double>
+                                : buffer.dtype == DType::BF16 ? add<Bf16>
+                                                              : add<float>;
         accumulate(own.subspan(first, count), incoming_.data());
       });
     }
@@ -167,6 +176,10 @@ void MpiGroup::reduce_scatter(std::span<const Buffer> buffers) {
 
 void MpiGroup::all_reduce(std::span<const Buffer> buffers, kernels::Reduction reduction) {
   for (const Buffer& buffer : buffers) {
+    if (buffer.dtype == DType::BF16) {
+      sum_narrow(buffer);
+      continue;
+    }
     const int64_t size = size_of(buffer.dtype);
     // In parts, because MPI takes scratch memory in proportion to the message.
     in_parts(buffer.count, kReduceBytes / size, [&](int64_t first, int count) {
@@ -178,6 +191,22 @@ void MpiGroup::all_reduce(std::span<const Buffer> buffers, kernels::Reduction re
       finish();
     });
   }
+}
+
+// MPI has no bf16.
+void MpiGroup::sum_narrow(const Buffer& buffer) {
+  in_parts(buffer.count, kReduceBytes / size_of(DType::F32), [&](int64_t first, int count) {
+    const std::span values(static_cast<Bf16*>(buffer.data) + first, count);
+    widened_.resize(count);
+    std::transform(values.begin(), values.end(), widened_.begin(), [](Bf16 x) { return widen(x); });
+    const Buffer wide{widened_.data(), DType::F32, count};
+    all_reduce({&wide, 1}, kernels::Reduction::Sum);
+    std::transform(widened_.begin(), widened_.end(), values.begin(), narrow<Bf16>);
+  });
+}
+
+void MpiGroup::exchange(int peer, const Buffer& outgoing, const Buffer& incoming) {
+  exchange(peer, slice_of(outgoing, 0, 1), peer, slice_of(incoming, 0, 1));
 }
 
 void MpiGroup::sum(std::span<int64_t> values) {

@@ -30,6 +30,8 @@ class MpiGroup final : public kernels::Collective {
   void all_gather(std::span<const kernels::Buffer> buffers) override;
   void reduce_scatter(std::span<const kernels::Buffer> buffers) override;
   void all_reduce(std::span<const kernels::Buffer> buffers, kernels::Reduction reduction) override;
+  void exchange(int peer, const kernels::Buffer& outgoing,
+                const kernels::Buffer& incoming) override;
 
   void sum(std::span<int64_t> values);
   void broadcast(std::span<std::byte> bytes, int root);
@@ -52,6 +54,7 @@ class MpiGroup final : public kernels::Collective {
   void post_send(int to, std::span<const std::byte> bytes);
   void post_receive(int from, std::span<std::byte> bytes);
   void finish();
+  void sum_narrow(const kernels::Buffer& buffer);
 
   std::shared_ptr<Library> library_;
   MPI_Comm comm_;
@@ -60,6 +63,7 @@ class MpiGroup final : public kernels::Collective {
   std::vector<MPI_Request> requests_;
   MPI_Request awaited_notice_ = MPI_REQUEST_NULL;
   std::vector<std::byte> incoming_;
+  std::vector<float> widened_;
 };
 
 }  // namespace trainer::parallel

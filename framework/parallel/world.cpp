@@ -16,16 +16,6 @@ struct UnanimousError : Error, Unanimous {
   using Error::Error;
 };
 
-class SoloGroup final : public kernels::Collective {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  void all_gather(std::span<const kernels::Buffer> /*buffers*/) override {}
-  void reduce_scatter(std::span<const kernels::Buffer> /*buffers*/) override {}
-  void all_reduce(std::span<const kernels::Buffer> /*buffers*/,
-                  kernels::Reduction /*reduction*/) override {}
-};
-
 template <class T>
 std::span<std::byte> bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
@@ -110,8 +100,8 @@ void World::barrier() const {
   sum({&nothing, 1});
 }
 
-void World::broadcast(std::span<std::byte> bytes) const {
-  if (group_) group_->broadcast(bytes, 0);
+void World::broadcast(std::span<std::byte> bytes, int from) const {
+  if (group_) group_->broadcast(bytes, from);
 }
 
 void World::broadcast(std::string& text) const {
@@ -179,9 +169,13 @@ std::string World::ask_root(const std::function<std::string()>& work) const {
   return answer;
 }
 
+bool World::root_confirms(const std::function<bool()>& question) const {
+  return !ask_root([&] { return question() ? "yes" : ""; }).empty();
+}
+
 std::unique_ptr<kernels::Collective> World::split(int color) const {
   if (group_) return group_->split(color);
-  return std::make_unique<SoloGroup>();
+  return std::make_unique<kernels::SilentGroup>();
 }
 
 void World::abort(int exit_code) const {

@@ -47,8 +47,8 @@ class World {
   int core_share() const { return core_share_; }
 
   void barrier() const;
-  /// Rank 0's bytes replace everyone's.
-  void broadcast(std::span<std::byte> bytes) const;
+  /// One rank's bytes replace everyone's.
+  void broadcast(std::span<std::byte> bytes, int from = 0) const;
   void broadcast(std::string& text) const;
   /// Every rank's text, in order, on rank 0; empty elsewhere.
   std::vector<std::string> gather(const std::string& text) const;
@@ -62,6 +62,7 @@ class World {
   void agree(const std::function<void()>& work) const;
   /// Runs `work` on rank 0 alone, as `agree` does, and gives every rank its result.
   std::string ask_root(const std::function<std::string()>& work) const;
+  bool root_confirms(const std::function<bool()>& question) const;
 
   /// The ranks that pass the same `color`, as a group that works on host memory.
   std::unique_ptr<kernels::Collective> split(int color) const;

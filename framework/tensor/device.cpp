@@ -41,9 +41,12 @@ void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {
 void Device::all_reduce(kernels::Collective& group, const Tensor& tensor,
                         kernels::Reduction reduction) {
   if (group.size() == 1) return;
-  const kernels::Buffer buffer{tensor.data(), tensor.dtype(), tensor.count()};
+  communicate([&] { group.all_reduce(std::vector{buffer_of(tensor)}, reduction); });
+}
+
+void Device::communicate(const std::function<void()>& talk) {
   order(Stream::Communication, Stream::Compute);
-  group.all_reduce({&buffer, 1}, reduction);
+  talk();
   order(Stream::Compute, Stream::Communication);
 }
 

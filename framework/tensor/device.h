@@ -32,6 +32,9 @@ class Device {
   /// Reduces a tensor in place over `group`, as if on the compute stream.
   void all_reduce(kernels::Collective& group, const Tensor& tensor, kernels::Reduction reduction);
 
+  /// Queues `talk`, which calls collectives, as if on the compute stream.
+  void communicate(const std::function<void()>& talk);
+
   /// Holds later work on `stream` until `other` has done all that it has been given.
   void order(Stream stream, Stream other);
   void synchronize(Stream stream = Stream::Compute);
@@ -47,5 +50,10 @@ class Device {
   Pool host_pool_;
   kernels::Flops flops_;
 };
+
+/// Empty for an absent tensor.
+inline kernels::Buffer buffer_of(const Tensor& tensor) {
+  return {tensor.data(), tensor.dtype(), tensor ? tensor.count() : 0};
+}
 
 }  // namespace trainer

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "framework/tensor/tensor.h"
 
@@ -17,6 +18,8 @@ struct Piece {
   std::function<Tensor()> storage;
   int replicas = 1;  ///< How many ranks hold this same box,
   int replica = 0;   ///< and which of them this one is.
+  /// If set, the rows of `storage` are wider than the box, which is their columns from this one.
+  std::optional<int64_t> first_column;
 };
 
 /// The values that are not tensors. They are the same on every rank.

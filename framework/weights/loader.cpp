@@ -74,13 +74,14 @@ class Preloaded final : public Source {
 
 void stream_own(Source* source, const Piece& piece, Staging& staging, Device& device) {
   if (device.info().has_memory) holder_of(source, piece.name, piece.shape);
-  const Tensor storage = storage_of(piece);
+  const Tensor storage = target_of(piece, device);
   const int64_t limit = staging.capacity() / size_of(piece.dtype);
   for_each_chunk(piece.box, limit, [&](const Box& chunk, int64_t first) {
     staging.upload(storage.view(first, chunk.extent), [&](std::span<std::byte> bytes) {
       source->read(piece.name, chunk, piece.dtype, bytes);
     });
   });
+  commit(piece, storage, device);
 }
 
 void load_through_staging(Source* source, std::span<const Piece> pieces, Route route,
@@ -122,7 +123,7 @@ void load_slices_on_host(Source* source, std::span<const Piece> pieces, Device& 
   world.agree([&] {
     const CopyFence fence(device);
     for (size_t index = 0; index < pieces.size(); ++index) {
-      const Tensor storage = storage_of(pieces[index]);
+      const Tensor storage = target_of(pieces[index], device);
       const Tensor& slice = slices[index];
       if (slice.count() == 0 || !device.info().has_memory) continue;
       if (storage.space() == kernels::Space::Host) {
@@ -130,6 +131,7 @@ void load_slices_on_host(Source* source, std::span<const Piece> pieces, Device& 
       } else {
         device.copy(storage, slice);
       }
+      commit(pieces[index], storage, device);
     }
     device.synchronize();
   });

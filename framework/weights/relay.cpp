@@ -55,7 +55,7 @@ class Relay {
   void round(const Piece* piece) {
     Tensor storage;
     world_.agree([&] {
-      if (piece) storage = storage_of(*piece);
+      if (piece) storage = target_of(*piece, staging_.device());
     });
     const Request own = piece ? Request{*piece, capacity_ / size_of(piece->dtype)} : Request();
     const std::vector<std::string> requests = world_.gather(piece ? own.encode() : "");
@@ -73,6 +73,7 @@ class Relay {
     }
     world_.agree([&] {
       if (failure_) std::rethrow_exception(failure_);
+      if (piece) commit(*piece, storage, staging_.device());
     });
   }
 

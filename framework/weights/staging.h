@@ -31,6 +31,7 @@ class Staging {
   /// Takes at most `bytes` in all, and less if that is more than `largest_transfer` needs.
   Staging(Device& device, int64_t bytes, int64_t largest_transfer);
 
+  Device& device() const { return device_; }
   /// The size of each buffer, which is a whole number of elements of any type.
   int64_t capacity() const { return halves_[0].buffer.bytes(); }
   /// A buffer that no copy is using, valid until the next call.

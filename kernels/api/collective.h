@@ -19,7 +19,7 @@ enum class Reduction : uint8_t { Sum, Max };
 
 /// A group of ranks. All of them make the same calls, with the same types and counts, in the same
 /// order. For all_gather and reduce_scatter a buffer is size() equal slices, of which this rank's
-/// is number rank(). Reductions take F32 or F64.
+/// is number rank(). Reductions take F32 or F64, and sums BF16 too.
 class Collective {
  public:
   virtual ~Collective() = default;
@@ -30,6 +30,24 @@ class Collective {
   /// Sums into this rank's slice, and leaves the others undefined.
   virtual void reduce_scatter(std::span<const Buffer> buffers) = 0;
   virtual void all_reduce(std::span<const Buffer> buffers, Reduction reduction) = 0;
+  /// Sends and receives at once. Only `peer` takes part, and either buffer may be empty.
+  virtual void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) = 0;
+};
+
+/// A rank with no one to talk to: it is alone, or the others are imagined.
+class SilentGroup final : public Collective {
+ public:
+  explicit SilentGroup(int rank = 0, int size = 1) : rank_(rank), size_(size) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  void all_gather(std::span<const Buffer> /*buffers*/) override {}
+  void reduce_scatter(std::span<const Buffer> /*buffers*/) override {}
+  void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
+  void exchange(int /*peer*/, const Buffer& /*outgoing*/, const Buffer& /*incoming*/) override {}
+
+ private:
+  int rank_, size_;
 };
 
 }  // namespace trainer::kernels

@@ -87,4 +87,13 @@ struct AdamWStep {
   }
 };
 
+/// Joins the log-sum-exps of `count` parts, `stride` apart, into that of the whole.
+TRAINER_SHARED float join_log_sums(const float* parts, int64_t count, int64_t stride) {
+  float top = parts[0];
+  for (int64_t part = 1; part < count; ++part) top = fmaxf(top, parts[part * stride]);
+  float total = 0.0F;
+  for (int64_t part = 0; part < count; ++part) total += expf(parts[part * stride] - top);
+  return top + logf(total);
+}
+
 }  // namespace trainer

@@ -7,12 +7,10 @@
 //    Extents may be zero.
 //  - Sums run in a fixed order, so a call repeats bit for bit.
 
-#include <span>
 #include <variant>
 
-#include "kernels/api/element_math.h"
-#include "kernels/api/matrix.h"
-#include "kernels/api/random.h"
+#include "kernels/api/attention.h"
+#include "kernels/api/optimizer.h"
 
 namespace trainer::kernels {
 
@@ -52,17 +50,20 @@ struct ColumnSum {
   bool accumulate = false;
 };
 
-/// out[r] = table[ids[r]], plus positions[r % seq_len] if present.
+/// out[r] = table[ids[r] - first_id], or 0 if there is no such row, plus positions[r % seq_len] if
+/// present.
 struct Embedding {
   const int32_t* ids;
   Matrix table, positions, out;
   int64_t seq_len = 1;
+  int64_t first_id = 0;
 };
 
-/// grad_table[ids[r]] += grad_out[r]. The table's gradient is F32.
+/// grad_table[ids[r] - first_id] += grad_out[r], if there is such a row. The gradient is F32.
 struct EmbeddingBackward {
   const int32_t* ids;
   Matrix grad_out, grad_table;
+  int64_t first_id = 0;
 };
 
 /// out = dropout(in), plus `residual` if present. `out` may be either input.
@@ -109,36 +110,6 @@ struct ActivationBackward {
   Matrix in, grad_out, grad_in;
 };
 
-/// Row p of the F32 `table` is cos(a) | sin(a), with a[i] = float(p) * frequencies[i] in fp32.
-struct RopeTable {
-  const float* frequencies;
-  Matrix table;
-};
-
-/// Rotates each head (table.cols wide) of `x` in place, pairing element i with i + width / 2.
-/// Row r has position r % seq_len.
-struct Rope {
-  Matrix x, table;
-  int64_t seq_len;
-  bool inverse = false;
-};
-
-/// Causal attention with grouped queries. Rows are batch * seq_len; q and out are heads * head_dim
-/// wide, k and v kv_heads * head_dim. Dropout's position is head * seq_len + query, and its feature
-/// is the key.
-struct Attention {
-  int64_t batch, seq_len, heads, kv_heads, head_dim;
-  float scale;
-  Matrix q, k, v, out;
-  float* log_sum_exp;  ///< Written: [batch][heads][seq_len], of the scaled scores.
-  Dropout dropout;
-};
-
-struct AttentionBackward {
-  Attention forward;
-  Matrix grad_out, grad_q, grad_k, grad_v;
-};
-
 /// *loss_sum += each row's cross-entropy; a negative target masks its row. With `make_gradient`,
 /// the logits are replaced by the gradient of grad_scale * that sum.
 struct CrossEntropy {
@@ -147,33 +118,16 @@ struct CrossEntropy {
   double* loss_sum;
   bool make_gradient = false;
   float grad_scale = 1.0F;
+  /// For logits that are one part of the classes: each part's LogSumExp, as F32 [parts, rows]. Only
+  /// the part that has a row's target adds its loss.
+  Matrix log_sums;
+  int64_t first_class = 0;
 };
 
-struct FloatArray {
-  const float* data;
-  int64_t count;
-};
-
-/// *out += the squares of every element.
-struct SumSquares {
-  std::span<const FloatArray> arrays;
-  double* out;
-};
-
-struct AdamWTensor {
-  float* weight;
-  const float* grad;
-  float* exp_avg;
-  float* exp_avg_sq;
-  int64_t count;
-  float weight_decay;
-};
-
-/// Clips and steps. Changes nothing if *grad_sum_squares is not finite.
-struct AdamW {
-  std::span<const AdamWTensor> tensors;
-  AdamWStep step;
-  const double* grad_sum_squares;
+/// out[r] = log(sum(exp(in[r]))).
+struct LogSumExp {
+  Matrix in;
+  float* out;
 };
 
 /// *amax = max(*amax, max |in|). NaN is passed over.
@@ -211,7 +165,7 @@ struct Fp8Update {
 
 using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
                             DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
-                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, SumSquares,
-                            AdamW, Amax, Fp8Cast, Fp8Transpose, Fp8Update>;
+                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
+                            SumSquares, AdamW, Amax, Fp8Cast, Fp8Transpose, Fp8Update>;
 
 }  // namespace trainer::kernels

@@ -16,6 +16,7 @@ struct Matrix {
 
   TRAINER_SHARED explicit operator bool() const { return data != nullptr; }
   TRAINER_SHARED int64_t count() const { return rows * cols; }
+  TRAINER_SHARED bool has_row(int64_t index) const { return index >= 0 && index < rows; }
 
   template <class T>
   TRAINER_SHARED T* row(int64_t index) const {

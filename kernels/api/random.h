@@ -42,7 +42,7 @@ inline uint64_t random_key(uint64_t seed, std::string_view name) {
 }
 
 /// A dropout mask over (sample, position, feature), regenerated wherever it is needed.
-/// Row r of a matrix is position r % seq_len of sample r / seq_len.
+/// Row r of a micro-batch is position r % seq_len of sample r / seq_len.
 struct Dropout {
   static constexpr int kGroup = 8;  ///< Consecutive features that share one draw, 16 bits each.
 
@@ -51,13 +51,16 @@ struct Dropout {
   uint32_t first_sample = 0;  ///< The micro-batch's place in the global batch.
   uint32_t seq_len = 1;
   uint64_t key = 0;
+  // For a rank that has only some of the micro-batch's rows, or of attention's heads.
+  uint32_t first_row = 0;
+  uint32_t first_position = 0;
 
   TRAINER_SHARED bool active() const { return threshold != 0; }
   TRAINER_SHARED float kept_scale() const {
     return 65536.0F / static_cast<float>(65536U - threshold);
   }
   TRAINER_SHARED Random128 draw(uint32_t sample, uint32_t position, uint32_t group) const {
-    return philox(key, {group, position, first_sample + sample, step});
+    return philox(key, {group, first_position + position, first_sample + sample, step});
   }
   /// Whether feature `kGroup * group + index` survives, given its group's draw.
   TRAINER_SHARED bool keeps(Random128 bits, int index) const {

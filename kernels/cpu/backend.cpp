@@ -34,6 +34,10 @@ class QueuedGroup final : public Collective {
         [group = group_, list = keep(buffers), reduction] { group->all_reduce(list, reduction); });
   }
 
+  void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) override {
+    queue_.push([=, group = group_] { group->exchange(peer, outgoing, incoming); });
+  }
+
  private:
   static std::vector<Buffer> keep(std::span<const Buffer> buffers) {
     return {buffers.begin(), buffers.end()};

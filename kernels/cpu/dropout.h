@@ -16,8 +16,8 @@ void dropout_add_row(const Dropout& dropout, int64_t row, const T* in, const T* 
   constexpr int kGroups = 16;
   constexpr int64_t kSpan = kGroups * Dropout::kGroup;
   const Dropout mask = dropout;  // a copy, which the stores below cannot alias
-  const auto sample = static_cast<uint32_t>(row / mask.seq_len);
-  const auto position = static_cast<uint32_t>(row % mask.seq_len);
+  const auto sample = static_cast<uint32_t>((mask.first_row + row) / mask.seq_len);
+  const auto position = static_cast<uint32_t>((mask.first_row + row) % mask.seq_len);
   const float kept = mask.kept_scale();
   for (int64_t first = 0; first < cols; first += kSpan) {
     uint32_t words[kSpan / 2];

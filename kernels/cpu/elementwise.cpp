@@ -76,7 +76,11 @@ void run(const Embedding& call, const Team& team) {
   with_activation_type(call.out.dtype, [&]<class T>(T) {
     for_rows(team, call.out, [&](int64_t row) {
       T* out = call.out.row<T>(row);
-      std::copy_n(call.table.row<T>(call.ids[row]), call.out.cols, out);
+      if (const int64_t id = call.ids[row] - call.first_id; call.table.has_row(id)) {
+        std::copy_n(call.table.row<T>(id), call.out.cols, out);
+      } else {
+        std::fill_n(out, call.out.cols, T{});
+      }
       if (call.positions) add_row(call.positions.row<T>(row % call.seq_len), out, call.out.cols);
     });
   });
@@ -87,8 +91,9 @@ void run(const EmbeddingBackward& call, const Team& team) {
   with_activation_type(call.grad_out.dtype, [&]<class T>(T) {
     for_columns(team, call.grad_out, [&](int64_t first, int64_t count) {
       for (int64_t row = 0; row < call.grad_out.rows; ++row) {
-        add_row(call.grad_out.row<T>(row) + first,
-                call.grad_table.row<float>(call.ids[row]) + first, count);
+        const int64_t id = call.ids[row] - call.first_id;
+        if (!call.grad_table.has_row(id)) continue;
+        add_row(call.grad_out.row<T>(row) + first, call.grad_table.row<float>(id) + first, count);
       }
     });
   });

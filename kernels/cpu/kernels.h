@@ -27,6 +27,7 @@ void run(const Rope& call, const Team& team);
 void run(const Attention& call, const Team& team);
 void run(const AttentionBackward& call, const Team& team);
 void run(const CrossEntropy& call, const Team& team);
+void run(const LogSumExp& call, const Team& team);
 void run(const SumSquares& call, const Team& team);
 void run(const AdamW& call, const Team& team);
 void run(const Amax& call, const Team& team);

@@ -23,16 +23,6 @@ cudaEvent_t handle_of(const Event& event) {
   return static_cast<const CudaEvent&>(event).handle.get();
 }
 
-/// Collectives work in place, so a rank that is alone has nothing to do.
-class LoneGroup final : public Collective {
- public:
-  int rank() const override { return 0; }
-  int size() const override { return 1; }
-  void all_gather(std::span<const Buffer> /*buffers*/) override {}
-  void reduce_scatter(std::span<const Buffer> /*buffers*/) override {}
-  void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
-};
-
 /// Dense rates at the highest clock. Other architectures' rates differ from product to product.
 Flops peak_flops(int index, int capability, int multiprocessors) {
   if (capability != 80 && capability != 90) return {};
@@ -110,7 +100,7 @@ class CudaBackend final : public Backend {
   void synchronize(const Event& event) override { network_->wait_for(handle_of(event)); }
 
   std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    if (host_group->size() == 1) return std::make_unique<LoneGroup>();
+    if (host_group->size() == 1) return std::make_unique<SilentGroup>();
     return network_->connect(*host_group);
   }
 

@@ -14,7 +14,8 @@ __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t 
 
 template <class Packs>
 __device__ __forceinline__ void apply(const Embedding& call, int64_t row, int64_t col) {
-  Pack value = Packs::load(call.table, call.ids[row], col);
+  const int64_t id = call.ids[row] - call.first_id;
+  Pack value = call.table.has_row(id) ? Packs::load(call.table, id, col) : Pack{};
   if (call.positions) value = value + Packs::load(call.positions, row % call.seq_len, col);
   Packs::store(call.out, row, col, value);
 }

@@ -29,6 +29,7 @@ void run(const Rope& call, Queue queue);
 void run(const Attention& call, Queue queue);
 void run(const AttentionBackward& call, Queue queue);
 void run(const CrossEntropy& call, Queue queue);
+void run(const LogSumExp& call, Queue queue);
 void run(const SumSquares& call, Queue queue);
 void run(const AdamW& call, Queue queue);
 void run(const Amax& call, Queue queue);

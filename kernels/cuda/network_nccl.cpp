@@ -1,3 +1,4 @@
+#include <array>
 #include <cstdio>
 #include <set>
 #include <stdexcept>
@@ -69,6 +70,7 @@ class NcclNetwork final : public Network, public std::enable_shared_from_this<Nc
 ncclDataType_t reduced_type(const Buffer& buffer) {
   if (buffer.dtype == DType::F32) return ncclFloat32;
   if (buffer.dtype == DType::F64) return ncclFloat64;
+  if (buffer.dtype == DType::BF16) return ncclBfloat16;
   throw std::logic_error(fmt::format("a reduction cannot take {}", name_of(buffer.dtype)));
 }
 
@@ -100,6 +102,16 @@ class NcclGroup final : public Collective {
       return ncclAllReduce(buffer.data, buffer.data, buffer.count, reduced_type(buffer),
                            reduction == Reduction::Sum ? ncclSum : ncclMax, communicator_,
                            network_->stream());
+    });
+  }
+
+  void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) override {
+    const std::array both{outgoing, incoming};
+    as_one_launch(both, "pass a tensor between stages", [&](const Buffer& buffer) {
+      const size_t bytes = buffer.count * size_of(buffer.dtype);
+      return &buffer == both.data()
+                 ? ncclSend(buffer.data, bytes, ncclUint8, peer, communicator_, network_->stream())
+                 : ncclRecv(buffer.data, bytes, ncclUint8, peer, communicator_, network_->stream());
     });
   }
 

@@ -150,7 +150,7 @@ struct WholePacks {
 __device__ __forceinline__ Pack drop(const Pack& pack, const Dropout& dropout, int64_t row,
                                      int64_t col) {
   if (!dropout.active()) return pack;
-  const auto index = static_cast<uint32_t>(row);
+  const uint32_t index = dropout.first_row + static_cast<uint32_t>(row);
   const Random128 bits = dropout.draw(index / dropout.seq_len, index % dropout.seq_len,
                                       static_cast<uint32_t>(col / kPack));
   const float scale = dropout.kept_scale();

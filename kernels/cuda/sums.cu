@@ -39,11 +39,12 @@ __global__ void __launch_bounds__(kThreads) scatter_rows(EmbeddingBackward call,
   if (first_col >= call.grad_out.cols) return;
   const int64_t col = first_col + lane() * kPack;
   for (int64_t first = 0; first < call.grad_out.rows; first += kWarp) {
-    const int32_t id = first + lane() < call.grad_out.rows ? call.ids[first + lane()] : -1;
-    const bool owned = id >= 0 && static_cast<uint32_t>(id) % owners == owner;
+    const int64_t id =
+        first + lane() < call.grad_out.rows ? call.ids[first + lane()] - call.first_id : -1;
+    const bool owned = call.grad_table.has_row(id) && static_cast<uint32_t>(id) % owners == owner;
     for (unsigned found = __ballot_sync(kAllLanes, owned); found != 0; found &= found - 1) {
       const int64_t row = first + __ffs(static_cast<int>(found)) - 1;
-      const int32_t target = call.ids[row];
+      const int64_t target = call.ids[row] - call.first_id;
       store(call.grad_table, target, col,
             load(call.grad_table, target, col) + load(call.grad_out, row, col));
     }

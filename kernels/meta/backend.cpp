@@ -3,20 +3,6 @@
 namespace trainer::kernels::meta {
 namespace {
 
-class MetaGroup final : public Collective {
- public:
-  MetaGroup(int rank, int size) : rank_(rank), size_(size) {}
-
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
-  void all_gather(std::span<const Buffer> /*buffers*/) override {}
-  void reduce_scatter(std::span<const Buffer> /*buffers*/) override {}
-  void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
-
- private:
-  int rank_, size_;
-};
-
 class MetaBackend final : public Backend {
  public:
   explicit MetaBackend(Target target)
@@ -40,7 +26,7 @@ class MetaBackend final : public Backend {
   void synchronize(const Event& /*event*/) override {}
 
   std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    return make_group(host_group->rank(), host_group->size());
+    return std::make_unique<SilentGroup>(host_group->rank(), host_group->size());
   }
 
  private:
@@ -52,10 +38,6 @@ class MetaBackend final : public Backend {
 
 std::unique_ptr<Backend> make_backend(Target target) {
   return std::make_unique<MetaBackend>(target);
-}
-
-std::unique_ptr<Collective> make_group(int rank, int size) {
-  return std::make_unique<MetaGroup>(rank, size);
 }
 
 }  // namespace trainer::kernels::meta

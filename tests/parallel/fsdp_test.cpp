@@ -1,6 +1,5 @@
-#include "framework/parallel/fsdp.h"
-
 #include "framework/nn/layers.h"
+#include "framework/parallel/schedule.h"
 #include "kernels/meta/backend.h"
 #include "tests/support/spy_backend.h"
 #include "tests/support/support.h"
@@ -9,6 +8,8 @@ namespace trainer::testing {
 namespace {
 
 using Look = std::function<void()>;
+
+parallel::MicroBatch no_samples(int64_t /*index*/) { return {}; }
 
 /// A linear layer that takes a look in both passes, and has a parameter that it never uses.
 class Probe final : public nn::Unit {
@@ -44,16 +45,14 @@ struct Probes final : nn::Model {
   /// How many units are gathered at each look, over two micro-batches.
   std::vector<int> gathered_units(Device& device, parallel::Strategy strategy) {
     const parallel::Mesh mesh(device, parallel::World(), {.rank = 3, .ranks = 4, .shards = 4});
-    parallel::Fsdp fsdp(*this, device, mesh, strategy);
+    parallel::Fsdp fsdp(*this, device, mesh, {units(), strategy});
     CHECK(device.device_pool().peak_bytes() == 0);
     std::vector<int> counts;
     look = [&] {
       counts.push_back(0);
       for (nn::Unit* unit : units()) counts.back() += unit->parameters()[0]->weight.value ? 1 : 0;
     };
-    ops::Context context{device};
-    fsdp.accumulate(context, {}, false);
-    fsdp.accumulate(context, {}, true);
+    parallel::accumulate(fsdp, {device}, 2, no_samples);
     fsdp.release_weights();
     int64_t owned = 0;
     for (const nn::Parameter* parameter : parameters()) owned += count_of(parameter->shard_shape());
@@ -100,12 +99,11 @@ TEST_CASE("after the first step, training asks the backend for no more memory") 
   const parallel::Mesh mesh(device, parallel::World(), {});
   Probes model;
   model.look = [] {};
-  parallel::Fsdp fsdp(model, device, mesh, parallel::Strategy::FullShard);
+  parallel::Fsdp fsdp(model, device, mesh, {model.units()});
   for (nn::Parameter* parameter : model.parameters()) device.zero(parameter->master(device));
   Shape allocations;
   for (int step = 0; step < 3; ++step) {
-    ops::Context context{device, DType::BF16};
-    fsdp.accumulate(context, {}, true);
+    parallel::accumulate(fsdp, {device, DType::BF16}, 1, no_samples);
     fsdp.release_weights();
     allocations.push_back(static_cast<SpyBackend&>(device.backend()).allocations);
   }

@@ -9,6 +9,8 @@
 #include <memory>
 #include <random>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -16,6 +18,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernels/api/small_float.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/emulator/memory.h"
 #include "tests/cuda/emulator/streams.h"
@@ -37,6 +40,7 @@ enum class Kind : uint8_t { AllGather, ReduceScatter, AllReduce };
 struct Call {
   bool operator==(const Call&) const = default;
   size_t slice_bytes() const {
+    if (type == ncclBfloat16) return 2 * count;
     return count * (type == ncclFloat64 ? 8 : (type == ncclFloat32 ? 4 : 1));
   }
 
@@ -46,6 +50,22 @@ struct Call {
   size_t count;
 };
 
+/// Half of a point-to-point transfer. A send ends only when its peer has taken all of it.
+struct Transfer {
+  bool sends;
+  int peer;
+  std::byte* data;
+  size_t bytes;
+  size_t done = 0;
+};
+
+/// A part of a message on its way to one peer.
+struct Outbox {
+  std::atomic<bool> full;
+  size_t message_bytes;
+  std::byte part[kPartBytes];
+};
+
 /// What one rank shows the others. It starts as zeros.
 struct Desk {
   std::atomic<int64_t> meetings;
@@ -53,6 +73,7 @@ struct Desk {
   int device;
   Call call;
   alignas(8) std::byte part[kPartBytes];
+  Outbox outboxes[kMostRanks];
 };
 
 template <class T>
@@ -62,6 +83,15 @@ void combine(ncclRedOp_t reduction, std::byte* into, const std::byte* term, size
   for (size_t i = 0; i < bytes / sizeof(T); ++i) {
     result[i] = reduction == ncclSum ? result[i] + other[i] : std::max(result[i], other[i]);
   }
+}
+
+void combine_narrow(ncclRedOp_t /*reduction*/, std::byte* into, const std::byte* term,
+                    size_t bytes) {
+  using namespace trainer;
+  auto* result = reinterpret_cast<Bf16*>(into);
+  const auto* other = reinterpret_cast<const Bf16*>(term);
+  for (size_t i = 0; i < bytes / sizeof(Bf16); ++i)
+    result[i] = narrow<Bf16>(widen(result[i]) + widen(other[i]));
 }
 
 class Member {
@@ -110,8 +140,55 @@ class Member {
     return true;
   }
 
+  /// The transfers of one group advance together.
+  bool perform(std::vector<Transfer> transfers) {
+    if (desks_[rank_].gone) return true;
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    while (!transfers.empty() && health_ == ncclSuccess) {
+      for (auto transfer = transfers.begin(); transfer != transfers.end();) {
+        const bool gone = desks_[transfer->peer].gone;
+        if (transfer->sends ? give(*transfer) : take(*transfer)) {
+          transfer = transfers.erase(transfer);
+          continue;
+        }
+        if (gone || std::chrono::steady_clock::now() > deadline)
+          fail(ncclRemoteError,
+               fmt::format("rank {} {}", transfer->peer, gone ? "has gone" : "never came"));
+        ++transfer;
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    return health_ == ncclSuccess;
+  }
+
  private:
   size_t bytes() const { return size_ * sizeof(Desk); }
+
+  // Each moves a part if it can, and says whether the transfer has ended.
+  bool give(Transfer& transfer) {
+    Outbox& outbox = desks_[rank_].outboxes[transfer.peer];
+    if (outbox.full) return false;
+    if (transfer.done == transfer.bytes) return true;
+    const size_t length = std::min(kPartBytes, transfer.bytes - transfer.done);
+    std::memcpy(outbox.part, transfer.data + transfer.done, length);
+    transfer.done += length;
+    outbox.message_bytes = transfer.bytes;
+    outbox.full = true;
+    return false;
+  }
+  bool take(Transfer& transfer) {
+    Outbox& outbox = desks_[transfer.peer].outboxes[rank_];
+    if (!outbox.full) return false;
+    if (outbox.message_bytes != transfer.bytes) {
+      fail(ncclInvalidUsage, fmt::format("rank {} sends another size", transfer.peer));
+      return false;
+    }
+    const size_t length = std::min(kPartBytes, transfer.bytes - transfer.done);
+    std::memcpy(transfer.data + transfer.done, outbox.part, length);
+    transfer.done += length;
+    outbox.full = false;
+    return transfer.done == transfer.bytes;
+  }
 
   void fail(ncclResult_t status, const std::string& message) {
     if (health_ != ncclSuccess) return;
@@ -148,7 +225,9 @@ class Member {
   }
 
   void collect(const Call& call, std::byte* to, size_t length) const {
-    const auto reduce = call.type == ncclFloat64 ? combine<double> : combine<float>;
+    const auto reduce = call.type == ncclFloat64    ? combine<double>
+                        : call.type == ncclBfloat16 ? combine_narrow
+                                                    : combine<float>;
     for (int peer = 0; peer < size_; ++peer) {
       if (call.kind == Kind::AllGather || peer == 0) {
         std::memcpy(to + peer * call.slice_bytes(), desks_[peer].part, length);
@@ -179,7 +258,8 @@ ncclResult_t refuse(const char* reason) {
 ncclResult_t queue(const Call& call, const void* from, void* to, ncclComm_t comm,
                    cudaStream_t stream) {
   const bool reduces = call.kind != Kind::AllGather;
-  const bool is_float = call.type == ncclFloat32 || call.type == ncclFloat64;
+  const bool is_float = call.type == ncclFloat32 || call.type == ncclFloat64 ||
+                        (call.type == ncclBfloat16 && call.reduction == ncclSum);
   if (call.count == 0 || (!is_float && (reduces || call.type != ncclUint8)) ||
       (call.reduction != ncclSum && call.reduction != ncclMax)) {
     fault("this collective's type, reduction or count is not emulated");
@@ -199,6 +279,30 @@ ncclResult_t queue(const Call& call, const void* from, void* to, ncclComm_t comm
     return refuse("the buffers overlap, but not as an in-place collective's do");
   }
   enqueue_task(stream, [=, kept = comm->member] { return kept->perform(call, send, receive); });
+  return ncclSuccess;
+}
+
+/// The transfers of the open group.
+struct {
+  std::vector<Transfer> transfers;
+  ncclComm_t comm;
+  cudaStream_t stream;
+} grouped;
+
+ncclResult_t add_to_group(const Transfer& transfer, ncclDataType_t type, ncclComm_t comm,
+                          cudaStream_t stream) {
+  if (open_groups != 1 || type != ncclUint8 || transfer.bytes == 0 ||
+      (!grouped.transfers.empty() && (grouped.comm != comm || grouped.stream != stream))) {
+    fault("only grouped transfers of bytes, on one communicator and stream, are emulated");
+  }
+  const Member& member = *comm->member;
+  if (transfer.peer < 0 || transfer.peer >= member.size() || transfer.peer == member.rank())
+    return refuse("no such peer");
+  if (!is_allocated(Memory::Device, transfer.data, transfer.bytes))
+    return refuse("a buffer is not device memory");
+  grouped.transfers.push_back(transfer);
+  grouped.comm = comm;
+  grouped.stream = stream;
   return ncclSuccess;
 }
 
@@ -250,7 +354,24 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   if (open_groups == 0) return ncclInvalidUsage;
   --open_groups;
+  if (grouped.transfers.empty()) return ncclSuccess;
+  enqueue_task(grouped.stream,
+               [kept = grouped.comm->member, all = std::exchange(grouped.transfers, {})] {
+                 return kept->perform(all);
+               });
   return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  auto* data = static_cast<std::byte*>(const_cast<void*>(sendbuff));
+  return add_to_group({true, peer, data, count}, datatype, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return add_to_group({false, peer, static_cast<std::byte*>(recvbuff), count}, datatype, comm,
+                      stream);
 }
 
 ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcount,

@@ -1,0 +1,47 @@
+#include "framework/engine/evaluate.h"
+
+#include "framework/engine/step.h"
+#include "framework/engine/stop_request.h"
+#include "framework/parallel/schedule.h"
+
+namespace trainer::engine {
+
+std::optional<Evaluation> evaluate(Job& job) {
+  const data::Dataset& dataset = *job.data.validation;
+  const int64_t micro_size = batching_of(job, dataset).micro_size;
+  const int64_t in_flight = job.layout.stages;  // between two meetings of all ranks
+  const Batching batching{micro_size * in_flight * job.layout.data_ranks(), micro_size, in_flight};
+  ops::Context context = begin_passes(job, dataset.seq_len());
+  context.samples = micro_size;
+  context.loss_sum = job.device.zeros(DType::F64, {1});
+  RankBatch batch(dataset, batching, job.layout, job.device);
+  int64_t terms = 0;
+  for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
+    if (stop_agreed(job.world)) {
+      job.fsdp->release_weights();
+      return std::nullopt;
+    }
+    batch.fill([&](int64_t place) { return first + place < dataset.size() ? first + place : -1; },
+               job.world, Stream::Compute);
+    for (int64_t index = 0; index < in_flight; ++index)
+      parallel::infer(*job.fsdp, context, batch.micro_batch(index));
+    job.device.synchronize();
+    terms += batch.weight();
+  }
+  job.fsdp->release_weights();
+  job.device.all_reduce(job.mesh->everyone(), context.loss_sum, kernels::Reduction::Sum);
+  double sum = 0;
+  job.device.read(&sum, context.loss_sum);
+  return Evaluation{sum / static_cast<double>(terms), terms};
+}
+
+void print_evaluation(Job& job) {
+  const Evaluation result = evaluate(job).value();
+  job.world.agree([&] {
+    if (!std::isfinite(result.loss))
+      throw std::runtime_error("the loss is not finite; look at the weights");
+  });
+  job.console.result(fmt::format("{{\"loss\": {}, \"tokens\": {}}}\n", result.loss, result.tokens));
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "framework/engine/job.h"
+
+namespace trainer::engine {
+
+struct Evaluation {
+  double loss;
+  int64_t tokens;
+};
+
+/// Over the whole validation split. Empty if a stop request cut it short.
+std::optional<Evaluation> evaluate(Job& job);
+
+/// What mode=eval does.
+void print_evaluation(Job& job);
+
+}  // namespace trainer::engine

@@ -1,0 +1,28 @@
+#include "framework/parallel/options.h"
+
+#include <algorithm>
+
+namespace trainer::parallel {
+
+void Options::declare(config::Section section) {
+  section
+      .add("tensor", tensor, "Ranks that divide each layer; it must divide the key and value heads")
+      .at_least(1)
+      .at_most(1024);
+  section
+      .add("pipeline", pipeline,
+           "Stages that divide the layers; the remaining ranks are data-parallel")
+      .at_least(1)
+      .at_most(1024);
+  section.add("sequence", sequence, "Tensor ranks also divide the norms and the residual stream");
+  section.add("stage_layers", stage_layers,
+              "The layers of each stage; by default, as equal as can be");
+}
+
+Layout Options::layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const {
+  Layout layout{rank, ranks, 1, static_cast<int>(tensor), static_cast<int>(pipeline)};
+  layout.shards = fsdp.shards(layout.data_ranks(), std::max(1, ranks_per_node / layout.tensor));
+  return layout;
+}
+
+}  // namespace trainer::parallel

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "framework/parallel/fsdp_options.h"
+#include "framework/parallel/layout.h"
+
+namespace trainer::parallel {
+
+struct Options {
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  bool sequence = false;
+  std::vector<int64_t> stage_layers;
+
+  void declare(config::Section section);
+  bool fits(int ranks) const { return ranks % (tensor * pipeline) == 0; }
+  /// The ranks must fit.
+  Layout layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const;
+};
+
+}  // namespace trainer::parallel

@@ -1,0 +1,109 @@
+#include "framework/parallel/partition.h"
+
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+namespace trainer::parallel {
+namespace {
+
+/// The places of the units at which a stage may begin.
+std::vector<size_t> layers_of(const nn::Model& model) {
+  std::vector<size_t> places;
+  for (size_t unit = 0; unit < model.units().size(); ++unit) {
+    if (model.units()[unit]->stage_input_width() > 0) places.push_back(unit);
+  }
+  return places;
+}
+
+std::string split_obstacle(const nn::Model& model, int parts) {
+  for (const nn::Unit* unit : model.units()) {
+    if (parts == 1) break;
+    if (std::string reason = unit->split_obstacle(parts); !reason.empty()) return reason;
+  }
+  return {};
+}
+
+std::string obstacle(const nn::Model& model, const Options& options, int ranks) {
+  const int64_t layers = std::ssize(layers_of(model));
+  if (const std::string reason = split_obstacle(model, static_cast<int>(options.tensor));
+      !reason.empty())
+    return fmt::format("parallel.tensor={}: {}", options.tensor, reason);
+  if (options.pipeline > std::max<int64_t>(layers, 1)) {
+    return fmt::format("parallel.pipeline={}: the model has {} layers at which a stage can begin",
+                       options.pipeline, layers);
+  }
+  if (options.fits(ranks)) return {};
+  return fmt::format("parallel.tensor={} x parallel.pipeline={} takes a multiple of {} ranks",
+                     options.tensor, options.pipeline, options.tensor * options.pipeline);
+}
+
+/// A line for each number of tensor ranks, with the stages that go with it.
+std::string working_layouts(const nn::Model& model, int ranks) {
+  const int64_t most_stages = std::max<int64_t>(std::ssize(layers_of(model)), 1);
+  std::string lines;
+  for (int tensor = 1; tensor <= std::min(ranks, 1024); ++tensor) {
+    if (ranks % tensor != 0 || !split_obstacle(model, tensor).empty()) continue;
+    std::vector<int> choices;
+    for (int stages = 1; stages <= most_stages; ++stages) {
+      if (ranks / tensor % stages == 0) choices.push_back(stages);
+    }
+    lines += fmt::format("\n  parallel.tensor={} parallel.pipeline={}", tensor,
+                         fmt::join(choices, " or "));
+  }
+  return lines;
+}
+
+/// Spare layers go to the middle: the first stage keeps the most activations, and the last has the
+/// head.
+std::vector<int64_t> equal_stages(int64_t layers, int stages) {
+  std::vector<int64_t> counts(stages, layers / stages);
+  for (int64_t spare = 0; spare < layers % stages; ++spare) ++counts[(spare + 1) % (stages - 1)];
+  return counts;
+}
+
+}  // namespace
+
+void check_layout(const nn::Model& model, const Options& options, int ranks) {
+  if (const std::string reason = obstacle(model, options, ranks); !reason.empty()) {
+    reject("{}; on {} rank{}, use one of:{}", reason, ranks, ranks == 1 ? "" : "s",
+           working_layouts(model, ranks));
+  }
+  // One stage has no use for the list, so a pipelined run's config also serves a single rank.
+  const std::vector<int64_t>& counts = options.stage_layers;
+  if (counts.empty() || options.pipeline == 1) return;
+  const int64_t layers = std::ssize(layers_of(model));
+  const auto in_range = [&](int64_t count) { return count >= 1 && count <= layers; };
+  if (std::ssize(counts) != options.pipeline ||
+      !std::all_of(counts.begin(), counts.end(), in_range) ||
+      std::accumulate(counts.begin(), counts.end(), int64_t{0}) != layers) {
+    reject(
+        "parallel.stage_layers: [{}] does not give each of {} stages some of the model's {} "
+        "layers; set it to [], or to counts such as [{}]",
+        fmt::join(counts, ","), options.pipeline, layers,
+        fmt::join(equal_stages(layers, static_cast<int>(options.pipeline)), ","));
+  }
+}
+
+void split_layers(nn::Model& model, const Layout& layout) {
+  if (layout.tensor == 1) return;
+  for (nn::Unit* unit : model.units()) unit->split({layout.tensor_rank(), layout.tensor});
+}
+
+std::span<nn::Unit* const> units_of_stage(const nn::Model& model, const Options& options,
+                                          const Layout& layout) {
+  if (layout.stages == 1) return model.units();
+  const std::vector<size_t> layers = layers_of(model);
+  const std::vector<int64_t> counts = options.stage_layers.empty()
+                                          ? equal_stages(std::ssize(layers), layout.stages)
+                                          : options.stage_layers;
+  const auto start_of = [&](int stage) -> size_t {
+    if (stage == 0) return 0;
+    if (stage == layout.stages) return model.units().size();
+    return layers[std::accumulate(counts.begin(), counts.begin() + stage, size_t{0})];
+  };
+  const size_t first = start_of(layout.stage());
+  return std::span(model.units()).subspan(first, start_of(layout.stage() + 1) - first);
+}
+
+}  // namespace trainer::parallel

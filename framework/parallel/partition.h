@@ -1,0 +1,20 @@
+#pragma once
+
+// Dividing a model that has no storage yet between tensor ranks and pipeline stages.
+
+#include "framework/nn/module.h"
+#include "framework/parallel/options.h"
+
+namespace trainer::parallel {
+
+/// Rejects a layout that these ranks cannot run the model in, and lists those that they can.
+void check_layout(const nn::Model& model, const Options& options, int ranks);
+
+/// Narrows every unit to this tensor rank's slice.
+void split_layers(nn::Model& model, const Layout& layout);
+
+/// The units that this rank's stage runs.
+std::span<nn::Unit* const> units_of_stage(const nn::Model& model, const Options& options,
+                                          const Layout& layout);
+
+}  // namespace trainer::parallel

@@ -1,0 +1,109 @@
+#include "framework/parallel/schedule.h"
+
+#include <deque>
+
+namespace trainer::parallel {
+namespace {
+
+/// A stage's link to the one before or after it. Sends may wait for their receiver, so two stages
+/// that have something for each other swap in one call.
+class Link {
+ public:
+  Link(const Fsdp& stage, int direction)
+      : stages_(stage.mesh().stages()),
+        peer_(stages_.rank() + direction),
+        width_(stage.units().front()->stage_input_width()) {}
+
+  bool exists() const { return peer_ >= 0 && peer_ < stages_.size(); }
+
+  /// Either may be absent.
+  void swap(const ops::Context& context, const Tensor& outgoing, const Tensor& incoming) const {
+    if (!exists() || (!outgoing && !incoming)) return;
+    context.device.communicate(
+        [&] { stages_.exchange(peer_, buffer_of(outgoing), buffer_of(incoming)); });
+  }
+
+  /// From the stage before: its output, in return for `gradient` if there is one.
+  Tensor next_input(const ops::Context& context, const Tensor& gradient = {}) const {
+    Tensor input = exists() ? context.activation(context.stream_rows(), width_) : Tensor();
+    swap(context, gradient, input);
+    return input;
+  }
+
+ private:
+  kernels::Collective& stages_;
+  int peer_;
+  int64_t width_;
+};
+
+/// A micro-batch between its two passes. The tape's nodes point into it, so it never moves.
+struct Flight {
+  Flight(const ops::Context& step, MicroBatch micro)
+      : context(step), batch(std::move(micro.tensors)) {
+    context.tape = &tape;
+    context.first_sample = micro.first_sample;
+  }
+
+  ops::Context context;
+  nn::Batch batch;
+  Tape tape;
+  std::shared_ptr<Gradient> of_input, of_output;
+  Shape output_shape;
+};
+
+}  // namespace
+
+void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
+                const std::function<MicroBatch(int64_t)>& micro_batch) {
+  const Layout& layout = stage.mesh().layout();
+  const Link before(stage, -1);
+  const Link after(stage, +1);
+  std::deque<Flight> flights;
+  int64_t started = 0;
+
+  const auto forward = [&](Tensor input) {
+    Flight& flight = flights.emplace_back(context, micro_batch(started++));
+    Variable x = input ? flight.context.variable(std::move(input)) : Variable();
+    flight.of_input = x.grad;
+    Variable y = stage.forward(flight.context, flight.batch, std::move(x));
+    flight.of_output = y.grad;
+    flight.output_shape = y.value.shape();
+    return std::move(y.value);
+  };
+  // Takes the oldest flight's gradient from the next stage, in return for `output`.
+  const auto backward = [&](Tensor output) {
+    Flight& flight = flights.front();
+    if (after.exists()) {
+      Tensor gradient = context.device.empty(context.dtype, flight.output_shape);
+      after.swap(context, output, gradient);
+      flight.of_output->add(context.device, std::move(gradient));
+    }
+    output = {};
+    stage.backward(flight.tape, started == count && flights.size() == 1);
+    Tensor gradient = flight.of_input ? flight.of_input->take() : Tensor();
+    flights.pop_front();
+    return gradient;
+  };
+
+  stage.begin_step();
+  const int64_t warm_up = std::min<int64_t>(layout.stages - 1 - layout.stage(), count);
+  while (started < warm_up) after.swap(context, forward(before.next_input(context)), {});
+  Tensor gradient;
+  while (started < count) {
+    Tensor input = before.next_input(context, gradient);
+    gradient = {};
+    gradient = backward(forward(std::move(input)));
+  }
+  before.swap(context, std::exchange(gradient, {}), {});
+  while (!flights.empty()) before.swap(context, backward({}), {});
+  stage.end_step();
+}
+
+Variable infer(Fsdp& stage, ops::Context& context, const nn::Batch& batch) {
+  const Link after(stage, +1);
+  Variable y = stage.forward(context, batch, {Link(stage, -1).next_input(context)});
+  after.swap(context, y.value, {});
+  return after.exists() ? Variable() : y;
+}
+
+}  // namespace trainer::parallel
