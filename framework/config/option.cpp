@@ -177,6 +177,14 @@ Option& Option::transient() {
   return *this;
 }
 
+Option& Option::path_unless(std::vector<std::string> words) {
+  store_ = [store = store_, words = std::move(words)](const Node& value) {
+    const bool stays = value.is_null() || std::ranges::count(words, value.text()) > 0;
+    store(stays ? value : Node(Codec<fs::path>::read(value).string()));
+  };
+  return *this;
+}
+
 std::string Option::type() const {
   std::string type = type_;
   for (const Bound& bound : bounds_) type += ", " + bound.wording;

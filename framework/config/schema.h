@@ -37,6 +37,8 @@ class Option {
   Option& automatic();
   /// It belongs to one invocation, and is left out of Schema::dump.
   Option& transient();
+  /// Its text is a path, and made absolute as one, unless it is one of `words`.
+  Option& path_unless(std::vector<std::string> words);
 
  private:
   friend class Schema;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "framework/data/sampler.h"
 #include "framework/tensor/shape.h"
 #include "kernels/api/dtype.h"
 
@@ -26,6 +27,11 @@ class Dataset {
   virtual std::vector<Field> fields() const = 0;
   /// The tokens, or frames, of one sample.
   virtual int64_t seq_len() const = 0;
+
+  /// The index of the sample that training draws after `position` others.
+  virtual int64_t draw(int64_t position, bool shuffle, uint64_t seed) const {
+    return Sampler{size(), shuffle, seed}.at(position);
+  }
 
   /// How many terms this sample adds to the loss.
   virtual int64_t weight(int64_t index) const = 0;
