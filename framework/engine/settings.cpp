@@ -161,6 +161,7 @@ void Settings::declare(config::Section root) {
   train.declare(root.section("train"));
   optim.declare(root.section("optim"));
   checkpoint.declare(root.section("checkpoint"));
+  profile.declare(root.section("profile"));
   generate.declare(root.section("generate"));
   exporting.declare(root.section("export"));
   root.section("plan")

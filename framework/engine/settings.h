@@ -1,6 +1,7 @@
 #pragma once
 
 #include "framework/engine/engine.h"
+#include "framework/engine/profile_options.h"
 #include "framework/engine/recipe.h"
 #include "framework/fp8/options.h"
 #include "framework/optim/options.h"
@@ -84,6 +85,7 @@ struct Settings {
   TrainOptions train;
   optim::Options optim;
   CheckpointOptions checkpoint;
+  ProfileOptions profile;
   GenerateOptions generate;
   ExportOptions exporting;
   std::optional<int64_t> plan_world_size;
