@@ -9,6 +9,9 @@ set(TRAINER_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,
 include(tools/cmake/rooms.cmake)
 
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)  # whose fmt/core.h otherwise lacks fmt::format
+  target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
