@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include "framework/config/error.h"
+#include "framework/engine/installed_files.h"
+
 namespace trainer::cli {
 
 namespace fs = std::filesystem;
@@ -11,9 +14,20 @@ std::string version() { return TRAINER_VERSION; }
 fs::path executable() { return fs::read_symlink("/proc/self/exe"); }
 
 fs::path shipped_conf_dir() {
-  const fs::path installed = executable().parent_path().parent_path() / "share/trainer/conf";
+  const fs::path installed = engine::install_prefix() / "share/trainer/conf";
   std::error_code ignored;
   return fs::is_directory(installed, ignored) ? installed : TRAINER_SOURCE_CONF;
+}
+
+fs::path own_conf_dir(const fs::path& given) {
+  if (given.empty()) return {};
+  fs::path folder = (executable().parent_path() / given).lexically_normal();
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) {
+    reject("this program's config folder '{}' does not exist; copy it along with the program",
+           folder.string());
+  }
+  return folder;
 }
 
 std::string mpirun() { return access(TRAINER_MPIRUN, X_OK) == 0 ? TRAINER_MPIRUN : "mpirun"; }
