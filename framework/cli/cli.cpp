@@ -47,11 +47,11 @@ void report_bad_input(const std::string& message) {
 
 class Program {
  public:
-  Program(Arguments arguments, const engine::Recipes& recipes)
+  Program(Arguments arguments, const engine::Recipes& recipes, const std::filesystem::path& own_dir)
       : arguments_(std::move(arguments)),
         recipes_(recipes),
         composer_({arguments_.config_dirs, shipped_conf_dir(), start_time(),
-                   [this](const Node& config) { return declared_keys(config); }}) {}
+                   [this](const Node& config) { return declared_keys(config); }, own_dir}) {}
 
   int run() {
     if (only_prints()) engine::release_stop_signals();
@@ -172,7 +172,7 @@ class Program {
 };
 
 /// For bash's `complete -C`, which passes the line and the cursor in the environment.
-int complete(const engine::Recipes& recipes) {
+int complete(const engine::Recipes& recipes, const std::filesystem::path& own_dir) {
   const char* line = std::getenv("COMP_LINE");
   const char* cursor = std::getenv("COMP_POINT");
   if (!line || !cursor) {
@@ -181,7 +181,8 @@ int complete(const engine::Recipes& recipes) {
   }
   std::string out;
   const std::string typed = std::string(line).substr(0, std::strtoul(cursor, nullptr, 10));
-  for (const auto& word : completions(typed, config::SearchPath({shipped_conf_dir()}), recipes)) {
+  for (const auto& word :
+       completions(typed, config::SearchPath({own_dir, shipped_conf_dir()}), recipes)) {
     out += word + '\n';
   }
   return print(out);
@@ -190,12 +191,18 @@ int complete(const engine::Recipes& recipes) {
 }  // namespace
 
 int run(int argc, char** argv, const engine::Recipes& recipes) {
+  return run(argc, argv, recipes, {});
+}
+
+int run(int argc, char** argv, const engine::Recipes& recipes,
+        const std::filesystem::path& own_configs) {
   try {
     try {
       engine::catch_stop_signals();  // first of all: a scheduler may signal at any moment
       const Words command(argv, argv + argc);
-      if (argc > 1 && command[1] == "--complete") return complete(recipes);
-      return Program(Arguments::parse(command), recipes).run();
+      const std::filesystem::path own_dir = own_conf_dir(own_configs);
+      if (argc > 1 && command[1] == "--complete") return complete(recipes, own_dir);
+      return Program(Arguments::parse(command), recipes, own_dir).run();
     } catch (const InputError& error) {
       report_bad_input(error.what());
       return engine::kBadInput;

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "framework/cli/installation.h"
 #include "framework/cli/supervisor.h"

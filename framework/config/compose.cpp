@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "framework/config/scalar.h"
 #include "framework/config/yaml.h"
@@ -78,7 +78,9 @@ std::optional<fs::path> Composer::find_primary(const std::vector<Override>& over
 
   // A folder with primary configs of its own stands in for the shipped ones.
   std::vector<fs::path> folders = options_.config_dirs;
-  if (SearchPath(folders).options("").empty()) folders.push_back(options_.shipped_dir);
+  if (SearchPath(folders).options("").empty()) {
+    folders.insert(folders.end(), {options_.own_dir, options_.shipped_dir});
+  }
   const SearchPath named(folders);
   const SearchPath here({"."});
   std::error_code ignored;
@@ -97,8 +99,11 @@ std::optional<fs::path> Composer::find_primary(const std::vector<Override>& over
 
 SearchPath Composer::search_path_from(const std::optional<fs::path>& primary) const {
   std::vector<fs::path> folders = options_.config_dirs;
-  folders.push_back(options_.shipped_dir);
-  if (primary && primary->parent_path() != options_.shipped_dir) {
+  folders.insert(folders.end(), {options_.own_dir, options_.shipped_dir});
+  const bool is_ours = primary && primary->has_parent_path() &&
+                       (primary->parent_path() == options_.own_dir ||
+                        primary->parent_path() == options_.shipped_dir);
+  if (primary && !is_ours) {
     folders.insert(folders.begin(), primary->has_parent_path() ? primary->parent_path() : ".");
   }
   return SearchPath(folders);

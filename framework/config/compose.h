@@ -30,6 +30,7 @@ class Composer {
     std::filesystem::path shipped_dir;
     std::time_t now = 0;
     Declarations declarations;
+    std::filesystem::path own_dir;  ///< An outside program's configs, before the shipped ones.
   };
 
   explicit Composer(Options options);

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <map>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "framework/config/error.h"
 #include "framework/config/limits.h"

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "framework/engine/installed_files.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/meta/backend.h"
 
@@ -23,7 +24,7 @@ bool gpus_are_hidden() {
 
 fs::path cuda_module_path() {
   if (const char* chosen = std::getenv("TRAINER_CUDA_MODULE")) return chosen;
-  return fs::read_symlink("/proc/self/exe").parent_path() / "libtrainer_cuda.so";
+  return shipped_cuda_module();
 }
 
 template <class Function>

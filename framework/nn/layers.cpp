@@ -9,8 +9,9 @@ Linear::Linear(const Spec& spec)
     : name_(spec.name), weight_(spec.tied), tied_(spec.tied != nullptr), sections_(spec.sections) {
   std::vector<NamedTensor> weights;
   std::vector<NamedTensor> biases;
-  for (const auto& [name, features] :
-       spec.fused.empty() ? std::vector<Output>{{name_, spec.out_features}} : spec.fused) {
+  std::vector<Output> outputs = spec.fused;
+  if (outputs.empty()) outputs.push_back({name_, spec.out_features});
+  for (const auto& [name, features] : outputs) {
     layer_names_.push_back(name);
     weights.push_back(
         {name + ".weight",
