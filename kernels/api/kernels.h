@@ -20,10 +20,11 @@ struct Zero {
   int64_t bytes;
 };
 
-/// out = in, or out += in, between any of F32 and BF16.
+/// out = scale * in, or out += that, between any of F32 and BF16.
 struct Convert {
   Matrix in, out;
   bool accumulate = false;
+  float scale = 1.0F;
 };
 
 /// out = a_scale * b_scale * op(a) op(b) + bias, plus the old `out` if accumulating.

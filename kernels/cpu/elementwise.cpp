@@ -9,6 +9,12 @@ void add_row(const From* __restrict from, To* __restrict to, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] = narrow<To>(widen(to[i]) + widen(from[i]));
 }
 
+template <class From, class To>
+void scale_row(const Convert& call, const From* __restrict from, To* __restrict to) {
+  for (int64_t i = 0; i < call.in.cols; ++i)
+    to[i] = narrow<To>(call.scale * widen(from[i]) + (call.accumulate ? widen(to[i]) : 0.0F));
+}
+
 /// Calls body(first, count) on shares of the columns, in whole cache lines.
 template <class Body>
 void for_columns(const Team& team, const Matrix& matrix, const Body& body) {
@@ -44,6 +50,8 @@ void run(const Convert& call, const Team& team) {
   with_activation_type(call.in.dtype, [&]<class From>(From) {
     with_activation_type(call.out.dtype, [&]<class To>(To) {
       for_rows(team, call.in, [&](int64_t row) {
+        if (call.scale != 1.0F)
+          return scale_row(call, call.in.row<From>(row), call.out.row<To>(row));
         if (call.accumulate)
           return add_row(call.in.row<From>(row), call.out.row<To>(row), call.in.cols);
         convert_row(call.in.row<From>(row), call.out.row<To>(row), call.in.cols);

@@ -7,7 +7,7 @@ namespace {
 
 template <class Packs>
 __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t col) {
-  Pack value = Packs::load(call.in, row, col);
+  Pack value = Packs::load(call.in, row, col) * call.scale;
   if (call.accumulate) value = value + Packs::load(call.out, row, col);
   Packs::store(call.out, row, col, value);
 }

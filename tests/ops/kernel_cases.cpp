@@ -46,10 +46,12 @@ void add_views(Cases& cases) {
     for (const bool accumulate : {false, true}) {
       add(accumulate ? "added conversion" : "conversion", [=](Rig& rig) {
         for (const DType dtype : {DType::F32, DType::BF16}) {
-          const Window in = window(rig, rig.context.dtype);
-          const Window out = window(rig, dtype);
-          rig.context.device.launch(Convert{in.view, out.view, accumulate});
-          rig.result(out.whole);
+          for (const float scale : {1.0F, 0.25F}) {
+            const Window in = window(rig, rig.context.dtype);
+            const Window out = window(rig, dtype);
+            rig.context.device.launch(Convert{in.view, out.view, accumulate, scale});
+            rig.result(out.whole);
+          }
         }
       });
       add(accumulate ? "added column sums" : "column sums", [=](Rig& rig) {
