@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "framework/tensor/autograd.h"
 
 namespace trainer::ops {
@@ -9,6 +11,13 @@ struct TensorRanks {
   kernels::Collective* group = nullptr;  ///< Null if there is only this one.
   /// Whether they also divide the residual stream, into equal runs of rows that are padded with 0.
   bool split_stream = false;
+};
+
+/// What attention remembers of one sequence from pass to pass.
+struct KeyValueCache {
+  int64_t positions = 0;  ///< The most that the sequence will have.
+  /// k | v by layer. A layer makes its own when it first runs, so a rank has only its share.
+  std::map<std::string, Tensor> layers;
 };
 
 /// What the ops of one micro-batch share. It outlives the backward pass.
@@ -29,6 +38,10 @@ struct Context {
   /// 1 / the step's number of loss terms on all ranks. Known beforehand, so a loss can make its
   /// gradients in the forward pass.
   float loss_scale = 1.0F;
+
+  // In generation, a sequence's first pass may be any length, and later ones are one token.
+  KeyValueCache* cache = nullptr;
+  int64_t first_position = 0;  ///< Of this pass, in that sequence.
 
   bool training() const { return tape != nullptr; }
   int64_t rows() const { return samples * seq_len; }

@@ -20,13 +20,14 @@ void add_to_table(Device& device, const Tensor& ids, const Tensor& grad, const M
 Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* positions,
                    std::optional<int64_t> padding_id, int64_t first_id) {
   const int64_t width = table.shape[1];
+  Matrix places;
   if (positions) {
     expect_shape("the position table", positions->shape,
-                 {std::max(positions->shape[0], context.seq_len), width});
+                 {std::max(positions->shape[0], context.first_position + context.seq_len), width});
+    places = positions->value.rows(context.first_position, context.seq_len).matrix();
   }
   Tensor out = context.activation(ids.count(), width);
-  context.device.launch(kernels::Embedding{ids.data<int32_t>(), table.value.matrix(),
-                                           positions ? positions->value.matrix() : Matrix{},
+  context.device.launch(kernels::Embedding{ids.data<int32_t>(), table.value.matrix(), places,
                                            out.matrix(), context.seq_len, first_id});
   return context.result(std::move(out), [&context, ids, &table, positions, padding_id, first_id,
                                          width](const Tensor& grad) {

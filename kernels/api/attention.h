@@ -21,15 +21,43 @@ struct Rope {
   bool inverse = false;
 };
 
-/// Causal attention with grouped queries. Rows are batch * seq_len; q and out are heads * head_dim
-/// wide, k and v kv_heads * head_dim. Dropout's position is head * seq_len + query, and its feature
-/// is the key.
+/// The keys that a sample's queries see: those for which key - query is in [lowest, highest].
+struct Band {
+  int queries, keys, lowest, highest;
+
+  TRAINER_SHARED bool has(int query, int key) const {
+    return key - query >= lowest && key - query <= highest && key < keys;
+  }
+  TRAINER_SHARED int first_key(int query) const { return query + lowest > 0 ? query + lowest : 0; }
+  TRAINER_SHARED int end_key(int query) const {
+    return query + highest < keys ? query + highest + 1 : keys;
+  }
+  TRAINER_SHARED int first_query(int key) const { return key > highest ? key - highest : 0; }
+  TRAINER_SHARED int end_query(int key) const {
+    return key - lowest < queries ? key - lowest + 1 : queries;
+  }
+};
+
+/// Attention with grouped queries. Rows are batch * seq_len; q and out are heads * head_dim wide, k
+/// and v kv_heads * head_dim. Dropout's position is head * seq_len + query, and its feature is the
+/// key.
 struct Attention {
   int64_t batch, seq_len, heads, kv_heads, head_dim;
   float scale;
   Matrix q, k, v, out;
   float* log_sum_exp;  ///< Written: [batch][heads][seq_len], of the scaled scores.
   Dropout dropout;
+  bool causal = true;
+  int64_t window = 0;  ///< A query sees only keys less than this far from it; 0 is any distance.
+  /// More rows of k and v, before each sample's own. Not with dropout, nor for the backward pass.
+  int64_t past = 0;
+
+  Band band() const {
+    const int64_t keys = past + seq_len;
+    const int64_t farthest = (window > 0 && window < keys ? window : keys) - 1;
+    return {static_cast<int>(seq_len), static_cast<int>(keys), static_cast<int>(past - farthest),
+            static_cast<int>(causal ? past : past + farthest)};
+  }
 };
 
 struct AttentionBackward {

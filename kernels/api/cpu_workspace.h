@@ -24,9 +24,11 @@ inline int64_t floats_per_thread(const Matmul& call) {
 
 constexpr int64_t kQueryBlock = 32;
 
-/// K and V of one head, one block's scores, and its queries and outputs.
+/// K and V of one head, one block's scores, and its queries and outputs. Past keys are read where
+/// they lie, by one query at a time.
 inline int64_t floats_per_thread(const Attention& call) {
   const int64_t width = round_up(call.head_dim, kWidestTile);
+  if (call.past > 0) return round_up(call.past + call.seq_len, kWidestTile) + 2 * width;
   return round_up(call.seq_len, kQueryBlock) * (2 * width + kQueryBlock) + 3 * kQueryBlock * width;
 }
 

@@ -1,10 +1,18 @@
 #include "kernels/api/flops.h"
 
+#include <algorithm>
+
 namespace trainer::kernels {
 namespace {
 
 double attention_flops(const Attention& call) {
-  return 2.0 * static_cast<double>(call.out.count()) * static_cast<double>(call.seq_len);
+  if (call.seq_len == 0) return 0;
+  const auto length = static_cast<double>(call.seq_len);
+  const double reach =
+      call.window > 0 ? std::min(length, static_cast<double>(call.window)) : length;
+  const double on_each_side = reach - reach * reach / (2 * length);
+  const double mean_keys = static_cast<double>(call.past) + (call.causal ? 1 : 2) * on_each_side;
+  return 4 * static_cast<double>(call.out.count()) * mean_keys;
 }
 
 }  // namespace

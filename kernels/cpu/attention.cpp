@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/tile.h"
 
@@ -36,13 +37,23 @@ void multiply(InstructionSet isa, Strided a, const float* b, float* c, int64_t r
   });
 }
 
-/// One head of one sample, and a thread's scratch memory.
+/// How many threads share each key head of each sample: more than one only if some would idle.
+int64_t sharers_of(const Attention& call, const Team& team) {
+  const int64_t blocks = call.heads / call.kv_heads * ceil_div(call.seq_len, kBlock);
+  return std::clamp<int64_t>(team.threads / (call.batch * call.kv_heads), 1, blocks);
+}
+
+/// A thread's share of one key head of one sample, and its scratch memory.
 class Head {
  public:
-  Head(const Attention& call, InstructionSet isa, int64_t sample, float* scratch)
+  Head(const Attention& call, const Team& team, int64_t task, float* scratch)
       : call_(call),
-        isa_(isa),
-        sample_(sample),
+        band_(call.band()),
+        isa_(team.isa),
+        sharers_(sharers_of(call, team)),
+        share_(task % sharers_),
+        kv_head_(task / sharers_ % call.kv_heads),
+        sample_(task / sharers_ / call.kv_heads),
         dim_(call.head_dim),
         width_(round_up(dim_, kWidestTile)),
         padded_(round_up(call.seq_len, kBlock)),
@@ -54,21 +65,21 @@ class Head {
         queries_by_lane_(take(kBlock * width_)),
         result_by_lane_(take(kBlock * width_)) {}
 
-  void forward(int64_t kv_head) {
-    load(call_.k, kv_head, 0, call_.seq_len, keys_, 1.0F);
-    load(call_.v, kv_head, 0, call_.seq_len, values_, 1.0F);
-    for_blocks(kv_head, [&](const Block& block) {
+  void forward() {
+    load(call_.k, kv_head_, 0, call_.seq_len, keys_, 1.0F);
+    load(call_.v, kv_head_, 0, call_.seq_len, values_, 1.0F);
+    for_blocks([&](const Block& block) {
       score(block);
       float share[kBlock];
       vectorized(isa_, [&](auto) { softmax(block, share); });
       if (call_.dropout.active()) drop(block, scores_);
-      multiply(isa_, {values_, 1, width_}, scores_, result_by_lane_, dim_, kBlock, block.keys,
-               kBlock);
+      multiply(isa_, {seen(values_, block), 1, width_}, scores_, result_by_lane_, dim_, kBlock,
+               block.keys, kBlock);
       store_result(block, share, call_.out);
     });
   }
 
-  void backward(const AttentionBackward& grads, int64_t kv_head) {
+  void backward(const AttentionBackward& grads) {
     float* grad_keys = take(padded_ * width_);
     float* grad_values = take(padded_ * width_);
     float* grad_scores = take(padded_ * kBlock);
@@ -76,48 +87,68 @@ class Head {
     float* grad_out_by_lane = take(kBlock * width_);
     float* out = take(kBlock * width_);
     std::fill_n(grad_keys, 2 * padded_ * width_, 0.0F);
-    load(call_.k, kv_head, 0, call_.seq_len, keys_, 1.0F);
-    load(call_.v, kv_head, 0, call_.seq_len, values_, 1.0F);
+    load(call_.k, kv_head_, 0, call_.seq_len, keys_, 1.0F);
+    load(call_.v, kv_head_, 0, call_.seq_len, values_, 1.0F);
     float scale[kBlock];
     std::fill_n(scale, kBlock, call_.scale);
 
-    for_blocks(kv_head, [&](const Block& block) {
+    for_blocks([&](const Block& block) {
       score(block);
       load_block(grads.grad_out, block, 1.0F, grad_out, grad_out_by_lane);
       load(call_.out, block.head, block.first, block.queries, out, 1.0F);
-      multiply(isa_, {values_, width_, 1}, grad_out_by_lane, grad_scores, block.keys, kBlock, dim_,
-               kBlock);
+      multiply(isa_, {seen(values_, block), width_, 1}, grad_out_by_lane, grad_scores, block.keys,
+               kBlock, dim_, kBlock);
       if (call_.dropout.active()) drop(block, grad_scores);
       vectorized(isa_, [&](auto) { softmax_backward(block, out, grad_out, grad_scores); });
       if (call_.dropout.active()) drop(block, scores_);
-      multiply(isa_, {scores_, kBlock, 1}, grad_out, grad_values, block.keys, dim_, block.queries,
-               width_, true);
-      multiply(isa_, {grad_scores, kBlock, 1}, queries_, grad_keys, block.keys, dim_, block.queries,
-               width_, true);
-      multiply(isa_, {keys_, 1, width_}, grad_scores, result_by_lane_, dim_, kBlock, block.keys,
-               kBlock);
+      multiply(isa_, {scores_, kBlock, 1}, grad_out, seen(grad_values, block), block.keys, dim_,
+               block.queries, width_, true);
+      multiply(isa_, {grad_scores, kBlock, 1}, queries_, seen(grad_keys, block), block.keys, dim_,
+               block.queries, width_, true);
+      multiply(isa_, {seen(keys_, block), 1, width_}, grad_scores, result_by_lane_, dim_, kBlock,
+               block.keys, kBlock);
       store_result(block, scale, grads.grad_q);
     });
-    store(grad_keys, grads.grad_k, kv_head, 0, call_.seq_len);
-    store(grad_values, grads.grad_v, kv_head, 0, call_.seq_len);
+    if (sharers_ == 1) store_key_gradients(grads, grad_keys);
+  }
+
+  /// Adds up what `backward` left in the sharers' scratch memory, which follows this thread's.
+  void join_sharers(const AttentionBackward& grads) {
+    const int64_t count = 2 * padded_ * width_;
+    float* sums = take(count);
+    for (int64_t sharer = 1; sharer < sharers_; ++sharer) {
+      const float* terms = sums + sharer * floats_per_thread(grads);
+      for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
+    }
+    store_key_gradients(grads, sums);
   }
 
  private:
   struct Block {
-    int64_t head, first, queries, keys;
+    int64_t head, first, queries, first_key, keys;
   };
 
   float* take(int64_t floats) { return std::exchange(free_, free_ + floats); }
 
+  /// Sharers take blocks in turn, since later ones have more keys.
   template <class Body>
-  void for_blocks(int64_t kv_head, const Body& body) const {
+  void for_blocks(const Body& body) const {
     const int64_t group = call_.heads / call_.kv_heads;
-    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-      for (int64_t first = 0; first < call_.seq_len; first += kBlock) {
-        const int64_t queries = std::min(kBlock, call_.seq_len - first);
-        body(Block{head, first, queries, first + queries});
-      }
+    for (int64_t index = share_; index < group * padded_ / kBlock; index += sharers_) {
+      const int64_t first = index / group * kBlock;
+      const int64_t queries = std::min(kBlock, call_.seq_len - first);
+      const int64_t first_key =
+          band_.first_key(static_cast<int>(first)) / Dropout::kGroup * int64_t{Dropout::kGroup};
+      body(Block{kv_head_ * group + index % group, first, queries, first_key,
+                 band_.end_key(static_cast<int>(first + queries - 1)) - first_key});
     }
+  }
+
+  float* seen(float* by_key, const Block& block) const { return by_key + block.first_key * width_; }
+
+  void store_key_gradients(const AttentionBackward& grads, const float* keys_then_values) const {
+    store(keys_then_values, grads.grad_k, kv_head_, 0, call_.seq_len);
+    store(keys_then_values + padded_ * width_, grads.grad_v, kv_head_, 0, call_.seq_len);
   }
 
   Matrix part_of(const Matrix& matrix, int64_t head, int64_t first, int64_t rows) const {
@@ -176,12 +207,18 @@ class Head {
 
   void score(const Block& block) const {
     load_block(call_.q, block, call_.scale, queries_, queries_by_lane_);
-    multiply(isa_, {keys_, width_, 1}, queries_by_lane_, scores_, block.keys, kBlock, dim_, kBlock);
+    multiply(isa_, {seen(keys_, block), width_, 1}, queries_by_lane_, scores_, block.keys, kBlock,
+             dim_, kBlock);
     vectorized(isa_, [&](auto) {
-      for (int key = 1; key < block.queries; ++key) {
-        float* row = scores_ + (block.first + key) * kBlock;
+      for (int64_t key = 0; key < block.keys; ++key) {
+        const auto ahead = static_cast<int>(block.first_key + key - block.first);
+        const int first_lane = ahead - band_.highest;
+        const int last_lane = ahead - band_.lowest;
+        if (first_lane <= 0 && last_lane >= block.queries - 1) continue;
+        float* row = scores_ + key * kBlock;
 #pragma omp simd
-        for (int lane = 0; lane < kBlock; ++lane) row[lane] = lane < key ? -INFINITY : row[lane];
+        for (int lane = 0; lane < kBlock; ++lane)
+          row[lane] = lane < first_lane || lane > last_lane ? -INFINITY : row[lane];
       }
     });
   }
@@ -234,12 +271,13 @@ class Head {
   void drop(const Block& block, float* by_key) const {
     vectorized(isa_,
                [=, mask = call_.dropout, sample = static_cast<uint32_t>(sample_),
+                first_group = static_cast<uint32_t>(block.first_key / Dropout::kGroup),
                 first = static_cast<uint32_t>(block.head * call_.seq_len + block.first)](auto) {
                  const float kept = mask.kept_scale();
                  for (uint32_t group = 0; group * Dropout::kGroup < block.keys; ++group) {
                    float* rows = by_key + group * Dropout::kGroup * kBlock;
                    for (int lane = 0; lane < kBlock; ++lane) {
-                     const Random128 bits = mask.draw(sample, first + lane, group);
+                     const Random128 bits = mask.draw(sample, first + lane, first_group + group);
 #pragma GCC unroll 8
                      for (int key = 0; key < Dropout::kGroup; ++key) {
                        rows[key * kBlock + lane] *= mask.keeps(bits, key) ? kept : 0.0F;
@@ -250,8 +288,9 @@ class Head {
   }
 
   const Attention& call_;
+  Band band_;
   InstructionSet isa_;
-  int64_t sample_, dim_, width_, padded_;
+  int64_t sharers_, share_, kv_head_, sample_, dim_, width_, padded_;
   float* free_;
   float* keys_;
   float* values_;
@@ -264,19 +303,24 @@ class Head {
 }  // namespace
 
 void run(const Attention& call, const Team& team) {
-  for_tasks(team, call.batch * call.kv_heads, floats_per_thread(call),
-            [&](int64_t task, float* scratch) {
-              Head(call, team.isa, task / call.kv_heads, scratch).forward(task % call.kv_heads);
-            });
+  if (call.out.count() == 0) return;
+  if (call.past > 0) return attend_in_place(call, team);
+  for_tasks(team, call.batch * call.kv_heads * sharers_of(call, team), floats_per_thread(call),
+            [&](int64_t task, float* scratch) { Head(call, team, task, scratch).forward(); });
 }
 
 void run(const AttentionBackward& call, const Team& team) {
   const Attention& shape = call.forward;
-  for_tasks(
-      team, shape.batch * shape.kv_heads, floats_per_thread(call),
-      [&](int64_t task, float* scratch) {
-        Head(shape, team.isa, task / shape.kv_heads, scratch).backward(call, task % shape.kv_heads);
-      });
+  if (shape.out.count() == 0) return;
+  const int64_t sharers = sharers_of(shape, team);
+  const int64_t tasks = shape.batch * shape.kv_heads * sharers;
+  for_tasks(team, tasks, floats_per_thread(call),
+            [&](int64_t task, float* scratch) { Head(shape, team, task, scratch).backward(call); });
+  if (sharers == 1) return;
+  // There are no more tasks than threads, so each finds its scratch memory as it left it.
+  for_tasks(team, tasks, floats_per_thread(call), [&](int64_t task, float* scratch) {
+    if (task % sharers == 0) Head(shape, team, task, scratch).join_sharers(call);
+  });
 }
 
 }  // namespace trainer::kernels::cpu

@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/tile.h"
 
 namespace trainer::kernels::cpu {
@@ -259,6 +260,7 @@ class Task {
 
 void run(const Matmul& call, const Team& team) {
   if (call.out.count() == 0) return;
+  if (has_few_rows(call)) return multiply_in_place(call, team);
   const Grid grid = choose_grid(call, team.threads);
   for_tasks(team, grid.row_parts * grid.col_parts, floats_per_thread(call),
             [&](int64_t task, float* scratch) {

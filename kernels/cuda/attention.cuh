@@ -9,6 +9,8 @@
 namespace trainer::kernels::cuda {
 
 constexpr int kAttentionThreads = 128;
+/// Where a running maximum starts. It is finite, since a query may see no key of its first tiles.
+constexpr float kBelowAnyScore = -3e38F;
 
 /// `corrections` has, like log_sum_exp, one entry per query: its output times that's gradient.
 void attend_in_fp32(const Attention& call, Queue queue);
@@ -26,6 +28,12 @@ struct Head {
   __device__ __forceinline__ Matrix in(const Matrix& matrix, const Attention& call) const {
     return matrix.block(sample * call.seq_len, index * call.head_dim, call.seq_len, call.head_dim);
   }
+  /// Its part of k or v, with the past rows.
+  __device__ __forceinline__ Matrix in(const Matrix& matrix, const Attention& call,
+                                       const Band& band) const {
+    return matrix.block(int64_t{sample} * band.keys, index * call.head_dim, band.keys,
+                        call.head_dim);
+  }
   /// Where a query head starts in log_sum_exp and the corrections.
   __device__ __forceinline__ int64_t first_query(const Attention& call) const {
     return (sample * call.heads + index) * call.seq_len;
@@ -35,6 +43,20 @@ struct Head {
   }
 
   int sample, index;
+};
+
+/// The other side's rows that a block's own meet, from the start of a tile of `step`.
+struct Streamed {
+  __device__ __forceinline__ static Streamed keys(const Band& band, int first_query, int queries,
+                                                  int step) {
+    return {band.first_key(first_query) / step * step, band.end_key(first_query + queries - 1)};
+  }
+  __device__ __forceinline__ static Streamed queries(const Band& band, int first_key, int keys,
+                                                     int step) {
+    return {band.first_query(first_key) / step * step, band.end_query(first_key + keys - 1)};
+  }
+
+  int first, end;
 };
 
 /// A block's own tile. Those with the most work come first, so that the grid ends evenly.

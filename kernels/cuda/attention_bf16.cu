@@ -32,22 +32,27 @@ __device__ __forceinline__ void change_stages() {
 
 template <int Width, int Step>
 struct KeyStage {
-  __device__ __forceinline__ void start(const Attention& call, OwnTile own, Head key_head,
-                                        int first_key) {
-    start_loading(k, call.k, call, key_head, first_key);
-    start_loading(v, call.v, call, key_head, first_key);
+  __device__ __forceinline__ void start(const Attention& call, const Band& band, OwnTile own,
+                                        Head key_head, int first_key) {
+    k.template start_loading<kAttentionThreads>(key_head.in(call.k, call, band), first_key);
+    v.template start_loading<kAttentionThreads>(key_head.in(call.v, call, band), first_key);
     kept.draw(call, own.head, own.first, first_key);
   }
 
-  /// The dot products of the queries with these keys, which are -inf for a key in the future.
+  /// The dot products of the queries with these keys, which are -inf outside the band.
   __device__ __forceinline__ WarpRows<Step> scores(const SharedTile<kOwnRows, Width>& q,
-                                                   float scale, int keys_ahead) const {
+                                                   float scale, const Band& band, int first_query,
+                                                   int first_key) const {
     WarpRows<Step> result{};
     result.add_dot_products(q, k);
     result.each([&](float& score, int /*half*/, int /*key*/) { score *= scale * kLog2E; });
-    if (keys_ahead + Step > 0) {
+    const int lowest = band.lowest + first_query - first_key;
+    const int highest = band.highest + first_query - first_key;
+    const int last = band.keys - 1 - first_key;
+    if (lesser(highest, last) < Step - 1 || lowest + kOwnRows > 1) {
       result.each([&](float& score, int half, int key) {
-        if (keys_ahead + key > result.row(half)) score = -kInfinity;
+        const int row = result.row(half);
+        if (key < row + lowest || key > lesser(row + highest, last)) score = -kInfinity;
       });
     }
     return result;
@@ -72,23 +77,26 @@ struct ForwardScratch {
 };
 
 template <int Width>
-__global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce<Width>) attend(Attention call) {
+__global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce<Width>)
+    attend(Attention call, Band band) {
   auto& scratch = shared<ForwardScratch<Width>>();
   const OwnTile own = OwnTile::of_queries(call, kOwnRows);
   const Head key_head = own.head.key_head(call);
   start_loading(scratch.q, call.q, call, own.head, own.first);
-  scratch.stages[0].start(call, own, key_head, 0);
+  const Streamed keys = Streamed::keys(band, own.first, kOwnRows, kOwnRows);
+  scratch.stages[0].start(call, band, own, key_head, keys.first);
 
   WarpRows<Width> out{};
-  float peak[2] = {-kInfinity, -kInfinity};
+  float peak[2] = {kBelowAnyScore, kBelowAnyScore};
   float mass[2] = {};
-  for (int first_key = 0, turn = 0; first_key <= own.first; first_key += kOwnRows, turn ^= 1) {
+  for (int first_key = keys.first, turn = 0; first_key < keys.end;
+       first_key += kOwnRows, turn ^= 1) {
     change_stages();
-    if (first_key < own.first) {
-      scratch.stages[turn ^ 1].start(call, own, key_head, first_key + kOwnRows);
+    if (first_key + kOwnRows < keys.end) {
+      scratch.stages[turn ^ 1].start(call, band, own, key_head, first_key + kOwnRows);
     }
     const auto& stage = scratch.stages[turn];
-    WarpRows<kOwnRows> weights = stage.scores(scratch.q, call.scale, first_key - own.first);
+    WarpRows<kOwnRows> weights = stage.scores(scratch.q, call.scale, band, own.first, first_key);
 
     float raised[2] = {peak[0], peak[1]};
     weights.each(
@@ -132,7 +140,7 @@ struct QueryScratch {
 
 template <int Width>
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce<Width>)
-    query_gradients(AttentionBackward backward, const float* corrections) {
+    query_gradients(AttentionBackward backward, Band band, const float* corrections) {
   constexpr int kStep = kBackwardStep<Width>;
   const Attention& call = backward.forward;
   auto& scratch = shared<QueryScratch<Width>>();
@@ -140,7 +148,8 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce<Width>)
   const Head key_head = own.head.key_head(call);
   start_loading(scratch.q, call.q, call, own.head, own.first);
   start_loading(scratch.grad_out, backward.grad_out, call, own.head, own.first);
-  scratch.stages[0].start(call, own, key_head, 0);
+  const Streamed keys = Streamed::keys(band, own.first, kOwnRows, kStep);
+  scratch.stages[0].start(call, band, own, key_head, keys.first);
 
   WarpRows<Width> grad_q{};
   const auto seq_len = static_cast<int>(call.seq_len);
@@ -153,14 +162,13 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce<Width>)
     correction[half] = corrections[own.head.first_query(call) + query];
   }
 
-  const int keys = lesser(own.first + kOwnRows, seq_len);
-  for (int first_key = 0, turn = 0; first_key < keys; first_key += kStep, turn ^= 1) {
+  for (int first_key = keys.first, turn = 0; first_key < keys.end; first_key += kStep, turn ^= 1) {
     change_stages();
-    if (first_key + kStep < keys) {
-      scratch.stages[turn ^ 1].start(call, own, key_head, first_key + kStep);
+    if (first_key + kStep < keys.end) {
+      scratch.stages[turn ^ 1].start(call, band, own, key_head, first_key + kStep);
     }
     const auto& stage = scratch.stages[turn];
-    WarpRows<kStep> scores = stage.scores(scratch.q, call.scale, first_key - own.first);
+    WarpRows<kStep> scores = stage.scores(scratch.q, call.scale, band, own.first, first_key);
     WarpRows<kStep> grads{};
     grads.add_dot_products(scratch.grad_out, stage.v);
     stage.drop(grads, call.dropout);
@@ -204,14 +212,15 @@ struct KeyScratch {
 /// Here the rows of the scores are keys. A block serves every query head of its group in turn.
 template <int Width>
 __global__ void __launch_bounds__(kAttentionThreads, 2)
-    key_gradients(AttentionBackward backward, const float* corrections) {
+    key_gradients(AttentionBackward backward, Band band, const float* corrections) {
   constexpr int kStep = kBackwardStep<Width>;
   const Attention& call = backward.forward;
   auto& scratch = shared<KeyScratch<Width>>();
   const OwnTile own = OwnTile::of_keys(call, kOwnRows);
   const auto group = static_cast<int>(call.heads / call.kv_heads);
   const int end_head = (own.head.index + 1) * group;
-  OwnTile next{{own.head.sample, own.head.index * group}, own.first};
+  const Streamed queries = Streamed::queries(band, own.first, kOwnRows, kStep);
+  OwnTile next{{own.head.sample, own.head.index * group}, queries.first};
   start_loading(scratch.k, call.k, call, own.head, own.first);
   start_loading(scratch.v, call.v, call, own.head, own.first);
   scratch.stages[0].start(backward, corrections, next, own.first);
@@ -220,9 +229,9 @@ __global__ void __launch_bounds__(kAttentionThreads, 2)
   WarpRows<Width> grad_v{};
   const float kept_scale = call.dropout.kept_scale();
   for (int turn = 0; next.head.index != end_head; turn ^= 1) {
-    const int queries_ahead = next.first - own.first;
+    const int first_query = next.first;
     next.first += kStep;
-    if (next.first >= call.seq_len) next = {{own.head.sample, next.head.index + 1}, own.first};
+    if (next.first >= queries.end) next = {{own.head.sample, next.head.index + 1}, queries.first};
     change_stages();
     if (next.head.index != end_head) {
       scratch.stages[turn ^ 1].start(backward, corrections, next, own.first);
@@ -236,7 +245,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 2)
     weights.each_with(grads, [&](float& weight, float& grad, int half, int query) {
       const int key = weights.row(half);
       const float power = fast_exp2(weight * (call.scale * kLog2E) - stage.log_sum[query]);
-      const float whole = key <= queries_ahead + query ? power : 0.0F;
+      const float whole = band.has(first_query + query, own.first + key) ? power : 0.0F;
       const bool kept = !call.dropout.active() || stage.kept.keeps(query, key);
       weight = kept ? whole * kept_scale : 0.0F;
       grad = weight * grad - whole * stage.correction[query];
@@ -257,16 +266,16 @@ Grid grid_of(const Attention& call, int64_t heads) {
 
 template <int Width>
 void forward_at(const Attention& call, Queue queue) {
-  launch(attend<Width>, grid_of<ForwardScratch<Width>>(call, call.heads), queue, call);
+  launch(attend<Width>, grid_of<ForwardScratch<Width>>(call, call.heads), queue, call, call.band());
 }
 
 template <int Width>
 void backward_at(const AttentionBackward& call, const float* corrections, Queue queue) {
   const Attention& forward = call.forward;
   launch(key_gradients<Width>, grid_of<KeyScratch<Width>>(forward, forward.kv_heads), queue, call,
-         corrections);
+         forward.band(), corrections);
   launch(query_gradients<Width>, grid_of<QueryScratch<Width>>(forward, forward.heads), queue, call,
-         corrections);
+         forward.band(), corrections);
 }
 
 }  // namespace

@@ -102,20 +102,21 @@ __device__ __forceinline__ Pack dropout_factors(const Attention& call, Head head
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    attend(Attention call, int left) {
+    attend(Attention call, Band band, int left) {
   const OwnTile own = OwnTile::of_queries(call, kTile);
   const Matrix q = own.head.in(call.q, call);
-  const Matrix k = own.head.key_head(call).in(call.k, call);
-  const Matrix v = own.head.key_head(call).in(call.v, call);
+  const Matrix k = own.head.key_head(call).in(call.k, call, band);
+  const Matrix v = own.head.key_head(call).in(call.v, call, band);
   const int query = own.first + own_row();
 
   Slice out{left, {}};
-  float peak = -kInfinity;
+  float peak = kBelowAnyScore;
   float mass = 0.0F;
-  for (int first_key = 0; first_key <= own.first; first_key += kTile) {
+  const Streamed keys = Streamed::keys(band, own.first, kTile, kTile);
+  for (int first_key = keys.first; first_key < keys.end; first_key += kTile) {
     const Pack dots = dot_products(q, own.first, k, first_key);
     const Pack scores = pack_of([&](int i) {
-      return first_key + own_col() + i <= query ? dots[i] * call.scale : -kInfinity;
+      return band.has(query, first_key + own_col() + i) ? dots[i] * call.scale : -kInfinity;
     });
     const float raised =
         fmaxf(peak, across_lanes<kLanesPerRow>(fold(scores, Greatest{}), Greatest{}));
@@ -134,25 +135,26 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    query_gradients(AttentionBackward backward, const float* corrections, int left) {
+    query_gradients(AttentionBackward backward, Band band, const float* corrections, int left) {
   const Attention& call = backward.forward;
   const OwnTile own = OwnTile::of_queries(call, kTile);
   const Matrix q = own.head.in(call.q, call);
   const Matrix grad_out = own.head.in(backward.grad_out, call);
-  const Matrix k = own.head.key_head(call).in(call.k, call);
-  const Matrix v = own.head.key_head(call).in(call.v, call);
+  const Matrix k = own.head.key_head(call).in(call.k, call, band);
+  const Matrix v = own.head.key_head(call).in(call.v, call, band);
   const int query = own.first + own_row();
   const int64_t entry = own.head.first_query(call) + lesser<int64_t>(query, call.seq_len - 1);
   const float log_sum_exp = call.log_sum_exp[entry];
   const float correction = corrections[entry];
 
   Slice grad_q{left, {}};
-  for (int first_key = 0; first_key <= own.first; first_key += kTile) {
+  const Streamed keys = Streamed::keys(band, own.first, kTile, kTile);
+  for (int first_key = keys.first; first_key < keys.end; first_key += kTile) {
     const Pack dots = dot_products(q, own.first, k, first_key);
     const Pack pulls = dot_products(grad_out, own.first, v, first_key);
     const Pack factors = dropout_factors<false>(call, own.head, own.first, first_key);
     const Pack grad_scores = pack_of([&](int i) {
-      if (first_key + own_col() + i > query) return 0.0F;
+      if (!band.has(query, first_key + own_col() + i)) return 0.0F;
       return fast_exp(dots[i] * call.scale - log_sum_exp) * (pulls[i] * factors[i] - correction);
     });
     grad_q.add(grad_scores, k, first_key);
@@ -161,7 +163,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    key_gradients(AttentionBackward backward, const float* corrections, int left) {
+    key_gradients(AttentionBackward backward, Band band, const float* corrections, int left) {
   const Attention& call = backward.forward;
   const OwnTile own = OwnTile::of_keys(call, kTile);
   const Matrix k = own.head.in(call.k, call);
@@ -171,13 +173,14 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
 
   Slice grad_k{left, {}};
   Slice grad_v{left, {}};
+  const Streamed queries = Streamed::queries(band, own.first, kTile, kTile);
   for (int member = 0; member < group; ++member) {
     const Head head{own.head.sample, own.head.index * group + member};
     const Matrix q = head.in(call.q, call);
     const Matrix grad_out = head.in(backward.grad_out, call);
     const Matrix all_log_sums = as_row(call.log_sum_exp + head.first_query(call), call.seq_len);
     const Matrix all_corrections = as_row(corrections + head.first_query(call), call.seq_len);
-    for (int first_query = own.first; first_query < call.seq_len; first_query += kTile) {
+    for (int first_query = queries.first; first_query < queries.end; first_query += kTile) {
       const int query = first_query + own_col();
       const Pack dots = dot_products(k, own.first, q, first_query);
       const Pack pulls = dot_products(v, own.first, grad_out, first_query);
@@ -185,7 +188,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
       const Pack log_sums = load(all_log_sums, 0, query);
       const Pack correction = load(all_corrections, 0, query);
       const Pack weights = pack_of([&](int i) {
-        return key <= query + i ? fast_exp(dots[i] * call.scale - log_sums[i]) : 0.0F;
+        return band.has(query + i, key) ? fast_exp(dots[i] * call.scale - log_sums[i]) : 0.0F;
       });
       grad_v.add(weights * factors, grad_out, first_query);
       grad_k.add(weights * (pulls * factors + correction * -1.0F), q, first_query);
@@ -203,15 +206,17 @@ Grid grid_of(const Attention& call, int64_t heads) {
 
 void attend_in_fp32(const Attention& call, Queue queue) {
   for (int left = 0; left < call.head_dim; left += kSlice) {
-    launch(attend, grid_of(call, call.heads), queue, call, left);
+    launch(attend, grid_of(call, call.heads), queue, call, call.band(), left);
   }
 }
 
 void attend_in_fp32(const AttentionBackward& call, const float* corrections, Queue queue) {
   const Attention& forward = call.forward;
   for (int left = 0; left < forward.head_dim; left += kSlice) {
-    launch(query_gradients, grid_of(forward, forward.heads), queue, call, corrections, left);
-    launch(key_gradients, grid_of(forward, forward.kv_heads), queue, call, corrections, left);
+    launch(query_gradients, grid_of(forward, forward.heads), queue, call, forward.band(),
+           corrections, left);
+    launch(key_gradients, grid_of(forward, forward.kv_heads), queue, call, forward.band(),
+           corrections, left);
   }
 }
 

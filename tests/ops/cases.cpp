@@ -19,7 +19,8 @@ ops::Projection projection(Rig& rig, int64_t in, int64_t out, bool bias, bool in
 
 void add_linear(Cases& cases) {
   for (const bool gpt2 : {false, true}) {
-    for (const Shape& size : {Shape{1, 1, 1}, Shape{13, 19, 35}, Shape{64, 48, 80}}) {
+    for (const Shape& size :
+         {Shape{1, 1, 1}, Shape{3, 70, 37}, Shape{13, 19, 35}, Shape{64, 48, 80}}) {
       cases.push_back(
           {fmt::format("linear {}{}", to_string(size), gpt2 ? " input-major, bias" : ""),
            [=](Rig& rig) {
@@ -134,6 +135,57 @@ void add_attention(Cases& cases) {
   }
 }
 
+void add_reaches(Cases& cases) {
+  struct Size {
+    int64_t batch, seq_len;
+    ops::Heads heads;
+    ops::Reach reach;
+    double dropout;
+  };
+  for (const Size& size :
+       {Size{2, 19, {2, 1, 10}, {false, 0}, 0}, Size{1, 131, {2, 2, 8}, {false, 0}, 0.1},
+        Size{1, 67, {1, 1, 72}, {false, 0}, 0}, Size{2, 37, {2, 1, 8}, {true, 2}, 0},
+        Size{1, 200, {2, 1, 8}, {true, 41}, 0.1}, Size{1, 135, {1, 1, 72}, {true, 20}, 0},
+        Size{1, 200, {1, 1, 8}, {true, 129}, 0}, Size{1, 170, {1, 1, 8}, {false, 34}, 0.1}}) {
+    cases.push_back(
+        {fmt::format("attention {} x {}, causal {}, window {}", size.batch, size.seq_len,
+                     size.reach.causal, size.reach.window),
+         [=](Rig& rig) {
+           rig.context.seq_len = size.seq_len;
+           const Variable x = rig.input({size.batch * size.seq_len, size.heads.qkv_features()});
+           rig.output(ops::attention(rig.context, x, size.heads,
+                                     rig.context.dropout("scores", size.dropout), size.reach));
+         }});
+  }
+}
+
+void add_heads(Cases& cases) {
+  for (const ops::Heads& heads : {ops::Heads{3, 1, 10}, ops::Heads{4, 2, 72}}) {
+    cases.push_back({fmt::format("head norms, width {}", heads.width), [=](Rig& rig) {
+                       const Variable x = rig.input({23, heads.qkv_features()});
+                       Weight* for_queries = rig.weight({heads.width}, DType::F32);
+                       Weight* for_keys = rig.weight({heads.width}, DType::F32);
+                       rig.output(
+                           ops::norm_heads(rig.context, x, heads, *for_queries, *for_keys, 1e-5F));
+                     }});
+    for (const int64_t window : {0, 5, 70}) {
+      cases.push_back(
+          {fmt::format("cached attention, width {}, window {}", heads.width, window),
+           [=](Rig& rig) {
+             ops::KeyValueCache cache{72};
+             ops::Context context{
+                 .device = rig.context.device, .dtype = rig.context.dtype, .cache = &cache};
+             for (const int64_t tokens : {69, 1, 1, 1}) {
+               context.seq_len = tokens;
+               const Tensor qkv = rig.constant(context.dtype, {tokens, heads.qkv_features()});
+               rig.result(ops::cached_attention(context, {qkv}, heads, window, "layer").value);
+               context.first_position += tokens;
+             }
+           }});
+    }
+  }
+}
+
 }  // namespace
 
 const std::vector<OpCase>& op_cases() {
@@ -143,6 +195,8 @@ const std::vector<OpCase>& op_cases() {
     add_norms(all);
     add_elementwise(all);
     add_attention(all);
+    add_reaches(all);
+    add_heads(all);
     add_kernel_cases(all);
     return all;
   }();

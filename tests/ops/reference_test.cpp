@@ -18,17 +18,18 @@ float mask_at(const Dropout& mask, int64_t sample, int64_t position, int64_t fea
 
 TEST_CASE("matrix products are exact on exact data, across block edges") {
   std::mt19937 random(1);
-  for (int trial = 0; trial < 48; ++trial) {
+  for (int trial = 0; trial < 96; ++trial) {
     const auto isa = static_cast<kernels::cpu::InstructionSet>(
         random() % (static_cast<int>(kernels::cpu::best_instruction_set()) + 1));
     Device device(kernels::cpu::make_backend(1 + trial % 5, isa));
     const auto extent = [&](int axis, int most) {
       return 1 + static_cast<int64_t>(random() % (trial % 3 == axis ? most : 60));
     };
-    const int64_t m = extent(0, 1500);
-    const int64_t n = extent(1, 700);
+    const bool few_rows = trial >= 48;
+    const int64_t m = few_rows ? 1 + trial % 9 : extent(0, 1500);
+    const int64_t n = extent(1, few_rows ? 9000 : 700);
     const int64_t k = extent(2, 700);
-    const bool flip_a = (trial & 1) != 0;
+    const bool flip_a = !few_rows && (trial & 1) != 0;
     const bool flip_b = (trial & 2) != 0;
     const bool accumulate = (trial & 4) != 0;
     const bool with_bias = random() % 2 == 0;
@@ -60,8 +61,8 @@ TEST_CASE("matrix products are exact on exact data, across block edges") {
   }
 }
 
-TEST_CASE("attention is causal softmax over grouped keys, with the documented dropout mask") {
-  Device device(kernels::cpu::make_backend(2));
+void check_attention(ops::Reach reach, int threads) {
+  Device device(kernels::cpu::make_backend(threads));
   Rig rig(device, DType::F32, {});
   constexpr int64_t kLength = 75;
   constexpr ops::Heads kHeads{4, 2, 12};
@@ -79,7 +80,8 @@ TEST_CASE("attention is causal softmax over grouped keys, with the documented dr
     for (int64_t head = 0; head < kHeads.query; ++head) {
       std::vector<double> out(kHeads.width);
       double total = 0;
-      for (int64_t key = 0; key <= query; ++key) {
+      for (int64_t key = 0; key < (reach.causal ? query + 1 : kLength); ++key) {
+        if (reach.window > 0 && std::abs(query - key) >= reach.window) continue;
         double score = 0;
         for (int64_t i = 0; i < kHeads.width; ++i)
           score += at(row, head, i) * at(row - query + key, 4 + head / 2, i);
@@ -92,8 +94,48 @@ TEST_CASE("attention is causal softmax over grouped keys, with the documented dr
       for (const double value : out) expected.push_back(static_cast<float>(value / total));
     }
   }
-  CHECK(relative_error(download(device, ops::attention(rig.context, qkv, kHeads, mask).value),
-                       expected) < 1e-6);
+  CHECK(
+      relative_error(download(device, ops::attention(rig.context, qkv, kHeads, mask, reach).value),
+                     expected) < 1e-6);
+}
+
+TEST_CASE("attention is softmax over the grouped keys in reach, with the documented dropout mask") {
+  for (const bool causal : {true, false}) {
+    for (const int64_t window : {0, 1, 9, 32, 33, 74, 1000}) {
+      INFO("causal ", causal, ", window ", window);
+      check_attention({causal, window}, window == 9 ? 9 : 2);
+    }
+  }
+}
+
+TEST_CASE(
+    "attention a token at a time is attention over the whole, from a cache within the window") {
+  Device device(kernels::cpu::make_backend(2));
+  constexpr int64_t kLength = 45;
+  constexpr ops::Heads kHeads{4, 2, 20};
+  const Tensor qkv = upload(device, seeded_values(kLength * kHeads.qkv_features(), 1), DType::F32,
+                            {kLength, kHeads.qkv_features()});
+  for (const int64_t window : {0, 1, 7, 100}) {
+    for (const int64_t prompt : {1, 7, 18}) {
+      INFO("window ", window, ", prompt ", prompt);
+      ops::Context context{.device = device, .seq_len = kLength};
+      const Values whole =
+          download(device, ops::attention(context, {qkv}, kHeads, {}, {true, window}).value);
+      ops::KeyValueCache cache{kLength};
+      context.cache = &cache;
+      Values pieces;
+      for (context.seq_len = prompt; context.first_position < kLength; context.seq_len = 1) {
+        const Variable next{qkv.rows(context.first_position, context.seq_len)};
+        const Values piece =
+            download(device, ops::cached_attention(context, next, kHeads, window, "layer").value);
+        pieces.insert(pieces.end(), piece.begin(), piece.end());
+        context.first_position += context.seq_len;
+      }
+      CHECK(relative_error(pieces, whole) < 1e-6);
+      CHECK(cache.layers.at("layer").shape() ==
+            Shape{window == 0 ? kLength : std::min(window, kLength), 80});
+    }
+  }
 }
 
 TEST_CASE("dropout follows the documented mask, at its rate") {
