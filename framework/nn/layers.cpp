@@ -30,6 +30,7 @@ Linear::Linear(const Spec& spec)
 Variable Linear::operator()(ops::Context& context, Variable x) const {
   if (divided_ == Side::Outputs) x = ops::spread(context, std::move(x));
   Variable y = ops::linear(context, x, projection_);
+  if (adapter_) y = (*adapter_)(context, x, std::move(y));
   if (divided_ == Side::Inputs) return ops::collect(context, std::move(y));
   return y;
 }
@@ -42,6 +43,7 @@ void Linear::split_outputs(const Slice& slice) {
   projection_.most_outputs = ceil_div(outputs, slice.parts);
   weight_->split(axis, slice, sections_);
   if (bias_) bias_->split(0, slice, sections_);
+  if (adapter_) adapter_->split_outputs(slice, sections_);
 }
 
 void Linear::split_inputs(const Slice& slice) {
@@ -49,11 +51,20 @@ void Linear::split_inputs(const Slice& slice) {
   weight_->split(projection_.input_major ? 0 : 1, slice);
   if (bias_) bias_->spread = Parameter::Spread::InSlices;
   if (slice.index > 0) projection_.bias = nullptr;  // the sum has it once
+  if (adapter_) adapter_->split_inputs(slice);
 }
 
 void Linear::set_product(std::unique_ptr<ops::Product> product) {
   product_ = std::move(product);
   projection_.product = product_.get();
+}
+
+void Linear::add_adapter(const Adapter::Spec& spec) {
+  std::vector<Output> outputs;
+  for (size_t i = 0; i < layer_names_.size(); ++i)
+    outputs.push_back(
+        {layer_names_[i], weight_->parts()[i].shape[projection_.input_major ? 1 : 0]});
+  adapter_ = &add<Adapter>(spec, projection_.in_features(), std::move(outputs));
 }
 
 Norm::Norm(const Spec& spec) : layer_{spec.kind, static_cast<float>(spec.eps), nullptr} {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "framework/nn/adapter.h"
 #include "framework/nn/module.h"
 #include "framework/ops/linear.h"
 #include "framework/ops/norm.h"
@@ -7,13 +8,10 @@
 namespace trainer::nn {
 
 /// The one linear layer. Passes change it through its slots: the product, the wire format of
-/// its weight, and the side that tensor ranks divide.
+/// its weight, an adapter, and the side that tensor ranks divide.
 class Linear final : public Module {
  public:
-  struct Output {
-    std::string name;
-    int64_t features;
-  };
+  using Output = Adapter::Output;
   struct Spec {
     std::string name;
     int64_t in_features = 0;
@@ -39,6 +37,8 @@ class Linear final : public Module {
   bool is_tied() const { return tied_; }
 
   void set_product(std::unique_ptr<ops::Product> product);
+  /// Before any split. The adapter takes part in operator() alone, and not in the projection.
+  void add_adapter(const Adapter::Spec& spec);
   /// It then takes the residual stream, and gives a slice of its outputs.
   void split_outputs(const Slice& slice);
   /// It then takes a slice of its inputs, and gives the residual stream.
@@ -51,6 +51,7 @@ class Linear final : public Module {
   std::vector<std::string> layer_names_;
   Parameter* weight_;
   Parameter* bias_ = nullptr;
+  Adapter* adapter_ = nullptr;
   bool tied_;
   int sections_;
   Side divided_ = Side::None;

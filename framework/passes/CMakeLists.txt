@@ -1,1 +1,1 @@
-trainer_room(passes PUBLIC trainer::nn)
+trainer_room(passes PUBLIC trainer::nn trainer::config)

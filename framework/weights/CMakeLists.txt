@@ -4,5 +4,5 @@ trainer_room(weights PUBLIC trainer::parallel
                      PRIVATE nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX CURL::libcurl
                              OpenSSL::Crypto)
 # Fresh weights must not depend on whether the processor can fuse a multiplication and an addition.
-set_source_files_properties(initializer.cpp convert.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(initializer.cpp convert.cpp merged.cpp PROPERTIES COMPILE_OPTIONS
   "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
