@@ -3,79 +3,66 @@
 #include "framework/data/file_list.h"
 #include "framework/data/format.h"
 #include "framework/data/megatron.h"
-#include "framework/data/parallel_for.h"
-#include "framework/data/record_tokens.h"
 #include "framework/data/token_file.h"
-#include "framework/tensor/shape.h"
 
 namespace trainer::data {
 namespace {
 
 std::string_view name_of(Format format) {
   if (format == Format::Jsonl) return "JSON Lines";
+  if (format == Format::Prepared) return "prepared";
   return format == Format::Text ? "text" : "token";
 }
 
 }  // namespace
 
 Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entries,
-               Format format) {
-  auto paths = list_files(key, entries);
-  if (format == Format::Auto || format == Format::Bin)
-    paths = without_megatron_indexes(std::move(paths));
-  if (paths.empty()) return;
-  name_ = fmt::format("{} ({}{})", key, paths[0].string(),
-                      paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "");
+               const Options& options)
+    : options_(options), paths_(list_files(key, entries)) {
+  if (options.format == Format::Auto || options.format == Format::Bin)
+    paths_ = without_megatron_indexes(std::move(paths_));
+  if (paths_.empty()) return;
+  name_ = fmt::format("{} ({}{})", key, paths_[0].string(),
+                      paths_.size() > 1 ? fmt::format(" and {} more", paths_.size() - 1) : "");
 
-  int64_t text_bytes = 0;
-  std::optional<Format> first;
-  for (const auto& path : paths) {
+  for (const auto& path : paths_) {
+    options.work.tick();
     const MappedFile file(path);
-    const Format found = format_of(file, format);
-    if (!first) first = found;
-    if (found != *first) {
+    const Format found = format_of(file, options.format);
+    if (format_ == Format::Auto) format_ = found;
+    if (found != format_) {
       reject("{} mixes {} and {} files: {} and {}. Choose one kind with a glob, such as '*.bin'.",
-             key, name_of(std::min(found, *first)), name_of(std::max(found, *first)),
-             paths[0].string(), path.string());
+             key, name_of(std::min(found, format_)), name_of(std::max(found, format_)),
+             paths_[0].string(), path.string());
     }
-    if (found == Format::Bin) {
-      shards_.push_back(map_tokens(file));
-      continue;
-    }
-    text_bytes += std::ssize(file.bytes());
-    if (text_bytes > kMostTextBytes) {
-      reject(
-          "{} has more than {} of text, which is held in memory. Tokenize it into .bin files, "
-          "which may be of any size.",
-          name_, format_bytes(kMostTextBytes));
-    }
-    if (found == Format::Jsonl) {
-      records_.emplace_back(file);
-    } else {
-      texts_.emplace_back(file);
-    }
+    if (found == Format::Bin) mapped_.tokens.shards.push_back(map_tokens(file));
+    if (found == Format::Prepared) add_prepared(file);
   }
 }
 
-std::vector<std::string_view> Corpus::texts() const {
-  std::vector<std::string_view> texts;
-  for (const TextFile& file : texts_) texts.push_back(file.text());
-  for (const RecordFile& file : records_) {
-    for (const Record& record : file.records) texts.emplace_back(record.text);
-    texts.push_back(kRecordEnd);
+void Corpus::add_prepared(const MappedFile& file) {
+  Prepared more = map_prepared(file);
+  if (file.path() == paths_[0]) {
+    mapped_ = std::move(more);
+    if (!mapped_.tokenizer.empty())
+      own_tokenizer_ = Tokenizer::restore(mapped_.tokenizer, file.path());
+    return;
   }
-  return texts;
+  StoredTokens& all = mapped_.tokens;
+  if (more.tokenizer != mapped_.tokenizer || more.tokens.pairs.empty() != all.pairs.empty()) {
+    reject("{} and {} were prepared {}. Prepare them alike, or mix them with data.weights.",
+           paths_[0].string(), file.path().string(),
+           more.tokenizer != mapped_.tokenizer ? "with different tokenizers"
+                                               : "from texts in one case and prompts in the other");
+  }
+  std::ranges::move(more.tokens.shards, std::back_inserter(all.shards));
+  std::ranges::move(more.tokens.pairs, std::back_inserter(all.pairs));
 }
 
-Tokenized Corpus::tokenize(const Tokenizer* tokenizer, int64_t vocab_size, int64_t seq_len) const {
-  if (!has_text()) return {{shards_, vocab_size}};
-  tokenizer->vocab_size();  // A fault in its own files is not to be blamed on the data's.
-  if (!records_.empty()) return tokenize_records(records_, *tokenizer, vocab_size, seq_len);
+std::string Corpus::characters() const { return characters_of(text_files(), options_); }
 
-  std::vector<Shard> shards(texts_.size());
-  parallel_for(std::ssize(texts_),
-               [&](int64_t at) { shards[at] = texts_[at].tokenize(*tokenizer); });
-  return {{std::move(shards), vocab_size}};
+StoredTokens Corpus::tokens(const Tokenizer* tokenizer, int64_t vocab_size) const {
+  return has_text() ? tokens_of(text_files(), *tokenizer, vocab_size, options_) : mapped_.tokens;
 }
 
 }  // namespace trainer::data

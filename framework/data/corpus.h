@@ -1,36 +1,40 @@
 #pragma once
 
-#include "framework/data/options.h"
-#include "framework/data/record_file.h"
-#include "framework/data/text_file.h"
-#include "framework/data/tokenized.h"
+#include "framework/data/prepared.h"
+#include "framework/data/text_tokens.h"
 
 namespace trainer::data {
 
-/// The files under one config key: all plain text, all JSON Lines, or all tokens.
+/// Files that are read as one: all plain text, all JSON Lines, all tokens, or all prepared.
 class Corpus {
  public:
-  /// Text is held in memory, as is each of its tokens.
-  static constexpr int64_t kMostTextBytes = int64_t{1} << 30;
-
-  Corpus() = default;
-  Corpus(std::string_view key, std::span<const std::filesystem::path> entries, Format format);
+  /// `key` is the config key, for messages.
+  Corpus(std::string_view key, std::span<const std::filesystem::path> entries,
+         const Options& options);
 
   /// The key and its first file, for messages.
   const std::string& name() const { return name_; }
-  bool has_text() const { return !texts_.empty() || !records_.empty(); }
-  bool has_tokens() const { return !shards_.empty(); }
-  /// All that a tokenizer will be given.
-  std::vector<std::string_view> texts() const;
+  /// Auto if there are no files.
+  Format format() const { return format_; }
+  bool has_text() const { return format_ == Format::Text || format_ == Format::Jsonl; }
+  /// The one that prepared files were made with. May be null.
+  const std::shared_ptr<const Tokenizer>& own_tokenizer() const { return own_tokenizer_; }
 
+  /// Each character of the text, once.
+  std::string characters() const;
   /// `tokenizer` may be null if there is no text.
-  Tokenized tokenize(const Tokenizer* tokenizer, int64_t vocab_size, int64_t seq_len) const;
+  StoredTokens tokens(const Tokenizer* tokenizer, int64_t vocab_size) const;
 
  private:
+  void add_prepared(const MappedFile& file);
+  TextFiles text_files() const { return {paths_, format_ == Format::Jsonl, name_}; }
+
+  const Options& options_;
   std::string name_;
-  std::vector<TextFile> texts_;
-  std::vector<RecordFile> records_;
-  std::vector<Shard> shards_;
+  std::vector<std::filesystem::path> paths_;
+  Format format_ = Format::Auto;
+  Prepared mapped_;
+  std::shared_ptr<const Tokenizer> own_tokenizer_;
 };
 
 }  // namespace trainer::data

@@ -34,7 +34,7 @@ const std::vector<Foreign>& foreign_kinds() {
        {"\x1f\x8b\x08", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "BZh91AY&SY", "\x04\x22\x4d\x18",
         "PK\x03\x04"},
        "Unpack it first."},
-      {"HDF5", {".h5", ".hdf5"}, {"\x89HDF\r\n"}},
+      {"named as HDF5 but something else", {".h5", ".hdf5"}, {}, "Make it with mode=prepare."},
       {"Parquet", {".parquet"}, {"PAR1\x15"}},
       {"Arrow", {".arrow"}, {"ARROW1\0\0"sv}},
       {"a NumPy array", {".npy", ".npz"}, {"\x93NUMPY"}},
@@ -89,6 +89,7 @@ void check_looks_like_uint16(const MappedFile& file) {
 }  // namespace
 
 Format format_of(const MappedFile& file, Format asked) {
+  if (file.bytes().starts_with("\x89HDF\r\n")) return Format::Prepared;
   const std::string extension = extension_of(file.path());
   const auto by_name = [&](std::string_view known) {
     return asked == Format::Auto && extension == known;

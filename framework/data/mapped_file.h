@@ -4,6 +4,8 @@
 #include <memory>
 #include <string_view>
 
+#include "framework/data/bytes.h"
+
 namespace trainer::data {
 
 /// A file mapped for reading. Copies share the mapping, and none holds a descriptor.
@@ -14,8 +16,10 @@ class MappedFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::string_view bytes() const { return {start_.get(), size_}; }
-  /// The first byte, as a pointer that keeps the mapping alive.
-  const std::shared_ptr<const char>& share() const { return start_; }
+  /// Keeps the mapping alive.
+  Bytes part(int64_t offset, int64_t count) const {
+    return {{start_, start_.get() + offset}, count, true};
+  }
 
   /// Turns off the kernel's reading ahead.
   void expect_random_reads() const;

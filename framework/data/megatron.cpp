@@ -87,7 +87,7 @@ Shard map_megatron(const MappedFile& tokens, const MappedFile& index) {
         "{}: has {} bytes, but its Megatron index {} describes {}. Download or write both again.",
         tokens.path().string(), tokens.bytes().size(), index.path().filename().string(), end);
   }
-  return {tokens.path(), tokens.share(), static_cast<int64_t>(end) / width, width};
+  return {tokens.path(), tokens.part(0, static_cast<int64_t>(end)), width};
 }
 
 }  // namespace trainer::data

@@ -1,19 +1,25 @@
 #pragma once
 
 #include "framework/config/schema.h"
+#include "framework/data/work.h"
 
 namespace trainer::data {
 
-enum class Format : uint8_t { Auto, Text, Bin, Jsonl };
+/// Prepared is no value of data.format: a file says so itself.
+enum class Format : uint8_t { Auto, Text, Bin, Jsonl, Prepared };
 
 struct Options {
   std::vector<std::filesystem::path> path;
+  std::vector<double> weights;
   std::vector<std::filesystem::path> val_path;
   double val_fraction = 0;
   Format format = Format::Auto;
   std::string tokenizer = "auto";  ///< A word, or the path of a tokenizer.json.
   std::optional<int64_t> seq_len;  ///< Empty: the recipe chooses.
   bool shuffle = true;
+  std::optional<std::filesystem::path> cache_dir;
+
+  Work work;  ///< Not a key: the engine sets it.
 
   bool tokenizer_is_path() const {
     return tokenizer != "auto" && tokenizer != "bytes" && tokenizer != "chars";

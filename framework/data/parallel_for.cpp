@@ -6,13 +6,11 @@
 
 namespace trainer::data {
 
-void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
-  if (count == 1) return work(0);  // which leaves the threads to a loop within it
-
+void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& work) {
   std::atomic<int64_t> first_failed = count;
   std::exception_ptr failure;
   std::mutex mutex;
-#pragma omp parallel for if (count > 0) schedule(dynamic, count / 1024 + 1)
+#pragma omp parallel for if (count > 1) num_threads(threads) schedule(dynamic, count / 1024 + 1)
   for (int64_t index = 0; index < count; ++index) {
     if (index > first_failed) continue;
     try {

@@ -13,12 +13,11 @@ std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& sav
     const std::string type = fields.at("type");
     if (type == "bytes") return std::make_shared<ByteTokenizer>();
     if (type == "chars") {
-      const std::string_view characters = fields.at("characters").get_ref<const std::string&>();
-      return std::make_shared<CharTokenizer>(std::span(&characters, 1));
+      return std::make_shared<CharTokenizer>(fields.at("characters").get<std::string>());
     }
-    reject("The saved tokenizer has the unknown type '{}'. Use the release that saved it.", type);
+    reject("its type '{}' is unknown", type);
   } catch (const nlohmann::json::exception& error) {
-    reject("The saved tokenizer is damaged: {}. Use another checkpoint.", error.what());
+    reject("it is damaged ({:.200})", error.what());
   }
 }
 
@@ -41,14 +40,12 @@ std::string ByteTokenizer::decode(std::span<const int32_t> ids) const {
 
 std::string ByteTokenizer::serialize() const { return nlohmann::json{{"type", "bytes"}}.dump(); }
 
-CharTokenizer::CharTokenizer(std::span<const std::string_view> texts) {
+CharTokenizer::CharTokenizer(std::string_view text) {
   std::vector<bool> seen;
-  for (const std::string_view text : texts) {
-    for (size_t at = 0; at < text.size();) {
-      const char32_t code_point = next_code_point(text, at);
-      if (code_point >= seen.size()) seen.resize(code_point + 1);
-      seen[code_point] = true;
-    }
+  for (size_t at = 0; at < text.size();) {
+    const char32_t code_point = next_code_point(text, at);
+    if (code_point >= seen.size()) seen.resize(code_point + 1);
+    seen[code_point] = true;
   }
   ids_.assign(seen.size(), kAbsent);
   for (char32_t code_point = 0; code_point < seen.size(); ++code_point) {
@@ -65,10 +62,12 @@ std::vector<int32_t> CharTokenizer::encode(std::string_view text) const {
     const size_t start = at;
     const char32_t code_point = next_code_point(text, at);
     if (code_point >= ids_.size() || ids_[code_point] == kAbsent) {
-      reject(
-          "{}: the character '{}' (U+{:04X}) is not among the {} that the model knows. Remove "
-          "it, or train a model with data.tokenizer=bytes.",
-          position_in(text, start), to_utf8(code_point), uint32_t{code_point}, vocab_size());
+      throw TextError(
+          text, start,
+          fmt::format(
+              "the character '{}' (U+{:04X}) is not among the {} that the model knows. Remove "
+              "it, or train a model with data.tokenizer=bytes.",
+              to_utf8(code_point), uint32_t{code_point}, vocab_size()));
     }
     ids.push_back(ids_[code_point]);
   }
@@ -83,10 +82,14 @@ std::string CharTokenizer::decode(std::span<const int32_t> ids) const {
   return text;
 }
 
+std::string CharTokenizer::characters() const {
+  std::string all;
+  for (const std::string& character : characters_) all += character;
+  return all;
+}
+
 std::string CharTokenizer::serialize() const {
-  std::string characters;
-  for (const std::string& character : characters_) characters += character;
-  return nlohmann::json{{"type", "chars"}, {"characters", characters}}.dump();
+  return nlohmann::json{{"type", "chars"}, {"characters", characters()}}.dump();
 }
 
 }  // namespace trainer::data

@@ -18,8 +18,11 @@ class ByteTokenizer final : public Tokenizer {
 /// An id is a code point's rank in the vocabulary.
 class CharTokenizer final : public Tokenizer {
  public:
-  /// The vocabulary is every code point in `texts`, sorted.
-  explicit CharTokenizer(std::span<const std::string_view> texts);
+  /// The vocabulary is every code point in `text`, sorted.
+  explicit CharTokenizer(std::string_view text);
+
+  /// The vocabulary, in order.
+  std::string characters() const;
 
   int64_t vocab_size() const override { return std::ssize(characters_); }
   std::vector<int32_t> encode(std::string_view text) const override;

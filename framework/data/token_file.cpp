@@ -45,7 +45,7 @@ Shard map_llmc(const MappedFile& file) {
         "Download or write it again.",
         file.path().string(), count, size_with(width), size);
   }
-  return {file.path(), {file.share(), file.share().get() + LlmcHeader::kBytes}, count, width};
+  return {file.path(), file.part(LlmcHeader::kBytes, count * width), width};
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ Shard map_tokens(const MappedFile& file) {
         "it again, or set data.format=text if it is text.",
         file.path().string(), size);
   }
-  return {file.path(), file.share(), size / 2, 2};
+  return {file.path(), file.part(0, size), 2};
 }
 
 }  // namespace trainer::data

@@ -26,6 +26,9 @@ class TokenSamples : public Dataset {
   }
 
  protected:
+  void check_index(int64_t index) const {
+    if (index < 0 || index >= size_) throw std::out_of_range("the data has no such sample");
+  }
   std::span<int32_t> tokens(std::span<std::byte* const> out) const { return row(out[0]); }
   std::span<int32_t> targets(std::span<std::byte* const> out) const { return row(out[1]); }
 
@@ -44,7 +47,7 @@ class Windows final : public TokenSamples {
       : TokenSamples(seq_len, size), stream_(std::move(stream)) {}
 
   int64_t weight(int64_t index) const override {
-    if (index < 0 || index >= size()) throw std::out_of_range("the data has no such sample");
+    check_index(index);
     return std::min(seq_len(), stream_.size() - 1 - index * seq_len());
   }
   void read(int64_t index, std::span<std::byte* const> out) const override {
@@ -60,29 +63,22 @@ class Windows final : public TokenSamples {
 
 class Examples final : public TokenSamples {
  public:
-  Examples(TokenStream stream, std::vector<Example> examples, int64_t seq_len)
-      : TokenSamples(seq_len, std::ssize(examples)),
-        stream_(std::move(stream)),
-        examples_(std::move(examples)) {
-    for (const Example& example : examples_) starts_.push_back(starts_.back() + example.tokens);
-  }
+  Examples(const Tokenized& all, int64_t seq_len) : TokenSamples(seq_len, all.size()), all_(all) {}
 
   int64_t weight(int64_t index) const override {
-    const Example& example = examples_.at(index);
-    return example.tokens - example.first_target;
+    check_index(index);
+    return all_.examples()[index].tokens - all_.examples()[index].first_target;
   }
   void read(int64_t index, std::span<std::byte* const> out) const override {
-    const auto [count, first_target] = examples_.at(index);
+    check_index(index);
+    const auto [start, count, first_target] = all_.examples()[index];
     read_padding(out);
-    stream_.read(starts_[index], tokens(out).first(count - 1));
-    stream_.read(starts_[index] + first_target,
-                 targets(out).subspan(first_target - 1, weight(index)));
+    all_.stream().read(start, tokens(out).first(count - 1));
+    all_.stream().read(start + first_target, targets(out).subspan(first_target - 1, weight(index)));
   }
 
  private:
-  TokenStream stream_;
-  std::vector<Example> examples_;
-  std::vector<int64_t> starts_{0};
+  Tokenized all_;
 };
 
 class Placeholder final : public TokenSamples {
@@ -98,14 +94,12 @@ class Placeholder final : public TokenSamples {
 
 }  // namespace
 
-std::shared_ptr<const Dataset> cut_samples(Tokenized tokens, int64_t seq_len, Remainder remainder) {
-  TokenStream& stream = tokens.stream;
-  if (tokens.examples) {
-    return std::make_shared<Examples>(std::move(stream), std::move(*tokens.examples), seq_len);
-  }
-  const int64_t targets = std::max<int64_t>(stream.size() - 1, 0);
+std::shared_ptr<const Dataset> cut_samples(const Tokenized& tokens, int64_t seq_len,
+                                           Remainder remainder) {
+  if (tokens.has_examples()) return std::make_shared<Examples>(tokens, seq_len);
+  const int64_t targets = std::max<int64_t>(tokens.size() - 1, 0);
   const int64_t size = remainder == Remainder::Pad ? ceil_div(targets, seq_len) : targets / seq_len;
-  return std::make_shared<Windows>(std::move(stream), seq_len, size);
+  return std::make_shared<Windows>(tokens.stream(), seq_len, size);
 }
 
 std::shared_ptr<const Dataset> placeholder_tokens(int64_t seq_len, int64_t samples) {

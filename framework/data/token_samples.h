@@ -10,6 +10,7 @@ enum class Remainder : uint8_t { Drop, Pad };
 
 /// Sample i is example i, padded, or else tokens [i * seq_len, i * seq_len + seq_len] of the
 /// stream, both ends included.
-std::shared_ptr<const Dataset> cut_samples(Tokenized tokens, int64_t seq_len, Remainder remainder);
+std::shared_ptr<const Dataset> cut_samples(const Tokenized& tokens, int64_t seq_len,
+                                           Remainder remainder);
 
 }  // namespace trainer::data

@@ -3,44 +3,68 @@
 #include <algorithm>
 #include <bit>
 
-#include <xxhash.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "framework/config/error.h"
-#include "kernels/api/dtype.h"
 
 namespace trainer::data {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Checkpoints store the probe's result, so these cannot change.
-constexpr int64_t kProbes = 256;
-constexpr int64_t kProbeTokens = 8192;
-
 template <class Stored>
-void copy_checked(const Shard& shard, int64_t first, int64_t vocab_size, std::span<int32_t> out) {
-  const auto* start = static_cast<const Stored*>(shard.tokens.get());
-  const std::span<const Stored> ids(start + first, out.size());
-  const auto beyond = std::ranges::find_if(ids, [=](int64_t id) { return id >= vocab_size; });
-  if (beyond != ids.end()) {
-    reject(
-        "{}: token {} (counted from 0) has the id {}, beyond the vocabulary of {}. Use the "
-        "tokenizer that belongs to this model, or raise model.vocab_size.",
-        shard.file.string(), &*beyond - start, *beyond, vocab_size);
+void copy_as(const Shard& shard, int64_t first, int64_t vocab_size, std::span<int32_t> out) {
+  for (int64_t at = 0; at < std::ssize(out); ++at) {
+    const auto id = shard.tokens.at<Stored>(first + at);
+    if (id >= vocab_size) {
+      reject(
+          "{}: token {} (counted from 0) has the id {}, beyond the vocabulary of {}. Use the "
+          "tokenizer that belongs to this model, or raise model.vocab_size.",
+          shard.file.string(), shard.tokens_before + first + at, id, vocab_size);
+    }
+    out[at] = static_cast<int32_t>(id);
   }
-  std::ranges::copy(ids, out.begin());
+}
+
+void copy_checked(const Shard& shard, int64_t first, int64_t vocab_size, std::span<int32_t> out) {
+  const auto copy = shard.bytes_per_token == 2 ? copy_as<uint16_t> : copy_as<uint32_t>;
+  copy(shard, first, vocab_size, out);
+}
+
+/// Only a hint: reading works without it.
+void advise(const Shard& shard, int64_t first, int64_t count, int advice) {
+  if (!shard.tokens.is_mapped) return;
+  const char* start = shard.tokens.start.get() + first * shard.bytes_per_token;
+  const size_t into_page = reinterpret_cast<uintptr_t>(start) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(start - into_page), into_page + count * shard.bytes_per_token, advice);
 }
 
 }  // namespace
 
-Shard Shard::holding(std::filesystem::path file, std::vector<int32_t> ids) {
-  const auto held = std::make_shared<const std::vector<int32_t>>(std::move(ids));
-  return {std::move(file), {held, held->data()}, std::ssize(*held), sizeof(int32_t)};
+std::string pack_ids(std::span<const int32_t> ids, int64_t bytes_per_token) {
+  if (bytes_per_token == sizeof(int32_t)) return std::string(bytes_of(ids));
+  const std::vector<uint16_t> narrow(ids.begin(), ids.end());
+  return std::string(bytes_of(std::span(narrow)));
+}
+
+void scan(const Shard& shard, int64_t vocab_size,
+          const std::function<void(std::span<const int32_t>)>& visit) {
+  constexpr int64_t kBlockTokens = 1 << 19;
+  std::vector<int32_t> ids;
+  advise(shard, 0, shard.count(), MADV_SEQUENTIAL);
+  for (int64_t first = 0; first < shard.count(); first += kBlockTokens) {
+    ids.resize(std::min(kBlockTokens, shard.count() - first));
+    copy_checked(shard, first, vocab_size, ids);
+    advise(shard, first, std::ssize(ids), MADV_DONTNEED);
+    visit(ids);
+  }
+  advise(shard, 0, shard.count(), MADV_RANDOM);
 }
 
 TokenStream::TokenStream(std::vector<Shard> shards, int64_t vocab_size)
     : shards_(std::move(shards)), vocab_size_(vocab_size) {
-  for (const Shard& shard : shards_) ends_.push_back(size_ += shard.count);
+  for (const Shard& shard : shards_) ends_.push_back(size_ += shard.count());
 }
 
 TokenStream TokenStream::slice(int64_t first, int64_t count) const {
@@ -59,22 +83,10 @@ void TokenStream::read(int64_t first, std::span<int32_t> out) const {
     const Shard& shard = shards_[which];
     const int64_t left = ends_[which] - at;
     const int64_t count = std::min<int64_t>(left, std::ssize(out));
-    const auto copy = shard.bytes_per_token == 2 ? copy_checked<uint16_t> : copy_checked<uint32_t>;
-    copy(shard, shard.count - left, vocab_size_, out.first(count));
+    copy_checked(shard, shard.count() - left, vocab_size_, out.first(count));
     out = out.subspan(count);
     at += count;
   }
-}
-
-uint64_t TokenStream::probe() const {
-  const int64_t probes = std::min(kProbes, ceil_div(size_, kProbeTokens));
-  std::vector<int32_t> ids(std::min(kProbeTokens, size_));
-  uint64_t hash = size_;
-  for (int64_t probe = 0; probe < probes; ++probe) {
-    read(probe == 0 ? 0 : (size_ - kProbeTokens) * probe / (probes - 1), ids);
-    hash = XXH64(ids.data(), std::span(ids).size_bytes(), hash);
-  }
-  return hash;
 }
 
 }  // namespace trainer::data

@@ -2,21 +2,30 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
-#include <span>
+#include <functional>
 #include <vector>
+
+#include "framework/data/bytes.h"
 
 namespace trainer::data {
 
-/// The tokens of one file, as little-endian unsigned integers.
+/// Tokens of one file, as little-endian unsigned integers.
 struct Shard {
   std::filesystem::path file;
-  std::shared_ptr<const void> tokens;
-  int64_t count = 0;
-  int64_t bytes_per_token = 0;
+  Bytes tokens;
+  int64_t bytes_per_token;
+  int64_t tokens_before = 0;  ///< In the file, for messages.
 
-  static Shard holding(std::filesystem::path file, std::vector<int32_t> ids);
+  int64_t count() const { return tokens.size / bytes_per_token; }
 };
+
+/// As a shard holds them.
+std::string pack_ids(std::span<const int32_t> ids, int64_t bytes_per_token);
+
+/// Passes on all of a shard's ids a block at a time, checked as TokenStream::read does, and leaves
+/// none of its pages in this process's memory.
+void scan(const Shard& shard, int64_t vocab_size,
+          const std::function<void(std::span<const int32_t>)>& visit);
 
 /// The tokens of several files, end to end. Copies share them, and any thread may read.
 class TokenStream {
@@ -28,10 +37,6 @@ class TokenStream {
 
   /// Throws an InputError with the file and position of an id beyond the vocabulary.
   void read(int64_t first, std::span<int32_t> out) const;
-
-  /// A hash of the size and of at most 2^21 tokens, spread from the first to the last, which it
-  /// checks as `read` does. It does not depend on how files divide or store the tokens.
-  uint64_t probe() const;
 
  private:
   std::vector<Shard> shards_;

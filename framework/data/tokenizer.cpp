@@ -57,9 +57,17 @@ std::shared_ptr<const Tokenizer> Tokenizer::from_path(const std::filesystem::pat
   return from_files(std::move(files), has_usual_name ? path.parent_path() : path);
 }
 
-std::shared_ptr<const Tokenizer> Tokenizer::restore(const std::string& saved) {
-  if (!saved.starts_with(bpe::FileTokenizer::kSavedHeader)) return restore_simple_tokenizer(saved);
-  return std::make_shared<bpe::FileTokenizer>(bpe::FileTokenizer::unpack(saved), "the checkpoint");
+std::shared_ptr<const Tokenizer> Tokenizer::restore(const std::string& saved,
+                                                    const std::string& source) {
+  try {
+    if (!saved.starts_with(bpe::FileTokenizer::kSavedHeader))
+      return restore_simple_tokenizer(saved);
+    return std::make_shared<bpe::FileTokenizer>(bpe::FileTokenizer::unpack(saved), source);
+  } catch (const InputError& error) {
+    reject(
+        "The tokenizer in {} cannot be used: {}. Use another copy, or the release that saved it.",
+        source, error.what());
+  }
 }
 
 }  // namespace trainer::data

@@ -15,6 +15,12 @@ namespace trainer::data {
 /// used and kept.
 using TokenizerFiles = std::map<std::string, std::string>;
 
+/// A place where a text can be tokenized in two parts. The second takes the last `context` bytes of
+/// the first with it, and drops as many ids as those have by themselves.
+struct Cut {
+  size_t at, context;
+};
+
 /// Any thread may use one.
 class Tokenizer {
  public:
@@ -27,7 +33,8 @@ class Tokenizer {
   /// As `from_files`, for a tokenizer.json and the files beside it.
   static std::shared_ptr<const Tokenizer> from_path(const std::filesystem::path& path);
   /// The inverse of `serialize`.
-  static std::shared_ptr<const Tokenizer> restore(const std::string& saved);
+  static std::shared_ptr<const Tokenizer> restore(const std::string& saved,
+                                                  const std::string& source = "the checkpoint");
 
   /// One more than the highest id. A model's embedding may be larger.
   virtual int64_t vocab_size() const = 0;
@@ -35,6 +42,11 @@ class Tokenizer {
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
   /// As `encode`, but starts with exactly one BOS if the model uses one.
   virtual std::vector<int32_t> encode_prompt(std::string_view text) const { return encode(text); }
+  /// A cut that holds whatever follows `text`, which is UTF-8. An earlier call was given its first
+  /// `from` bytes.
+  virtual std::optional<Cut> find_cut(std::string_view text, size_t /*from*/) const {
+    return Cut{text.size(), 0};
+  }
   /// An id beyond the vocabulary, as a padded embedding has, becomes U+FFFD.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
   /// The bytes that a token adds in the middle of a text, which may be part of a character.

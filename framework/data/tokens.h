@@ -30,6 +30,11 @@ struct TokenData {
 /// Validation covers every token, so its last is padded.
 TokenData open_tokens(const Options& options, const TokenRequest& request);
 
+/// Writes the tokens of data.path as HDF5, and tells what it wrote, for the log. `given` and
+/// `vocab_size` are the model's, if it has them.
+std::string prepare_tokens(const Options& options, const std::shared_ptr<const Tokenizer>& given,
+                           std::optional<int64_t> vocab_size, const std::filesystem::path& output);
+
 /// The same fields with no files behind them, for planning.
 std::shared_ptr<const Dataset> placeholder_tokens(int64_t seq_len, int64_t samples);
 

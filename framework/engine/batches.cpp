@@ -34,7 +34,8 @@ RankBatch::RankBatch(const data::Dataset& dataset, const Batching& batching,
   device.order(Stream::Transfer, Stream::Compute);  // kernels may still be using that memory
 }
 
-void RankBatch::read(const std::function<int64_t(int64_t)>& sample_at) {
+int64_t RankBatch::read(const SampleAt& sample_at) const {
+  int64_t weight = 0;
   std::vector<std::byte*> out(fields_.size());
   for (int64_t sample = 0; sample < capacity_; ++sample) {
     for (size_t i = 0; i < out.size(); ++i)
@@ -44,15 +45,20 @@ void RankBatch::read(const std::function<int64_t(int64_t)>& sample_at) {
       dataset_.read_padding(out);
     } else {
       dataset_.read(index, out);
-      if (speaks_for_samples_) weight_ += dataset_.weight(index);
+      if (speaks_for_samples_) weight += dataset_.weight(index);
     }
   }
+  return weight;
 }
 
-void RankBatch::fill(const std::function<int64_t(int64_t)>& sample_at, const parallel::World& world,
-                     Stream stream) {
+void RankBatch::start(SampleAt sample_at) {
+  if (device_.info().has_memory)
+    reading_ = std::async(std::launch::async, &RankBatch::read, this, std::move(sample_at));
+}
+
+void RankBatch::finish(const parallel::World& world, Stream stream) {
   weight_ = 0;
-  if (device_.info().has_memory) world.agree([&] { read(sample_at); });
+  if (reading_.valid()) world.agree([&] { weight_ = reading_.get(); });
   world.sum({&weight_, 1});
   for (const Field& field : fields_) {
     if (field.device) device_.copy(field.device, field.host, stream);

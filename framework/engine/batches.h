@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include "framework/data/dataset.h"
 #include "framework/engine/settings.h"
 #include "framework/nn/module.h"
@@ -20,11 +22,17 @@ class RankBatch {
   RankBatch(const data::Dataset& dataset, const Batching& batching, const parallel::Layout& layout,
             Device& device);
 
-  /// Collective. Reads the samples and queues their copy on `stream`; the device must be done with
-  /// the previous ones. `sample_at` gives the index for a place in the global batch, or -1 for
-  /// none.
-  void fill(const std::function<int64_t(int64_t)>& sample_at, const parallel::World& world,
-            Stream stream);
+  /// Gives the index for a place in the global batch, or -1 for none.
+  using SampleAt = std::function<int64_t(int64_t)>;
+
+  /// Starts to read the samples, on another thread. The device must be done with the previous ones.
+  void start(SampleAt sample_at);
+  /// Collective. Waits for them, and queues their copy on `stream`.
+  void finish(const parallel::World& world, Stream stream);
+  void fill(SampleAt sample_at, const parallel::World& world, Stream stream) {
+    start(std::move(sample_at));
+    finish(world, stream);
+  }
 
   nn::Batch micro_batch(int64_t index) const;
   /// The place in the global batch of a micro-batch's first sample.
@@ -38,7 +46,8 @@ class RankBatch {
     Tensor host, device;  // some stay on the host
   };
 
-  void read(const std::function<int64_t(int64_t)>& sample_at);
+  /// Returns the loss terms that this rank speaks for.
+  int64_t read(const SampleAt& sample_at) const;
 
   const data::Dataset& dataset_;
   Device& device_;
@@ -46,6 +55,7 @@ class RankBatch {
   bool speaks_for_samples_;  // of the ranks that read them, one does
   int64_t weight_ = 0;
   std::vector<Field> fields_;
+  std::future<int64_t> reading_;  // last, so that it ends before what it writes to
 };
 
 }  // namespace trainer::engine

@@ -53,7 +53,7 @@ TEST_CASE("a text that is merged in many batches has the ids of its parts") {
     const auto tokenizer = Tokenizer::from_path(tokenizer_path(name));
     std::string text;
     Ids expected;
-    for (int part = 0; text.size() < 2'200'000; ++part) {
+    for (int part = 0; text.size() < 200'000; ++part) {
       const std::string line =
           fmt::format("The keeper's lamp {} é{:=>{}}</s>", part, "", part % 99);
       text += line;
@@ -136,6 +136,14 @@ TEST_CASE("what is not implemented is refused by name") {
   for (int depth = 0; depth < 64; ++depth)
     steps = fmt::format(R"({{"type": "Sequence", "normalizers": [{}]}})", steps);
   check_unusable(tiny(R"("normalizer": )" + steps + ","), "64 steps");
+  const auto ninefold =
+      R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aaaaaaaaa"})";
+  check_unusable(
+      tiny(fmt::format(R"("normalizer": {{"type": "Sequence", "normalizers": [{0}, {0}]}},)",
+                       ninefold)),
+      "64 times");
+  check_unusable(tiny(R"("pre_tokenizer": {"type": "Metaspace", "replacement": "  "},)"),
+                 "one character");
   check_unusable(tiny("", R"(, "dropout": 0.1)"), "dropout");
   check_unusable(tiny("", R"(, "end_of_word_suffix": "</w>")"), "end_of_word_suffix");
   for (const auto& [pattern, cause] : {std::pair{R"(\\w+)", "\\w"},

@@ -60,7 +60,7 @@ inline std::filesystem::path tokenizer_path(const std::string& name) {
 
 struct DataFixture {
   testing::TempDir dir;
-  Options options;
+  Options options{.cache_dir = dir / ".cache"};
   TokenRequest request{.seq_len = 1};
 
   /// Writes a file and makes it the training data.

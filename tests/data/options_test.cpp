@@ -38,8 +38,9 @@ TEST_CASE("a tokenizer's path is made absolute, so that a saved config works fro
 }
 
 TEST_CASE("values that would cut no samples are refused") {
-  for (const char* yaml : {"data: {val_fraction: 1}", "data: {val_fraction: -0.1}",
-                           "data: {val_fraction: .nan}", "data: {seq_len: 0}"}) {
+  for (const char* yaml :
+       {"data: {val_fraction: 1}", "data: {val_fraction: -0.1}", "data: {val_fraction: .nan}",
+        "data: {seq_len: 0}", "data: {weights: [1, -1]}"}) {
     CHECK_THROWS_AS(options_from(yaml), InputError);
   }
 }

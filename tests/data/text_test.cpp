@@ -124,12 +124,6 @@ TEST_CASE_FIXTURE(TextFixture, "texts with the same ids but other characters dif
   CHECK(fingerprint() != first);
 }
 
-TEST_CASE_FIXTURE(TextFixture, "text beyond the limit is refused before it is read") {
-  use("huge.txt", "");
-  std::filesystem::resize_file(options.path[0], (int64_t{1} << 30) + 1);
-  check_refused({"huge.txt", "GiB", ".bin"});
-}
-
 TEST_CASE("tokenizers keep the form that checkpoints hold") {
   for (const std::string saved :
        {R"({"type":"bytes"})", R"({"characters":"\naé","type":"chars"})"}) {

@@ -6,6 +6,7 @@
 
 #include "framework/config/error.h"
 #include "framework/data/bpe/alphabet.h"
+#include "framework/data/utf8.h"
 
 namespace trainer::data::bpe {
 namespace {
@@ -58,14 +59,28 @@ Normalizer replacer(const std::string& from, const std::string& to) {
   return [from, to](std::string_view text) { return replace_all(text, from, to); };
 }
 
-Normalizer read_replace(const Json& step) {
+/// `growth` is how many times longer the steps so far can make a text.
+Normalizer read_replace(const Json& step, size_t& growth) {
+  constexpr size_t kMostGrowth = 64;
   if (!step.at("pattern").contains("String")) refuse("Replace with a Regex");
-  return replacer(filled_text(step.at("pattern"), "String"), text_of(step.at("content")));
+  const std::string& from = filled_text(step.at("pattern"), "String");
+  const std::string& to = text_of(step.at("content"));
+  growth *= std::max<size_t>((to.size() + from.size() - 1) / from.size(), 1);
+  if (growth > kMostGrowth)
+    refuse(fmt::format("Replace that can make a text over {} times as long", kMostGrowth));
+  return replacer(from, to);
 }
 
-Normalizer read_normalizer(const std::string& type, const Json& step) {
+const std::string& read_mark(const Json& metaspace) {
+  const std::string& mark = filled_text(metaspace, "replacement");
+  if (std::ranges::count_if(mark, starts_code_point) > 1)
+    reject("the replacement '{}' is not one character", mark);
+  return mark;
+}
+
+Normalizer read_normalizer(const std::string& type, const Json& step, size_t& growth) {
   if (type == "NFC") return to_nfc;
-  if (type == "Replace") return read_replace(step);
+  if (type == "Replace") return read_replace(step, growth);
   if (type != "Prepend") refuse("the normalizer " + type);
   return [prefix = text_of(step.at("prepend"))](std::string_view text) {
     return prefix + std::string(text);
@@ -105,7 +120,7 @@ void read_pre_tokenizer(const std::string& type, const Json& step, Description& 
     out.splitters.push_back(split_on(Pattern(singly ? "\\p{N}" : "\\p{N}+"), Gaps::Keep));
   } else if (type == "Metaspace") {
     out.splitters.push_back(
-        metaspace(filled_text(step, "replacement"), read_prepend(step), step.value("split", true)));
+        metaspace(read_mark(step), read_prepend(step), step.value("split", true)));
   } else {
     refuse("the pre_tokenizer " + type);
   }
@@ -125,15 +140,16 @@ std::string decode_fallback(std::string_view token) {
 void read_decoders(const Json& decoder, Description& out) {
   if (decoder.is_null() && out.byte_level) out.decoders.emplace_back(decode_byte_level);
   bool fused = false;
+  size_t growth = 1;
   for_each_step(decoder, "decoders", [&](const std::string& type, const Json& step) {
     if (type == "ByteLevel" && out.decoders.empty()) {
       out.decoders.emplace_back(decode_byte_level);
     } else if (type == "ByteFallback") {
       out.decoders.emplace_back(decode_fallback);
     } else if (type == "Replace") {
-      out.decoders.push_back(read_replace(step));
+      out.decoders.push_back(read_replace(step, growth));
     } else if (type == "Metaspace") {
-      out.decoders.push_back(replacer(filled_text(step, "replacement"), " "));
+      out.decoders.push_back(replacer(read_mark(step), " "));
       out.strips_first_space = read_prepend(step) != Prepend::Never;
     } else if (type == "Fuse") {
       fused = true;
@@ -242,8 +258,9 @@ void read_post_processor(const std::string& type, const Json& step, Description&
 void read_pipeline(const Json& root, Description& out) {
   read_model(root.at("model"), out);
   for (const Json& token : member(root, "added_tokens")) read_added_token(token, out);
+  size_t growth = 1;
   for_each_step(member(root, "normalizer"), "normalizers", [&](const auto& type, const Json& step) {
-    out.normalizers.push_back(read_normalizer(type, step));
+    out.normalizers.push_back(read_normalizer(type, step, growth));
   });
   for_each_step(member(root, "pre_tokenizer"), "pretokenizers",
                 [&](const auto& type, const Json& step) { read_pre_tokenizer(type, step, out); });

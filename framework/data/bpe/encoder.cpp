@@ -4,15 +4,16 @@
 #include <utility>
 
 #include "framework/data/bpe/alphabet.h"
-#include "framework/data/parallel_for.h"
 #include "framework/data/utf8.h"
 
 namespace trainer::data::bpe {
 
-/// Gathers unmerged ids in batches, and merges several batches at once.
+/// Gathers runs of unmerged ids, and merges them a batch at a time.
 class Encoder::Output {
  public:
-  explicit Output(const Merges& merges) : merges_(merges) {}
+  enum class Kind : uint8_t { Merged, Runs };
+
+  Output(const Merges& merges, Kind kind) : merges_(merges), kind_(kind) {}
 
   void add_letter(int32_t id) {
     if (in_run() && !merges_.may_join(batch_.back(), id)) end_run();
@@ -24,31 +25,24 @@ class Encoder::Output {
   }
   void end_run() {
     if (in_run()) batch_.push_back(Merges::kBreak);
-    if (batch_.size() < kBatchIds) return;
-    full_.push_back(std::exchange(batch_, {}));
-    if (full_.size() == kBatches) merge_full();
+    if (kind_ == Kind::Runs || batch_.size() < kBatchIds) return;
+    merges_.apply(batch_, ids_);
+    batch_.clear();
   }
   std::vector<int32_t> finish() && {
-    full_.push_back(std::move(batch_));
-    merge_full();
+    if (kind_ == Kind::Runs) return std::move(batch_);
+    merges_.apply(batch_, ids_);
     return std::move(ids_);
   }
 
  private:
   static constexpr size_t kBatchIds = 1 << 15;
-  static constexpr size_t kBatches = 64;
 
   bool in_run() const { return !batch_.empty() && batch_.back() != Merges::kBreak; }
-  void merge_full() {
-    parallel_for(std::ssize(full_), [&](int64_t at) { full_[at] = merges_.apply(full_[at]); });
-    for (const auto& merged : full_) ids_.insert(ids_.end(), merged.begin(), merged.end());
-    full_.clear();
-  }
 
   const Merges& merges_;
-  std::vector<int32_t> batch_;
-  std::vector<std::vector<int32_t>> full_;
-  std::vector<int32_t> ids_;
+  Kind kind_;
+  std::vector<int32_t> batch_, ids_;
 };
 
 Encoder::Encoder(const Description& description)
@@ -61,6 +55,7 @@ Encoder::Encoder(const Description& description)
   std::vector<AddedToken> raw;
   std::vector<AddedToken> normalized;
   for (AddedToken token : description.added) {
+    reach_ = std::max(reach_, 2 * token.content.size());
     if (token.normalized) token.content = normalize(token.content);
     if (!token.content.empty()) (token.normalized ? normalized : raw).push_back(std::move(token));
   }
@@ -69,6 +64,7 @@ Encoder::Encoder(const Description& description)
 
   for (const auto& [token, id] : description.vocabulary) {
     if (token.empty()) continue;
+    reach_ = std::max(reach_, 2 * token.size());
     size_t end = 0;
     if (const char32_t letter = next_code_point(token, end); end == token.size()) {
       if (letter >= letter_ids_.size()) letter_ids_.resize(letter + 1, kAbsent);
@@ -85,7 +81,18 @@ Encoder::Encoder(const Description& description)
 }
 
 std::vector<int32_t> Encoder::encode(std::string_view text) const {
-  Output out(merges_);
+  return spell_all(text, {merges_, Output::Kind::Merged});
+}
+
+bool Encoder::breaks_at(std::string_view text, size_t at) const {
+  const std::vector<int32_t> before = spell_all(text.substr(0, at), {merges_, Output::Kind::Runs});
+  const std::vector<int32_t> all = spell_all(text, {merges_, Output::Kind::Runs});
+  // A side whose letters are all left out says nothing of what lies beyond it.
+  return !before.empty() && before.size() < all.size() &&
+         std::equal(before.begin(), before.end(), all.begin());
+}
+
+std::vector<int32_t> Encoder::spell_all(std::string_view text, Output out) const {
   const auto on_token = [&](int32_t id) { out.add_token(id); };
   const auto on_normalized = [&](Piece piece) { split(piece, 0, out); };
   raw_tokens_.split({text, true}, on_token, [&](Piece raw) {

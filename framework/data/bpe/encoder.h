@@ -9,13 +9,19 @@ class Encoder {
  public:
   explicit Encoder(const Description& description);
 
-  /// `text` must be valid UTF-8. A long one is merged on several threads, to the same ids.
+  /// `text` must be valid UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;
+
+  /// Whether the text before `at` is spelled as it would be alone, and no merge can cross there.
+  bool breaks_at(std::string_view text, size_t at) const;
+  /// More bytes than any token stands for.
+  size_t reach() const { return reach_; }
 
  private:
   static constexpr int32_t kAbsent = -1;
   class Output;
 
+  std::vector<int32_t> spell_all(std::string_view text, Output out) const;
   std::string normalize(std::string_view text) const;
   void split(Piece piece, size_t step, Output& out) const;
   void spell(std::string_view word, Output& out) const;
@@ -29,6 +35,7 @@ class Encoder {
   std::vector<int32_t> letter_ids_;                       ///< By code point.
   std::array<int32_t, 256> fallback_ids_{};               ///< By byte.
   std::unordered_map<std::string, int32_t> whole_words_;  ///< Those that skip merging.
+  size_t reach_ = 256;
   int32_t unknown_;
   bool byte_level_, fuse_unknown_;
 };

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "framework/config/error.h"
-#include "framework/data/bpe/encoder.h"
+#include "framework/data/bpe/cuts.h"
 #include "framework/data/utf8.h"
 
 namespace trainer::data::bpe {
@@ -39,22 +39,22 @@ FileTokenizer::FileTokenizer(TokenizerFiles files, std::string source)
 FileTokenizer::~FileTokenizer() = default;
 
 const FileTokenizer::Parsed& FileTokenizer::parsed() const {
+  if (is_parsed_) return *parsed_;
   const std::lock_guard lock(mutex_);
   if (!parsed_) parsed_ = std::make_unique<Parsed>(describe(files_, source_));
+  is_parsed_ = true;
   return *parsed_;
 }
 
 int64_t FileTokenizer::vocab_size() const { return std::ssize(parsed().texts); }
 
 std::vector<int32_t> FileTokenizer::encode(std::string_view text) const {
-  for (size_t at = 0; at < text.size();) {  // The patterns trust this check.
-    if ((text[at] & 0x80) == 0) {
-      ++at;
-    } else {
-      next_code_point(text, at);
-    }
-  }
+  check_utf8(text);  // The patterns trust this check.
   return parsed().encoder.encode(text);
+}
+
+std::optional<Cut> FileTokenizer::find_cut(std::string_view text, size_t from) const {
+  return bpe::find_cut(parsed().encoder, text, from);
 }
 
 std::vector<int32_t> FileTokenizer::encode_prompt(std::string_view text) const {
@@ -103,7 +103,7 @@ TokenizerFiles FileTokenizer::unpack(std::string_view saved) {
     // Export writes files of these names, so none may lead out of its folder.
     if (line != fmt::format("{} {}", size, name) || size >= saved.size() - line.size() ||
         name.find('/') != std::string_view::npos) {
-      reject("The saved tokenizer is damaged. Use another checkpoint.");
+      reject("it is damaged");
     }
     files.emplace(name, saved.substr(line.size() + 1, size));
     saved.remove_prefix(line.size() + 1 + size);

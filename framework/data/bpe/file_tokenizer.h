@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "framework/data/tokenizer.h"
@@ -21,6 +22,7 @@ class FileTokenizer final : public Tokenizer {
   int64_t vocab_size() const override;
   std::vector<int32_t> encode(std::string_view text) const override;
   std::vector<int32_t> encode_prompt(std::string_view text) const override;
+  std::optional<Cut> find_cut(std::string_view text, size_t from) const override;
   std::string decode(std::span<const int32_t> ids) const override;
   std::string decode_next(int32_t id) const override;
   bool is_end(int32_t id) const override;
@@ -35,6 +37,7 @@ class FileTokenizer final : public Tokenizer {
   TokenizerFiles files_;
   std::string source_;
   mutable std::mutex mutex_;
+  mutable std::atomic<bool> is_parsed_ = false;
   mutable std::unique_ptr<const Parsed> parsed_;
 };
 

@@ -76,15 +76,13 @@ void Merges::merge_run(std::span<const int32_t> run, Scratch& scratch,
   for (int32_t at = 0; at < size; at = links[at].next) out.push_back(links[at].id);
 }
 
-std::vector<int32_t> Merges::apply(std::span<const int32_t> runs) const {
-  std::vector<int32_t> out;
+void Merges::apply(std::span<const int32_t> runs, std::vector<int32_t>& out) const {
   Scratch scratch;
   for (auto start = runs.begin(); start != runs.end();) {
     const auto end = std::find(start, runs.end(), kBreak);
     merge_run({start, end}, scratch, out);
     start = end + 1;
   }
-  return out;
 }
 
 }  // namespace trainer::data::bpe

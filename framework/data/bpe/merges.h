@@ -19,7 +19,7 @@ class Merges {
   bool may_join(int32_t left, int32_t right) const { return seams_[seam(left, right)]; }
 
   /// Merges each run, the earliest merge first and then the leftmost. The last run ends in a break.
-  std::vector<int32_t> apply(std::span<const int32_t> runs) const;
+  void apply(std::span<const int32_t> runs, std::vector<int32_t>& out) const;
 
  private:
   static constexpr int kSeamBits = 20;

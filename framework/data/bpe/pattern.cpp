@@ -7,6 +7,7 @@
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <utf8proc.h>
 
 #include "framework/config/error.h"
 
@@ -85,6 +86,12 @@ struct Matcher {
 };
 
 }  // namespace
+
+std::string unicode_versions() {
+  std::array<char, 32> of_patterns{};
+  pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, of_patterns.data());
+  return fmt::format("{} {}", of_patterns.data(), utf8proc_unicode_version());
+}
 
 Pattern::Pattern(std::string_view expression) {
   const std::string translated = "(*LF)" + translate(expression);

@@ -2,11 +2,14 @@
 
 #include <memory>
 #include <optional>
-#include <string_view>
+#include <string>
 
 struct pcre2_real_code_8;
 
 namespace trainer::data::bpe {
+
+/// Of the system's tables, on which the ids of the newest characters depend.
+std::string unicode_versions();
 
 /// A regular expression of a tokenizer.json. Those are written for Oniguruma and run here by PCRE2.
 class Pattern {

@@ -1,11 +1,7 @@
-#include "framework/data/record_file.h"
+#include "framework/data/records.h"
 
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
-
-#include "framework/config/error.h"
-#include "framework/data/parallel_for.h"
-#include "framework/data/text_file.h"
 
 namespace trainer::data {
 namespace {
@@ -70,24 +66,20 @@ void fill(Record& record, const Json& fields) {
 
 }  // namespace
 
-RecordFile::RecordFile(const MappedFile& file) : path(file.path()) {
-  const TextFile whole(file);
-  std::vector<std::string_view> lines;
-  int64_t number = 1;
-  for (std::string_view rest = whole.text(); !rest.empty(); ++number) {
+std::vector<Record> records_in(const Chunk& chunk, const std::filesystem::path& file) {
+  std::vector<Record> records;
+  int64_t number = chunk.position.line;
+  for (std::string_view rest = chunk.text; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(line.size() + 1);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    lines.push_back(line);
-    records.push_back({.line = number});
-  }
-  parallel_for(std::ssize(lines), [&](int64_t at) {
     try {
-      fill(records[at], parse(lines[at]));
+      fill(records.emplace_back(Record{.line = number}), parse(line));
     } catch (const InputError& error) {
-      reject("{}: line {} {}", path.string(), records[at].line, error.what());
+      reject("{}: line {} {}", file.string(), number, error.what());
     }
-  });
+  }
+  return records;
 }
 
 }  // namespace trainer::data

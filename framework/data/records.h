@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "framework/data/chunks.h"
+
+namespace trainer::data {
+
+/// One line of JSON Lines.
+struct Record {
+  int64_t line = 0;
+  /// Its "text", or its "prompt" and then its "completion".
+  std::string text;
+  std::optional<size_t> prompt_bytes;
+};
+
+/// Of a chunk of whole lines, less the blank ones. Throws an InputError that names the first line
+/// that is no record.
+std::vector<Record> records_in(const Chunk& chunk, const std::filesystem::path& file);
+
+}  // namespace trainer::data
