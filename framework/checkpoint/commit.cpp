@@ -7,9 +7,9 @@
 #include <fmt/core.h>
 
 #include "framework/checkpoint/checksum.h"
-#include "framework/checkpoint/hdf5_file.h"
 #include "framework/checkpoint/output_file.h"
 #include "framework/checkpoint/store.h"
+#include "framework/data/hdf5_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -31,13 +31,13 @@ void create_durably(const fs::path& folder) {
 }
 
 ViewRecord write_view(const fs::path& path, const Manifest& manifest) {
-  Hdf5File view(path, manifest.tensors.size());
+  data::Hdf5File view(path, manifest.tensors.size());
   view.label("checkpoint_id", manifest.id);
   view.label("format_version", kFormatVersion);
   view.label("step", manifest.step);
   for (const auto& [name, tensor] : manifest.tensors) {
     const Layout& layout = manifest.layouts[tensor.layout];
-    std::vector<Mapping> mappings;
+    std::vector<data::Mapping> mappings;
     mappings.reserve(layout.pieces.size());
     for (const auto& [file, box] : layout.pieces) {
       mappings.push_back({box, rank_file_name(manifest.id, file), piece_dataset(name, box)});

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "framework/checkpoint/hdf5_file.h"
 #include "framework/checkpoint/output_file.h"
+#include "framework/data/hdf5_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -41,7 +41,7 @@ struct Skeleton {
 
 Skeleton lay_out(const fs::path& path, const std::string& id, std::span<const Share* const> shares,
                  const std::map<std::string, std::string>& texts) {
-  Hdf5File file(path, shares.size() + texts.size());
+  data::Hdf5File file(path, shares.size() + texts.size());
   file.label("checkpoint_id", id);
   Skeleton skeleton;
   std::vector<IndexRow>& rows = skeleton.rows;

@@ -1,6 +1,7 @@
 #include "framework/engine/describe.h"
 
 #include "framework/config/yaml.h"
+#include "framework/engine/open_data.h"
 #include "framework/engine/pretrained.h"
 #include "framework/engine/state.h"
 
@@ -104,8 +105,8 @@ void describe_model(Job& job) {
         settings.data, [&](const std::string& file) { return job.pretrained->read(file); },
         job.pretrained->folder());
   }
+  open_data(job, data_use(settings.mode));
   job.world.agree([&] {
-    job.data = job.recipe->open_data(settings.data, data_use(settings.mode));
     if (settings.mode == Mode::Eval && !preprocessor.empty() &&
         preprocessor != job.recipe->preprocessor()) {
       reject("data.tokenizer is not the one that {} was trained with; set it to auto",

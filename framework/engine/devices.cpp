@@ -78,7 +78,8 @@ std::unique_ptr<kernels::Backend> open_backend(const Settings& settings,
     return kernels::meta::make_backend(
         {cuda ? kernels::DeviceKind::Cuda : kernels::DeviceKind::Cpu, threads});
   }
-  const bool computes = settings.mode != Mode::Verify && settings.mode != Mode::Export;
+  const bool computes = settings.mode != Mode::Verify && settings.mode != Mode::Export &&
+                        settings.mode != Mode::Prepare;
   auto gpu = settings.device == DeviceChoice::Cpu || !computes ? nullptr : open_cuda(world);
   if (gpu && settings.fp8.enabled && !gpu->info().has_fp8) {
     reject("fp8.enabled: {} has no FP8 (it takes compute capability 8.9); set fp8.enabled=false",

@@ -38,7 +38,8 @@ parallel::Layout layout_of(const Settings& settings, const parallel::World& worl
   const auto ranks =
       plans ? static_cast<int>(settings.plan_world_size.value_or(per_node)) : world.size();
   // Some modes shard nothing. A layout that does not fit is refused once the model tells which do.
-  if (settings.mode == Mode::Export || !settings.parallel.fits(ranks))
+  if (settings.mode == Mode::Export || settings.mode == Mode::Prepare ||
+      !settings.parallel.fits(ranks))
     return {world.rank(), ranks, ranks};
   return settings.parallel.layout(settings.fsdp, world.rank(), ranks, per_node);
 }
@@ -72,7 +73,8 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     const auto moved = moved_run_folder(config);
     if (moved) in_force.set("run.dir", moved->string());
     const Settings settings = read_settings(in_force, recipes);
-    settings.mode == Mode::Train ? catch_stop_signals() : release_stop_signals();
+    const bool tidies_up = settings.mode == Mode::Train || settings.mode == Mode::Prepare;
+    tidies_up ? catch_stop_signals() : release_stop_signals();
     if (settings.mode == Mode::Train) std::signal(SIGPIPE, SIG_IGN);  // a closed log loses no run
     shielded_from_stop_signals([&] { world = parallel::World::join(settings.launcher.timeout); });
     if (settings.mode == Mode::Plan && world.size() > 1) {

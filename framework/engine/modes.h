@@ -15,5 +15,7 @@ ExitCode plan(Job& job);
 void generate(Job& job);
 /// Needs the model built, but not loaded.
 ExitCode export_model(Job& job);
+/// Needs no model, and builds none.
+ExitCode prepare(Job& job);
 
 }  // namespace trainer::engine

@@ -73,6 +73,7 @@ ExitCode run_mode(Job& job) {
 ExitCode run_pipeline(Job& job) {
   choose_checkpoint(job);
   if (job.settings.mode == Mode::Verify) return verify(job);
+  if (job.settings.mode == Mode::Prepare) return prepare(job);
   describe_model(job);
   if (job.resuming && job.settings.mode == Mode::Train) {
     compare_with_checkpoint(job);

@@ -111,7 +111,8 @@ void choose_checkpoint(Job& job) {
     return;
   }
 
-  if (settings.mode != Mode::Train && settings.mode != Mode::Plan) {
+  if (settings.mode != Mode::Train && settings.mode != Mode::Plan &&
+      settings.mode != Mode::Prepare) {
     if (!settings.model.pretrained) {
       reject(
           "there are no weights to read{}; set run.dir to a run with a checkpoint, "

@@ -27,6 +27,9 @@ void cross_check(const Settings& settings) {
   }
   if (settings.mode == Mode::Export && settings.exporting.dir.value_or("").empty())
     reject("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+  if (settings.mode == Mode::Prepare &&
+      (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
+    reject("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
   train.time_limit_seconds();
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
@@ -147,7 +150,8 @@ void ExportOptions::declare(config::Section section) {
 }
 
 void Settings::declare(config::Section root) {
-  root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify", "export"}, "What to do")
+  root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify", "export", "prepare"},
+              "What to do")
       .transient();
   root.add("seed", seed, "Of the initial weights, dropout and the order of the data");
   root.choice("device", device, {"auto", "cpu", "cuda"}, "auto is cuda if there is a GPU");
@@ -164,6 +168,9 @@ void Settings::declare(config::Section root) {
   profile.declare(root.section("profile"));
   generate.declare(root.section("generate"));
   exporting.declare(root.section("export"));
+  root.section("prepare")
+      .add("output", prepare_output, "The HDF5 file that mode=prepare makes of data.path")
+      .transient();
   root.section("plan")
       .add("world_size", plan_world_size, "The ranks to plan for; auto is launcher.nproc")
       .automatic()
@@ -234,7 +241,10 @@ Settings read_settings(const config::Node& config, const Recipes& recipes) {
 
 int64_t validate(const config::Node& config, const Recipes& recipes) {
   const Settings settings = read_settings(config, recipes);
-  return settings.mode == Mode::Plan || settings.mode == Mode::Export ? 1 : settings.launcher.nproc;
+  const Mode mode = settings.mode;
+  return mode == Mode::Plan || mode == Mode::Export || mode == Mode::Prepare
+             ? 1
+             : settings.launcher.nproc;
 }
 
 }  // namespace trainer::engine

@@ -10,7 +10,7 @@
 
 namespace trainer::engine {
 
-enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify, Export };
+enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify, Export, Prepare };
 enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
 enum class Recompute : uint8_t { None, Full };
 enum class Precision : uint8_t { Auto, Fp32, Bf16 };
@@ -88,6 +88,7 @@ struct Settings {
   ProfileOptions profile;
   GenerateOptions generate;
   ExportOptions exporting;
+  std::optional<std::filesystem::path> prepare_output;
   std::optional<int64_t> plan_world_size;
 
   void declare(config::Section root);

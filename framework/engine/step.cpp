@@ -1,6 +1,5 @@
 #include "framework/engine/step.h"
 
-#include "framework/data/sampler.h"
 #include "framework/engine/devices.h"
 #include "framework/parallel/schedule.h"
 
@@ -37,16 +36,21 @@ Stepper::Stepper(Job& job)
       batches_{training_batch(job, batching_), training_batch(job, batching_)} {
   job.optimizer->allocate();
   read_ahead(job.cursor.samples);
+  take_next_batch();
   job.device.synchronize();
 }
 
 void Stepper::read_ahead(int64_t samples_before) {
-  const data::Sampler order{job_.data.train->size(), job_.settings.data.shuffle,
-                            static_cast<uint64_t>(job_.settings.seed)};
+  batches_[1 - next_].start([&job = job_, samples_before](int64_t place) {
+    return job.data.train->draw(samples_before + place, job.settings.data.shuffle,
+                                static_cast<uint64_t>(job.settings.seed));
+  });
+}
+
+void Stepper::take_next_batch() {
   next_ = 1 - next_;
   try {
-    batches_[next_].fill([&](int64_t place) { return order.at(samples_before + place); },
-                         job_.world, Stream::Transfer);
+    batches_[next_].finish(job_.world, Stream::Transfer);
   } catch (const InputError&) {
     bad_data_ = std::current_exception();
   }
@@ -55,6 +59,7 @@ void Stepper::read_ahead(int64_t samples_before) {
 
 StepResult Stepper::step(double lr) {
   if (bad_data_) std::rethrow_exception(bad_data_);
+  read_ahead(job_.cursor.samples + batching_.global_size);
   Device& device = job_.device;
   const RankBatch& batch = batches_[next_];
   const int64_t terms = std::max<int64_t>(batch.weight(), 1);
@@ -80,7 +85,7 @@ StepResult Stepper::step(double lr) {
   job_.optimizer->update(context.step, lr, totals.rows(1, 1));
   if (job_.scaling) job_.scaling->update(job_.mesh->everyone());
   job_.cursor = {context.step, job_.cursor.samples + batching_.global_size};
-  read_ahead(job_.cursor.samples);
+  take_next_batch();
   std::array<double, 2> sums{};
   device.read(sums.data(), totals);
   return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.flops()};

@@ -33,6 +33,7 @@ class Stepper {
 
  private:
   void read_ahead(int64_t samples_before);
+  void take_next_batch();
 
   Job& job_;
   Batching batching_;

@@ -38,8 +38,9 @@ Child::Child(const Words& command, const fs::path& folder, const Words& environm
   const Words no_hub{"HF_HUB_OFFLINE=1", "HF_HOME=" + (output_ / "hf").string(),
                      "HF_HUB_CACHE=",    "HF_TOKEN=",
                      "HF_TOKEN_PATH=",   "HF_ENDPOINT="};
+  const Words own_cache{"XDG_CACHE_HOME=" + (output_ / "cache").string()};
   Words words = Words{"env", "-u", "SLURM_JOB_ID", "-u", "SLURM_ARRAY_JOB_ID"} + no_hub +
-                environment + command;
+                own_cache + environment + command;
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
