@@ -1,6 +1,7 @@
 #include "framework/engine/describe.h"
 
 #include "framework/config/yaml.h"
+#include "framework/engine/adapters.h"
 #include "framework/engine/open_data.h"
 #include "framework/engine/pretrained.h"
 #include "framework/engine/state.h"
@@ -64,6 +65,21 @@ void bind_inherited(Job& job, Inherited inherited) {
   }
 }
 
+/// They speak of the model's own tokenizer, so they do not go with another.
+void keep_pretrained_files(Job& job) {
+  for (const std::string name : {"generation_config.json", "chat_template.jinja"}) {
+    std::optional<std::string> text;
+    if (job.checkpoint) {
+      const auto& texts = job.checkpoint->scalars().texts;
+      if (const auto found = texts.find(kPretrainedFilePrefix + name); found != texts.end())
+        text = found->second;
+    } else if (job.pretrained && job.settings.data.tokenizer == "auto") {
+      text = job.pretrained->read(name);
+    }
+    if (text && !text->empty()) job.pretrained_files[name] = std::move(*text);
+  }
+}
+
 DataUse data_use(Mode mode) {
   if (mode == Mode::Train) return DataUse::Train;
   return mode == Mode::Eval ? DataUse::Evaluate : DataUse::Placeholder;
@@ -96,6 +112,7 @@ void describe_model(Job& job) {
   } else {
     schema.bind(named);
   }
+  settle_lora(job);
 
   const std::string preprocessor =
       job.checkpoint ? provenance_of(*job.checkpoint).preprocessor : "";
@@ -105,6 +122,7 @@ void describe_model(Job& job) {
         settings.data, [&](const std::string& file) { return job.pretrained->read(file); },
         job.pretrained->folder());
   }
+  if (settings.mode == Mode::Train || settings.mode == Mode::Export) keep_pretrained_files(job);
   open_data(job, data_use(settings.mode));
   job.world.agree([&] {
     if (settings.mode == Mode::Eval && !preprocessor.empty() &&

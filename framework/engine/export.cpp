@@ -1,7 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/config/yaml.h"
+#include "framework/engine/adapters.h"
 #include "framework/engine/draft_folder.h"
+#include "framework/engine/export_adapter.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/pretrained.h"
 #include "framework/engine/resume.h"
@@ -46,35 +48,64 @@ Exported describe(Job& job) {
   return job.recipe->to_transformers(std::move(config), is_pretrained);
 }
 
+using Files = std::map<std::string, std::string>;
+
 std::unique_ptr<weights::Source> open_weights(Job& job) {
   if (job.pretrained) return job.pretrained->open_weights(*job.recipe);
-  return weights::renamed(job.checkpoint, [](const std::string& name) {
-    return name.starts_with(kWeightPrefix) ? std::optional(name.substr(kWeightPrefix.size()))
-                                           : std::nullopt;
-  });
+  const bool merges = job.settings.exporting.lora == ExportOptions::Lora::Merged;
+  if (merges && saved_lora(job).enabled())
+    job.console.info("the adapters are merged in; export.lora=adapter writes them alone");
+  return weights::renamed(merges ? merged_checkpoint(job) : job.checkpoint,
+                          [merges](const std::string& name) {
+                            return name.starts_with(kWeightPrefix) && (merges || !is_adapter(name))
+                                       ? std::optional(name.substr(kWeightPrefix.size()))
+                                       : std::nullopt;
+                          });
 }
 
-void write_folder(Job& job, const std::filesystem::path& folder) {
+void write_folder(const Job& job, const Files& texts, std::string_view weights_file,
+                  weights::Source& source, const std::map<std::string, Shape>& tensors) {
+  constexpr std::array kTypes{DType::F32, DType::BF16, DType::F16};
+  const ExportOptions& options = job.settings.exporting;
+  job.console.info("weights from {}", source.description());
+  DraftFolder draft(options.dir.value_or(""), std::string(weights_file));
+  for (const auto& [name, text] : texts) draft.write(name, text);
+  weights::write_safetensors(source, tensors, kTypes.at(static_cast<size_t>(options.dtype)),
+                             draft.main_file());
+  draft.commit();
+}
+
+void write_model(Job& job, Exported exported) {
   const std::unique_ptr<weights::Source> source = open_weights(job);
   weights::check_tensors(*source, weight_pieces(job, ""), [](const std::string&) { return false; });
-  job.console.info("weights from {}", source->description());
-
-  Exported exported = describe(job);
-  if (exported.files.empty())
-    job.console.warn("this model has no tokenizer that Transformers reads, so none is exported");
   exported.files[std::string(weights::kConfigFile)] = to_json(exported.config).dump(2) + "\n";
   std::map<std::string, Shape> tensors;
   for (const nn::Parameter* parameter : exported.model->parameters()) {
     for (const nn::NamedTensor& part : parameter->parts()) tensors[part.name] = part.shape;
   }
+  write_folder(job, exported.files, weights::kSingleFile, *source, tensors);
+}
 
-  constexpr std::array kTypes{DType::F32, DType::BF16, DType::F16};
-  DraftFolder draft(folder, std::string(weights::kSingleFile));
-  for (const auto& [name, text] : exported.files) draft.write(name, text);
-  weights::write_safetensors(*source, tensors,
-                             kTypes.at(static_cast<size_t>(job.settings.exporting.dtype)),
-                             draft.main_file());
-  draft.commit();
+void write_adapters(Job& job, Exported exported) {
+  const std::unique_ptr<weights::Source> source = open_adapters(job);
+  exported.files[std::string(kAdapterConfigFile)] =
+      to_json(describe_adapters(job, exported.config)).dump(2) + "\n";
+  std::map<std::string, Shape> tensors;
+  for (const std::string& name : source->names())
+    tensors[name] = source->shape_of(name).value_or(Shape{});
+  write_folder(job, exported.files, kAdapterFile, *source, tensors);
+}
+
+void write(Job& job) {
+  Exported exported = describe(job);
+  if (exported.files.empty())
+    job.console.warn("this model has no tokenizer that Transformers reads, so none is exported");
+  exported.files.insert(job.pretrained_files.begin(), job.pretrained_files.end());
+  if (job.settings.exporting.lora == ExportOptions::Lora::Adapter) {
+    write_adapters(job, std::move(exported));
+  } else {
+    write_model(job, std::move(exported));
+  }
 }
 
 }  // namespace
@@ -86,9 +117,13 @@ ExitCode export_model(Job& job) {
       if (job.world.is_root()) work();
     });
   };
+  if (job.settings.exporting.lora != ExportOptions::Lora::Merged && !saved_lora(job).enabled()) {
+    reject("export.lora: {} has no adapters; remove the key, or choose a run that had lora.rank",
+           job.checkpoint ? job.checkpoint->description() : job.pretrained->folder().string());
+  }
   on_root([&] { DraftFolder::check_free(folder); });
   if (job.pretrained) job.pretrained->fetch_weights();
-  reading_checkpoint(job, [&] { on_root([&] { write_folder(job, folder); }); });
+  reading_checkpoint(job, [&] { on_root([&] { write(job); }); });
   job.console.info("wrote {}", folder.string());
   return kDone;
 }

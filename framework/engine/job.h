@@ -60,6 +60,8 @@ struct Job : Process {
   std::shared_ptr<Pretrained> pretrained;
   /// The config.json that the weights began with, in this run or an earlier one. May be empty.
   std::string pretrained_config;
+  /// The files beside it that only an export needs, by name.
+  std::map<std::string, std::string> pretrained_files;
 
   std::unique_ptr<Recipe> recipe;
   data::Splits data;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "framework/engine/adapters.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/pretrained.h"
 #include "framework/engine/resume.h"
@@ -55,8 +56,12 @@ void draw_absent(Job& job, const weights::Source* source, const std::string& pre
   }
   const std::string verdicts = job.world.ask_root([&] {
     std::string flags;
-    for (const std::string& name : optional)
-      flags += !source || source->shape_of(prefix + name) ? '+' : '-';
+    for (const std::string& name : optional) {
+      // A plan has no source. It can only tell that pretrained files hold no adapters.
+      const bool present = source ? source->shape_of(prefix + name).has_value()
+                                  : !job.pretrained || !is_adapter(name);
+      flags += present ? '+' : '-';
+    }
     return flags;
   });
   std::set<std::string> absent;
@@ -98,8 +103,18 @@ void restore_scaling(Job& job) {
   });
 }
 
+/// A new run goes on with the adapters of its model.pretrained, or else has them in its weights.
+std::shared_ptr<weights::Source> open_checkpoint(Job& job) {
+  const std::string change = job.resuming || !saved_lora(job).enabled() ? "" : lora_change(job);
+  if (change.empty()) return job.checkpoint;
+  job.console.info("the adapters of {} are merged into the weights ({})",
+                   job.checkpoint->description(), change);
+  return merged_checkpoint(job);
+}
+
 void load_checkpoint(Job& job) {
-  checkpoint::Reader& saved = *job.checkpoint;
+  const std::shared_ptr<weights::Source> source = open_checkpoint(job);
+  weights::Source& saved = *source;
   std::vector<Piece> pieces = weight_pieces(job, kWeightPrefix);
   if (!job.resuming) draw_absent(job, &saved, kWeightPrefix, pieces);
   weights::check_tensors(saved, pieces,

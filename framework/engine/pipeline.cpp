@@ -1,5 +1,6 @@
 #include "framework/engine/pipeline.h"
 
+#include "framework/engine/adapters.h"
 #include "framework/engine/describe.h"
 #include "framework/engine/evaluate.h"
 #include "framework/engine/load.h"
@@ -14,6 +15,7 @@ namespace trainer::engine {
 namespace {
 
 void convert(Job& job) {
+  add_adapters(job);
   if (job.settings.train.recompute == Recompute::Full) passes::recompute_blocks(*job.model);
   if (!job.settings.fp8.enabled) return;
   job.scaling = std::make_unique<fp8::Scaling>(job.settings.fp8, job.device);

@@ -6,6 +6,7 @@
 
 #include "framework/checkpoint/store.h"
 #include "framework/config/yaml.h"
+#include "framework/engine/adapters.h"
 #include "framework/engine/pretrained.h"
 #include "framework/engine/state.h"
 
@@ -156,6 +157,8 @@ void compare_with_checkpoint(Job& job) {
     job.console.info("changed since the checkpoint: {}", change);
     if (const std::string guard = guard_of(key); !guard.empty()) guarded.emplace(guard, change);
   }
+  if (const std::string change = lora_change(job); !change.empty())
+    guarded.emplace("model", change);
   for (const std::string& allowed : job.settings.checkpoint.allow_change) guarded.erase(allowed);
   if (guarded.empty()) return;
   std::string names;

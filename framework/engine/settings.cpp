@@ -147,6 +147,11 @@ void ExportOptions::declare(config::Section section) {
   section.add("dir", dir, "The folder that mode=export makes; it must be new or empty").transient();
   section.choice("dtype", dtype, {kTypeNames.begin(), kTypeNames.end()}, "Of the exported weights")
       .transient();
+  section
+      .choice("lora", lora, {"merged", "adapter", "base"},
+              "What to write of a LoRA run: the model with its adapters merged in, the adapters "
+              "alone for PEFT, or the frozen model alone")
+      .transient();
 }
 
 void Settings::declare(config::Section root) {
@@ -161,6 +166,7 @@ void Settings::declare(config::Section root) {
   fsdp.declare(root.section("fsdp"));
   parallel.declare(root.section("parallel"));
   fp8.declare(root.section("fp8"));
+  lora.declare(root.section("lora"));
   data.declare(root.section("data"));
   train.declare(root.section("train"));
   optim.declare(root.section("optim"));

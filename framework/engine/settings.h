@@ -7,6 +7,7 @@
 #include "framework/optim/options.h"
 #include "framework/parallel/options.h"
 #include "framework/parallel/world.h"
+#include "framework/passes/lora_options.h"
 
 namespace trainer::engine {
 
@@ -63,10 +64,12 @@ struct CheckpointOptions {
 
 struct ExportOptions {
   enum class Type : uint8_t { Float32, Bfloat16, Float16 };
+  enum class Lora : uint8_t { Merged, Adapter, Base };
   static constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
 
   std::optional<std::filesystem::path> dir;
   Type dtype = Type::Float32;
+  Lora lora = Lora::Merged;
 
   void declare(config::Section section);
 };
@@ -81,6 +84,7 @@ struct Settings {
   parallel::FsdpOptions fsdp;
   parallel::Options parallel;
   fp8::Options fp8;
+  passes::LoraOptions lora;
   data::Options data;
   TrainOptions train;
   optim::Options optim;

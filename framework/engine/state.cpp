@@ -46,6 +46,8 @@ State collect_state(Job& job) {
                          {"preprocessor", job.recipe->preprocessor()}};
   if (!job.pretrained_config.empty())
     state.scalars.texts["pretrained_config"] = job.pretrained_config;
+  for (const auto& [name, text] : job.pretrained_files)
+    state.scalars.texts[kPretrainedFilePrefix + name] = text;
   return state;
 }
 

@@ -7,6 +7,7 @@
 namespace trainer::engine {
 
 inline const std::string kWeightPrefix = "model/";
+inline const std::string kPretrainedFilePrefix = "pretrained_file.";
 
 /// What a checkpoint says of the run that wrote it.
 struct Provenance {

@@ -1,0 +1,96 @@
+#include "framework/engine/adapters.h"
+
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "framework/engine/state.h"
+#include "framework/passes/lora.h"
+#include "framework/weights/merged.h"
+
+namespace trainer::engine {
+namespace {
+
+using passes::LoraOptions;
+
+void bind(LoraOptions& options, const config::Node& config) {
+  config::Schema schema;
+  options.declare(schema.section("lora"));
+  schema.bind_known(config);
+}
+
+std::set<std::string> targets_of(const LoraOptions& options) {
+  return {options.targets.begin(), options.targets.end()};
+}
+
+}  // namespace
+
+LoraOptions saved_lora(const Job& job) {
+  LoraOptions saved;
+  if (job.checkpoint) bind(saved, provenance_of(*job.checkpoint).config);
+  return saved;
+}
+
+void settle_lora(Job& job) {
+  if (LoraOptions options = saved_lora(job); options.enabled()) {
+    bind(options, job.config);
+    job.settings.lora = options;
+  }
+  if (!job.resuming || job.settings.mode == Mode::Train) return;
+  if (const std::string change = lora_change(job); !change.empty()) {
+    reject("this job differs from the run in {} ({}); remove the key, or give it the run's value",
+           job.checkpoint->description(), change);
+  }
+}
+
+std::string lora_change(const Job& job) {
+  const LoraOptions before = saved_lora(job);
+  const LoraOptions& now = job.settings.lora;
+  if (before.rank != now.rank) return fmt::format("lora.rank: {} -> {}", before.rank, now.rank);
+  if (!now.enabled()) return {};
+  if (before.scale() != now.scale()) {
+    const auto rank = static_cast<double>(now.rank);
+    return fmt::format("lora.alpha: {} -> {}", before.alpha.value_or(rank),
+                       now.alpha.value_or(rank));
+  }
+  if (targets_of(before) == targets_of(now)) return {};
+  return fmt::format("lora.targets: [{}] -> [{}]", fmt::join(before.targets, ", "),
+                     fmt::join(now.targets, ", "));
+}
+
+void add_adapters(Job& job) {
+  const LoraOptions& options = job.settings.lora;
+  if (!options.enabled()) return;
+  job.world.agree([&] { passes::add_lora(*job.model, options); });
+  int64_t tensors = 0;
+  int64_t trained = 0;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    if (!parameter->weight.trainable) continue;
+    tensors += std::ssize(parameter->parts());
+    trained += parameter->whole_count();
+  }
+  job.console.info("LoRA: rank {} on {} layers; {} parameters are trained, and the rest frozen",
+                   options.rank, tensors / 2, with_commas(trained));
+  if (job.settings.mode == Mode::Train && !job.settings.model.pretrained && !job.checkpoint)
+    job.console.warn("lora.rank freezes weights that are random, as model.pretrained is not set");
+}
+
+bool is_adapter(const std::string& tensor) {
+  return tensor.ends_with(nn::Adapter::kDown) || tensor.ends_with(nn::Adapter::kUp);
+}
+
+std::shared_ptr<weights::Source> merged_checkpoint(const Job& job) {
+  const LoraOptions saved = saved_lora(job);
+  if (!saved.enabled()) return job.checkpoint;
+  std::vector<weights::Correction> corrections;
+  for (const passes::LoraTarget& target : passes::find_lora_targets(*job.model, saved)) {
+    for (const std::string& layer : target.layers) {
+      const std::string name = kWeightPrefix + layer;
+      corrections.push_back({name + ".weight", name + nn::Adapter::kDown, name + nn::Adapter::kUp,
+                             target.linear->projection().input_major});
+    }
+  }
+  return weights::merged(job.checkpoint, corrections, static_cast<float>(saved.scale()));
+}
+
+}  // namespace trainer::engine
