@@ -36,6 +36,9 @@ struct Generation {
   /// The model's output for a batch of samples that are `seq_len` long.
   std::function<std::vector<float>(const nn::Batch&, int64_t seq_len)> predict;
   std::function<void(std::string_view)> print;
+  /// Starts a sequence of at most this many tokens, whose keys and values are kept: `predict` then
+  /// takes its beginning, and after that each next token alone. With 0, every call stands alone.
+  std::function<void(int64_t positions)> start_sequence;
 };
 
 }  // namespace trainer::engine

@@ -41,22 +41,32 @@ void TokenStem::split(const Slice& slice) {
 DecoderBlock::DecoderBlock(const Spec& spec)
     : attention_norm_(add<Norm>(spec.attention_norm)),
       qkv_(add<Linear>(spec.qkv)),
+      query_norm_(spec.head_norms ? &add<Norm>(spec.head_norms->queries) : nullptr),
+      key_norm_(spec.head_norms ? &add<Norm>(spec.head_norms->keys) : nullptr),
       attention_out_(add<Linear>(spec.attention_out)),
       mlp_norm_(add<Norm>(spec.mlp_norm)),
       up_(add<Linear>(spec.up)),
       down_(add<Linear>(spec.down)),
       heads_(spec.heads),
       rotary_(spec.rotary),
+      window_(spec.window),
       activation_(spec.activation),
       attention_dropout_(spec.attention_dropout),
       residual_dropout_(spec.residual_dropout) {}
 
 Variable DecoderBlock::attend(ops::Context& context, const Variable& x) const {
   Variable qkv = qkv_(context, attention_norm_(context, x));
+  if (query_norm_) {
+    qkv = ops::norm_heads(context, std::move(qkv), heads_, *query_norm_->layer().weight,
+                          *key_norm_->layer().weight, query_norm_->layer().eps);
+  }
   if (rotary_) qkv = ops::rope(context, std::move(qkv), heads_, rotary_->table());
+  if (context.cache)
+    return attention_out_(context,
+                          ops::cached_attention(context, qkv, heads_, window_, qkv_.name()));
   Dropout mask = context.dropout(qkv_.name(), attention_dropout_);
   mask.first_position = static_cast<uint32_t>(first_head_ * context.seq_len);
-  return attention_out_(context, ops::attention(context, qkv, heads_, mask));
+  return attention_out_(context, ops::attention(context, qkv, heads_, mask, {.window = window_}));
 }
 
 Variable DecoderBlock::forward(ops::Context& context, const Batch& /*batch*/, const Variable& x) {
@@ -80,6 +90,9 @@ void DecoderBlock::split(const Slice& slice) {
   heads_.query /= slice.parts;
   heads_.key_value /= slice.parts;
   qkv_.split_outputs(slice);
+  for (Norm* norm : {query_norm_, key_norm_}) {
+    if (norm) norm->parameters().front()->spread = Parameter::Spread::InSlices;
+  }
   attention_out_.split_inputs(slice);
   up_.split_outputs(slice);
   down_.split_inputs(slice);

@@ -38,11 +38,17 @@ class TokenStem final : public Unit {
 /// A pre-norm block: attention, then a feed-forward network.
 class DecoderBlock final : public Unit {
  public:
+  /// RMS norms of each head, before RoPE.
+  struct HeadNorms {
+    Norm::Spec queries, keys;
+  };
   struct Spec {
     Norm::Spec attention_norm;
     Linear::Spec qkv;
     ops::Heads heads;
+    std::optional<HeadNorms> head_norms;
     const Rotary* rotary = nullptr;
+    int64_t window = 0;  ///< The tokens that each one sees, itself included; 0 is all before it.
     double attention_dropout = 0;
     Linear::Spec attention_out;
 
@@ -65,6 +71,8 @@ class DecoderBlock final : public Unit {
 
   Norm& attention_norm_;
   Linear& qkv_;
+  Norm* query_norm_;
+  Norm* key_norm_;
   Linear& attention_out_;
   Norm& mlp_norm_;
   Linear& up_;
@@ -72,6 +80,7 @@ class DecoderBlock final : public Unit {
   ops::Heads heads_;
   int64_t first_head_ = 0;
   const Rotary* rotary_;
+  int64_t window_;
   ops::ActivationKind activation_;
   double attention_dropout_, residual_dropout_;
 };

@@ -36,6 +36,13 @@ void add_linear(Cases& cases) {
                      rig.output(ops::linear(rig.context, x, layer));
                    }});
   for (const int64_t classes : {7, 64, 1031}) {
+    cases.push_back(
+        {fmt::format("log-sum-exp, {} classes", classes), [=](Rig& rig) {
+           const Tensor logits = rig.constant(rig.context.dtype, {21, classes});
+           const Tensor sums = rig.context.device.empty(DType::F32, {21});
+           rig.context.device.launch(kernels::LogSumExp{logits.matrix(), sums.data<float>()});
+           rig.result(sums);
+         }});
     cases.push_back({fmt::format("linear_cross_entropy, {} classes", classes), [=](Rig& rig) {
                        const Variable x = rig.input({21, 8});
                        const auto layer = projection(rig, 8, classes, classes == 7, false);
