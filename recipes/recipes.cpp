@@ -6,7 +6,11 @@
 namespace trainer::recipes {
 
 engine::Recipes shipped() {
-  return {{"gpt2", make_gpt2}, {"llama", make_llama}, {"qwen2", make_qwen2}};
+  return {{"gpt2", make_gpt2},
+          {"llama", make_llama},
+          {"mistral", make_mistral},
+          {"qwen2", make_qwen2},
+          {"qwen3", make_qwen3}};
 }
 
 }  // namespace trainer::recipes

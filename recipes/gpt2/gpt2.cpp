@@ -8,6 +8,13 @@ namespace {
 
 enum class Gelu : uint8_t { New, PytorchTanh, Exact };
 
+/// Transformers also reads other families' names for the sizes, and prefers them.
+constexpr std::pair<const char*, const char*> kAliases[] = {
+    {"hidden_size", "n_embd"},
+    {"num_hidden_layers", "n_layer"},
+    {"num_attention_heads", "n_head"},
+    {"max_position_embeddings", "n_positions"}};
+
 struct Config {
   int64_t n_embd = 768;
   int64_t n_layer = 12;
@@ -104,11 +111,14 @@ class Gpt2 final : public LanguageModel {
     model.add("bias", config_.bias, "Linear layers and norms have biases");
   }
 
-  void translate(config::Node& pretrained) const override {
+  void translate_family(config::Node& pretrained) const override {
     require_setting(pretrained, "scale_attn_weights", true);
     require_setting(pretrained, "scale_attn_by_inverse_layer_idx", false);
     require_setting(pretrained, "add_cross_attention", false);
-    if (!pretrained.find("vocab_size")) pretrained.set("vocab_size", 50257);
+    for (const auto& [alias, key] : kAliases) {
+      if (const config::Node* value = pretrained.find(alias)) pretrained.set(key, *value);
+    }
+    assume(pretrained, {{"vocab_size", 50257}});
   }
 
   bool is_adjustable(const std::string& key) const override {

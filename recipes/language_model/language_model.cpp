@@ -23,6 +23,25 @@ void LanguageModel::require_setting(const config::Node& pretrained, const std::s
          value->origin(), key, value->text(), implemented.text());
 }
 
+void LanguageModel::translate(config::Node& pretrained) const {
+  require_setting(pretrained, "is_causal", true);
+  if (const config::Node* method = pretrained.find("quantization_config");
+      method && !method->is_null()) {
+    reject(
+        "{}: quantization_config is set, and quantized weights are not implemented; use the "
+        "model's "
+        "fp32, fp16 or bf16 edition",
+        method->origin());
+  }
+  translate_family(pretrained);
+}
+
+void LanguageModel::assume(config::Node& pretrained, const config::Node::Map& defaults) {
+  for (const auto& [key, value] : defaults) {
+    if (!pretrained.find(key)) pretrained.set(key, value);
+  }
+}
+
 void LanguageModel::restore_preprocessor(const std::string& saved) {
   if (!saved.empty()) tokenizer_ = data::Tokenizer::restore(saved);
 }
@@ -95,11 +114,19 @@ void LanguageModel::generate(const engine::Generation& generation) const {
   // Weights that began with us have learned no position beyond their samples'.
   const int64_t context = generation.is_pretrained ? context_limit().tokens : seq_len_;
   const uint64_t key = random_key(generation.seed, "generate");
-  for (int64_t made = 0; made < generation.options.max_new_tokens; ++made) {
-    const int64_t window = std::min(context, std::ssize(ids));
-    const Tensor tokens = generation.device.empty(DType::I32, {1, window});
-    generation.device.write(tokens, &ids[ids.size() - window]);
-    std::vector<float> logits = generation.predict({{"tokens", tokens}}, window);
+  const int64_t most = generation.options.max_new_tokens;
+  const int64_t prompt = std::ssize(ids);
+  if (prompt <= context) generation.start_sequence(prompt + std::min(most - 1, context - prompt));
+  for (int64_t made = 0; made < most; ++made) {
+    int64_t unseen = made == 0 ? prompt : 1;
+    if (std::ssize(ids) > context) {
+      // Every token now has a new position and less before it, so nothing kept is of use.
+      generation.start_sequence(0);
+      unseen = context;
+    }
+    const Tensor tokens = generation.device.empty(DType::I32, {1, unseen});
+    generation.device.write(tokens, &ids[ids.size() - unseen]);
+    std::vector<float> logits = generation.predict({{"tokens", tokens}}, unseen);
     logits.resize(std::min(vocab_size(), tokenizer_->vocab_size()));
     const Random128 random = philox(key, {static_cast<uint32_t>(made), 0, 0, 0});
     ids.push_back(sample(logits, generation.options, std::ldexp(random.x, -32)));

@@ -8,6 +8,7 @@ namespace trainer::recipes {
 /// What all language models share: token data, a vocabulary and sampling.
 class LanguageModel : public engine::Recipe {
  public:
+  void translate(config::Node& pretrained) const final;
   void restore_preprocessor(const std::string& saved) final;
   void read_preprocessor(const data::Options& options, const engine::ReadFile& read,
                          const std::string& source) final;
@@ -23,6 +24,7 @@ class LanguageModel : public engine::Recipe {
     int64_t tokens;
   };
 
+  virtual void translate_family(config::Node& pretrained) const = 0;
   virtual ContextLimit context_limit() const = 0;
   /// Completes a config.json, and builds the model that Transformers makes of it.
   virtual std::unique_ptr<nn::Model> respell(config::Node& config) const = 0;
@@ -40,6 +42,8 @@ class LanguageModel : public engine::Recipe {
   /// Rejects a config.json that gives `key` any value but the one that is implemented.
   static void require_setting(const config::Node& pretrained, const std::string& key,
                               const config::Node& implemented);
+  /// Gives the keys that a config.json lacks the values that Transformers would.
+  static void assume(config::Node& pretrained, const config::Node::Map& defaults);
 
  private:
   std::optional<int64_t> vocab_size_;

@@ -15,16 +15,28 @@ int32_t sample(std::span<const float> logits, const engine::GenerateOptions& opt
 
   std::vector<int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
-  if (options.top_k > 0 || options.top_p < 1)
-    std::stable_sort(ids.begin(), ids.end(), [&](int a, int b) { return logits[a] > logits[b]; });
-  if (options.top_k > 0) ids.resize(std::min(options.top_k, std::ssize(ids)));
+  const auto likelier = [&](int32_t a, int32_t b) {
+    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+  };
+  if (options.top_k > 0 && options.top_k < std::ssize(ids)) {
+    std::nth_element(ids.begin(), ids.begin() + options.top_k, ids.end(), likelier);
+    ids.resize(options.top_k);
+  }
+
+  std::vector<double> odds(logits.size());
+  double total = 0;
+  for (const int32_t id : ids)
+    total += odds[id] = std::exp((logits[id] - *best) / options.temperature);
+  // Tokens this unlikely cannot make up what top_p leaves out, so they need no sorting.
+  const double negligible = (1 - options.top_p) * total / static_cast<double>(2 * ids.size());
+  std::erase_if(ids, [&](int32_t id) { return odds[id] < negligible; });
+  if (options.top_k > 0 || options.top_p < 1) std::sort(ids.begin(), ids.end(), likelier);
 
   std::vector<double> cumulative(ids.size());
-  std::transform_inclusive_scan(
-      ids.begin(), ids.end(), cumulative.begin(), std::plus<>(),
-      [&](int32_t id) { return std::exp((logits[id] - *best) / options.temperature); });
+  std::transform_inclusive_scan(ids.begin(), ids.end(), cumulative.begin(), std::plus<>(),
+                                [&](int32_t id) { return odds[id]; });
   const auto last =
-      std::lower_bound(cumulative.begin(), cumulative.end() - 1, options.top_p * cumulative.back());
+      std::lower_bound(cumulative.begin(), cumulative.end() - 1, options.top_p * total);
   return ids[std::upper_bound(cumulative.begin(), last, chance * *last) - cumulative.begin()];
 }
 

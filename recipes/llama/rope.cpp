@@ -34,6 +34,27 @@ void RopeConfig::translate(config::Node& pretrained) {
     scaling.set("rope_type", config::Node(*old));
   if (const config::Node* partial = scaling.find("partial_rotary_factor"))
     pretrained.set("partial_rotary_factor", *partial);
+  for (const auto& [key, value] : scaling.entries()) {
+    if (value.is_map())
+      reject(
+          "{}: RoPE has settings for {} layers alone, which is not implemented; only models with "
+          "one RoPE can be loaded",
+          value.origin(), key);
+  }
+  if (const config::Node* type = scaling.find("rope_type")) {
+    const bool llama3 = type->text() == "llama3";
+    for (const auto& [key, needed] : {std::pair{"factor", llama3 || type->text() == "linear"},
+                                      {"low_freq_factor", llama3},
+                                      {"high_freq_factor", llama3}}) {
+      if (needed && !scaling.find(key))
+        reject("{}: RoPE of type {} has no {}; add it", type->origin(), type->text(), key);
+    }
+    constexpr const char* kOriginal = "original_max_position_embeddings";
+    const config::Node* original = pretrained.find(kOriginal);
+    if (!original && !scaling.find(kOriginal))
+      original = pretrained.find("max_position_embeddings");
+    if (llama3 && original) scaling.set(kOriginal, *original);
+  }
   pretrained.set("rope_scaling", std::move(scaling));
 }
 
@@ -46,6 +67,7 @@ void RopeConfig::respell(config::Node& config) const {
   config.set("rope_scaling", type == Type::Default ? config::Node() : scaling);
   scaling.set("rope_theta", theta);
   config.set("rope_parameters", std::move(scaling));
+  config.erase("original_max_position_embeddings");  // it would overrule both
 }
 
 std::vector<float> RopeConfig::frequencies(int64_t head_dim) const {

@@ -147,7 +147,26 @@ TEST_CASE("a checkpoint moves between the CPU and the GPU, both ways") {
   }
 }
 
+void check_generation(Family family, const Words& layout) {
+  const Workspace space;
+  const Words job = TinyModel(space, family).finetune + precision("fp32") +
+                    Words{"mode=generate", "data.tokenizer=bytes", "generate.prompt=ABC",
+                          "generate.max_new_tokens=32"};
+  const Finished on_cpu = Child(program() + job, space.path()).wait();
+  const Finished on_gpu =
+      Child(program() + job + layout + Words{"device=cuda"}, space.path()).wait();
+  CHECK_MESSAGE(on_cpu.out.size() == 32, on_cpu.err);
+  CHECK_MESSAGE(on_gpu.out == on_cpu.out, on_gpu.err);
+}
+
+TEST_CASE("generated text is the CPU's") { check_generation(Family::Gpt2, {}); }
+
 TEST_SUITE("two GPUs") {
+  // The emulator's new memory is NaN, so a table or a cache that some rank left unmade would show.
+  TEST_CASE("each rank makes its own RoPE table and cache") {
+    check_generation(Family::Llama, {"launcher.nproc=2", "parallel.tensor=2"});
+  }
+
   TEST_CASE("a sharded run follows the CPU's, and resumes bit for bit") {
     for (const Variant& variant : variants(2)) train_and_resume(variant);
   }

@@ -80,7 +80,7 @@ TEST_CASE("a GPT-2 without biases is exported with zeros for them") {
         doctest::Approx(loss_of(space, {"conf=run/config.yaml"})).epsilon(1e-6));
 }
 
-TEST_CASE("a Qwen2 has biases on its queries, keys and values, and no sliding window") {
+TEST_CASE("a Qwen2 has biases on its queries, keys and values") {
   const Workspace space;
   const TinyModel model(space, Family::Llama);
   Words job = model.from_scratch + Words{"model.recipe=qwen2"};
@@ -92,12 +92,6 @@ TEST_CASE("a Qwen2 has biases on its queries, keys and values, and no sliding wi
         "Qwen2ForCausalLM");
   const Words back = model.finetune + Words{"model.pretrained=out"};
   CHECK(loss_of(space, back) == loss_of(space, {"conf=run/config.yaml"}));
-
-  const std::string rest = read_file(space / "out/config.json").substr(1);
-  space.write("out/config.json", R"({"use_sliding_window": true,)" + rest);
-  space.refuses(back, {"use_sliding_window"});
-  space.write("out/config.json", R"({"layer_types": ["full_attention", "sliding"],)" + rest);
-  space.refuses(back, {"layer_types.1", "sliding"});
 }
 
 TEST_CASE("an export appears whole or not at all, and replaces nothing") {

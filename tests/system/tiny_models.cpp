@@ -71,13 +71,19 @@ std::string bytes_of(const std::vector<T>& values) {
 
 }  // namespace
 
-TinyModel::TinyModel(const Workspace& space, Family family) {
-  const bool gpt2 = family == Family::Gpt2;
-  folder = space / (gpt2 ? "gpt2" : "llama");
-  std::mt19937 random(gpt2 ? 1 : 2);
+TinyModel::TinyModel(const Workspace& space, Family family)
+    : TinyModel(space,
+                family == Family::Gpt2
+                    ? Description{"gpt2", kGpt2Config, gpt2_tensors(), 1, "model/transformer."}
+                    : Description{"llama", kLlamaConfig, llama_tensors(), 2, "model/"}) {}
+
+TinyModel::TinyModel(const Workspace& space, const Description& description)
+    : folder(space / description.name) {
+  const bool gpt2 = description.name == "gpt2";
+  std::mt19937 random(description.seed);
   std::string header = R"({"__metadata__": {"format": "pt"})";
   std::string payload;
-  for (const auto& [name, shape] : gpt2 ? gpt2_tensors() : llama_tensors()) {
+  for (const auto& [name, shape] : description.tensors) {
     const float mean = shape.size() == 1 && name.ends_with("weight") ? 1 : 0;
     std::vector<float> values(count_of(shape));
     for (float& value : values) value = mean + static_cast<float>(random() % 2049) / 4096 - 0.25F;
@@ -85,12 +91,12 @@ TinyModel::TinyModel(const Workspace& space, Family family) {
         fmt::format(R"(, "{}": {{"dtype": "F32", "shape": {}, "data_offsets": [{}, {}]}})", name,
                     to_string(shape), payload.size(), payload.size() + 4 * values.size());
     payload += bytes_of(values);
-    if (shape.size() <= 2) weights[(gpt2 ? "model/transformer." : "model/") + name] = values;
+    if (shape.size() <= 2) weights[description.prefix + name] = values;
   }
   header += "}";
   space.write(folder / "model.safetensors",
               bytes_of(std::vector<uint64_t>{header.size()}) + header + payload);
-  space.write(folder / "config.json", gpt2 ? kGpt2Config : kLlamaConfig);
+  space.write(folder / "config.json", description.config);
   std::vector<uint16_t> tokens(40 * 24 + 1);
   for (uint16_t& token : tokens)
     token = static_cast<uint16_t>(random() % 12 == 0 ? random() % kVocabulary : random() % 9);
@@ -104,12 +110,49 @@ TinyModel::TinyModel(const Workspace& space, Family family) {
   finetune = job + Words{setting("model.pretrained", folder)};
   from_scratch = job + Words{"model.pretrained=null"};
   for (const auto& [key, value] :
-       config::leaves(config::parse_json(gpt2 ? kGpt2Config : kLlamaConfig, "config"))) {
+       config::leaves(config::parse_json(description.config, "config"))) {
     from_scratch.push_back(
         fmt::format("model.{}={}", key == "model_type" ? "recipe" : key, value.text()));
   }
   dropout = gpt2 ? Words{"model.embd_pdrop=0.1", "model.attn_pdrop=0.1", "model.resid_pdrop=0.1"}
                  : Words{"model.attention_dropout=0.1"};
+}
+
+RecordedModel::RecordedModel(const Workspace& space, const std::string& family)
+    : RecordedModel(space, family,
+                    config::parse_json(read_file(fmt::format("{}/tests/system/families/{}.json",
+                                                             TRAINER_SOURCE_DIR, family)),
+                                       family)) {}
+
+RecordedModel::RecordedModel(const Workspace& space, const std::string& family, config::Node record)
+    : TinyModel(space, describe(family, record)), record_(std::move(record)) {
+  finetune = finetune + Words{"train.steps=10", "train.global_batch_size=4"};
+  for (const double id : expected("continuation")) continuation += static_cast<char>(id);
+  generate = finetune + Words{"mode=generate", "data.tokenizer=bytes", "generate.temperature=0",
+                              "generate.prompt=" + record_.find("prompt")->text(),
+                              setting("generate.max_new_tokens", std::ssize(continuation))};
+}
+
+TinyModel::Description RecordedModel::describe(const std::string& family,
+                                               const config::Node& record) {
+  Tensors tensors;
+  for (const config::Node& tensor : record.find("tensors")->items()) {
+    Shape& shape = tensors.emplace_back(tensor.items()[0].text(), Shape{}).second;
+    for (const config::Node& extent : tensor.items()[1].items()) shape.push_back(extent.integer());
+  }
+  return {family, record.find("config")->text(), tensors,
+          static_cast<unsigned>(record.find("seed")->integer()), "model/"};
+}
+
+std::vector<double> RecordedModel::expected(const std::string& key) const {
+  std::vector<double> values;
+  for (const config::Node& value : record_.find(key)->items()) values.push_back(value.number());
+  return values;
+}
+
+void RecordedModel::check_training(const Run& run) const {
+  CHECK(worst_difference(run.metric("loss"), expected("loss")) < 5e-6);
+  CHECK(worst_difference(run.metric("grad_norm"), expected("grad_norm")) < 5e-5);
 }
 
 Words precision(const std::string& name) {

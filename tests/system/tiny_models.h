@@ -22,6 +22,40 @@ struct TinyModel {
   /// The same job with fresh weights.
   Words from_scratch;
   Words dropout;
+
+ protected:
+  struct Description {
+    std::string name, config;
+    std::vector<std::pair<std::string, std::vector<int64_t>>> tensors;
+    unsigned seed;
+    std::string prefix;  ///< What a checkpoint puts before the tensors' names.
+  };
+
+  TinyModel(const Workspace& space, const Description& description);
+};
+
+inline constexpr std::array<const char*, 7> kRecordedFamilies{
+    "gpt2", "llama2", "llama3", "smollm2", "mistral", "qwen2", "qwen3"};
+
+/// A model of tests/system/families, with what Transformers made of it. `finetune` is 10 steps
+/// of 4.
+struct RecordedModel : TinyModel {
+  RecordedModel(const Workspace& space, const std::string& family);
+
+  /// "loss" or "grad_norm" by step, or "first_embedding" after the last.
+  std::vector<double> expected(const std::string& key) const;
+  /// Requires that a run of `finetune` followed Transformers'.
+  void check_training(const Run& run) const;
+
+  /// Continues a prompt greedily, a byte for each token, until the context of 32 has overflowed.
+  Words generate;
+  std::string continuation;
+
+ private:
+  RecordedModel(const Workspace& space, const std::string& family, config::Node record);
+  static Description describe(const std::string& family, const config::Node& record);
+
+  config::Node record_;
 };
 
 /// The overrides for "fp32", "bf16" or "fp8".

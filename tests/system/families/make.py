@@ -1,0 +1,116 @@
+"""Records what Transformers makes of a tiny model of each family, with the weights and tokens that
+tiny_models.cpp draws. Usage: python make.py"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+Json = dict[str, Any]
+
+SEED, VOCABULARY, CONTEXT = 5, 101, 32
+STEPS, BATCH, SEQ_LEN = 10, 4, 24
+PROMPT, NEW_TOKENS = "LIGHTHOUSES", 30  # together they outgrow the context
+
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": CONTEXT,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 16,
+}
+# Each is spelled as that family's config.json files are, and leans on its defaults.
+FAMILIES: dict[str, Json] = {
+    "gpt2": {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_positions": CONTEXT}
+    | {"n_embd": 32, "n_layer": 2, "n_head": 4}
+    | {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0},
+    "llama2": SIZES | {"model_type": "llama", "num_key_value_heads": 4, "rope_scaling": None},
+    "llama3": SIZES | {"model_type": "llama", "rope_parameters": LLAMA3_ROPE},
+    "smollm2": SIZES
+    | {"model_type": "llama", "tie_word_embeddings": True, "pad_token_id": 2}
+    | {"rope_theta": 100000, "rms_norm_eps": 1e-5},
+    "mistral": SIZES | {"model_type": "mistral", "sliding_window": 7},
+    "qwen2": SIZES
+    | {"model_type": "qwen2", "rope_theta": 1e6}
+    | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3": SIZES
+    | {"model_type": "qwen3", "tie_word_embeddings": True, "use_sliding_window": True}
+    | {"sliding_window": 13, "layer_types": ["sliding_attention", "full_attention"]},
+}
+
+
+def draw(model: Any) -> torch.Tensor:
+    """Fills the weights from std::mt19937's numbers, and returns the samples that follow."""
+    random = np.random.RandomState(SEED)
+
+    def numbers(count: int) -> torch.Tensor:
+        return torch.from_numpy(random.randint(0, 1 << 32, count, np.uint32).astype(np.int64))
+
+    for name, weight in model.named_parameters():
+        mean = 1 if weight.dim() == 1 and name.endswith("weight") else 0
+        weight.data.copy_((mean + numbers(weight.numel()) % 2049 / 4096 - 0.25).view_as(weight))
+    coins, values = numbers(2 * (STEPS * BATCH * SEQ_LEN + 1)).view(-1, 2).T
+    tokens = torch.where(coins % 12 == 0, values % VOCABULARY, values % 9)
+    return tokens.unfold(0, SEQ_LEN + 1, SEQ_LEN)
+
+
+def continuation(model: Any) -> list[int]:
+    """The greedy tokens, with no cache."""
+    ids = list(PROMPT.encode())
+    for _ in range(NEW_TOKENS):
+        best = model(torch.tensor([ids[-CONTEXT:]]), use_cache=False).logits[0, -1].topk(2)
+        assert best.values[0] - best.values[1] > 1e-4, "rounding could decide; change the seed"
+        ids.append(int(best.indices[0]))
+    return ids[-NEW_TOKENS:]
+
+
+def train(model: Any, samples: torch.Tensor) -> Json:
+    weights = list(model.parameters())
+    groups = [
+        {"params": [w for w in weights if w.dim() >= 2], "weight_decay": 0.1},
+        {"params": [w for w in weights if w.dim() < 2], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
+    losses, norms = [], []
+    for rows in samples.split(BATCH):
+        logits = model(rows[:, :-1], use_cache=False).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+        loss.backward()
+        losses.append(round(loss.item(), 7))
+        norms.append(round(torch.nn.utils.clip_grad_norm_(weights, 1.0).item(), 7))
+        optimizer.step()
+        optimizer.zero_grad()
+    row = [round(value, 7) for value in model.get_input_embeddings().weight[0].tolist()]
+    return {"loss": losses, "grad_norm": norms, "first_embedding": row}
+
+
+def main() -> None:
+    for name, config in FAMILIES.items():
+        text = json.dumps(config)
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(text)))
+        samples = draw(model)
+        record = {
+            "config": text,
+            "seed": SEED,
+            "tensors": [[key, weight.shape] for key, weight in model.named_parameters()],
+            "prompt": PROMPT,
+            "continuation": continuation(model),
+        } | train(model, samples)
+        Path(__file__).with_name(f"{name}.json").write_text(json.dumps(record) + "\n")
+
+
+if __name__ == "__main__":
+    main()
