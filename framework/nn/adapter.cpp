@@ -1,5 +1,6 @@
 #include "framework/nn/adapter.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace trainer::nn {

@@ -1,5 +1,6 @@
 #include "framework/parallel/partition.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include <fmt/ranges.h>

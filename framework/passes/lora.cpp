@@ -1,5 +1,6 @@
 #include "framework/passes/lora.h"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/ranges.h>

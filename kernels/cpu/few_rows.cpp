@@ -1,5 +1,7 @@
 #include "kernels/cpu/few_rows.h"
 
+#include <algorithm>
+
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/tile.h"
 

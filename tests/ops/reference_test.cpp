@@ -1,5 +1,6 @@
 // The tiled CPU kernels against their definitions, written as plain loops.
 
+#include <algorithm>
 #include <random>
 
 #include "framework/ops/attention.h"

@@ -1,5 +1,6 @@
 #include "tests/ops/rig.h"
 
+#include <algorithm>
 #include <numeric>
 #include <random>
 

@@ -1,5 +1,6 @@
 #include "framework/weights/initializer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>

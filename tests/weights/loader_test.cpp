@@ -1,5 +1,6 @@
 #include "framework/weights/loader.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "framework/weights/boxes.h"
