@@ -1,18 +1,35 @@
 #include "framework/engine/draft_folder.h"
 
-#include "framework/checkpoint/output_file.h"
+#include <sys/stat.h>
+
 #include "framework/config/error.h"
 
 namespace trainer::engine {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+bool is_mount_point(const fs::path& folder) {
+  struct stat own {};
+  struct stat above {};
+  return stat(folder.c_str(), &own) == 0 && stat((folder / "..").c_str(), &above) == 0 &&
+         own.st_dev != above.st_dev;
+}
+
+}  // namespace
+
 void DraftFolder::check_free(const fs::path& target) {
   std::error_code error;
   if (!fs::exists(fs::symlink_status(target, error))) return;
-  if (fs::is_directory(target, error) && fs::is_empty(target, error)) return;
-  reject("export.dir: {} exists and is not an empty folder; choose another, or move it away",
-         target.string());
+  if (!fs::is_directory(target, error) || !fs::is_empty(target, error)) {
+    reject("export.dir: {} exists and is not an empty folder; choose another, or move it away",
+           target.string());
+  }
+  if (is_mount_point(target)) {
+    reject("export.dir: {} is a mount point, which no folder can replace; choose a folder in it",
+           target.string());
+  }
 }
 
 DraftFolder::DraftFolder(const fs::path& target, const std::string& main_name) {
@@ -45,10 +62,10 @@ void DraftFolder::write(const std::string& name, std::string_view text) const {
 
 void DraftFolder::commit() {
   main_->sync();
-  checkpoint::sync_folder(draft_);
+  weights::sync_folder(draft_);
   fs::rename(draft_, target_);  // fails, rather than replace a folder that has anything in it
   committed_ = true;
-  checkpoint::sync_folder(target_.parent_path());
+  weights::sync_folder(target_.parent_path());
 }
 
 }  // namespace trainer::engine
