@@ -69,15 +69,16 @@ Pretrained::Pretrained(const Process& process, const std::string& name)
 }
 
 std::string Pretrained::find(const std::string& name) {
-  if (!weights::is_hub_id(name)) {
+  const std::optional<weights::HubId> id = weights::HubId::parse(name);
+  if (!id) {
     if (!is_absent(name)) return name;
     reject(
-        "model.pretrained: there is no folder {}; give a model's folder, or a hub id with its "
-        "owner, as in openai-community/gpt2",
+        "model.pretrained: there is no folder {}; give a model's folder, or a hub id, "
+        "as in openai-community/gpt2",
         name);
   }
   try {
-    hub_ = std::make_unique<weights::HubModel>(name, observer_for(console_));
+    hub_ = std::make_unique<weights::HubModel>(*id, observer_for(console_));
   } catch (const InputError& error) {
     reject("model.pretrained: cannot open {}\n  as a folder: there is no {}\n  as a hub id: {}",
            name, as_path(name), error.what());

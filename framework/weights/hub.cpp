@@ -1,6 +1,5 @@
 #include "framework/weights/hub.h"
 
-#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <thread>
@@ -22,13 +21,8 @@ constexpr long kNotFound = 404;
 constexpr long kNothingLeft = 416;
 constexpr long kTooManyRequests = 429;
 
-bool is_name(std::string_view part) {
-  const auto is_word = [](unsigned char c) { return std::isalnum(c) || c == '_'; };
-  return !part.empty() && part.size() <= 96 && is_word(part.front()) && is_word(part.back()) &&
-         std::all_of(part.begin(), part.end(),
-                     [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
-         part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
-}
+/// More bytes came than the hub said the file has. They might never end.
+struct TooLong {};
 
 std::string first_word(const fs::path& path) {
   std::string word;
@@ -36,54 +30,72 @@ std::string first_word(const fs::path& path) {
   return word;
 }
 
+std::string without_slashes(std::string text, std::string_view instead) {
+  for (size_t at = 0; (at = text.find('/', at)) != std::string::npos;) text.replace(at, 1, instead);
+  return text;
+}
+
 const fs::path& with_folder(const fs::path& file) {
   fs::create_directories(file.parent_path());
   return file;
 }
 
-}  // namespace
-
-bool is_hub_id(std::string_view text) {
-  const size_t slash = text.find('/');
-  return slash != std::string_view::npos && is_name(text.substr(0, slash)) &&
-         is_name(text.substr(slash + 1));
+/// It only saves a request, so a cache that cannot be written is no fault.
+void leave_mark(const fs::path& file) {
+  std::error_code ignored;
+  fs::create_directories(file.parent_path(), ignored);
+  const std::ofstream touched(file);
 }
 
-HubModel::HubModel(std::string id, HubObserver observer)
-    : id_(std::move(id)),
+}  // namespace
+
+HubModel::HubModel(HubId id, HubObserver observer)
+    : id_(std::move(id.repository)),
+      revision_(std::move(id.revision)),
       observer_(std::move(observer)),
       settings_(HubSettings::from_environment()),
       origin_(origin_of(settings_.endpoint)),
-      repository_(settings_.cache /
-                  ("models--" + std::string(id_).replace(id_.find('/'), 1, "--"))) {
+      repository_(settings_.cache / ("models--" + without_slashes(id_, "--"))),
+      commit_(revision_) {
   if (settings_.offline) {
     find_cached("HF_HUB_OFFLINE is set");
     return;
   }
   try {
     find_newest();
+    return;
   } catch (const NetworkError& error) {
     find_cached(fmt::format("{} is out of reach ({})", origin_, error.what()));
-    observer_.note(fmt::format("{}, so the cached {} is used", why_offline_, id_));
+  } catch (const InputError& error) {
+    // As on a node without the token, or with a cache that it may only read.
+    if (cached_commit().empty()) throw;
+    find_cached(error.what());
   }
+  observer_.note(fmt::format("{}, so the cached {} is used", why_offline_, id_));
 }
 
 void HubModel::find_newest() {
   const std::string name(kConfigFile);
   const std::optional<Listing> listing = look_up(name);
-  if (!listing) reject("{} has no {} for it; check the name", origin_, name);
+  if (!listing) reject("{} has no {} for it at {}; check the name", origin_, name, revision_);
   commit_ = listing->commit;
   if (!fs::exists(folder() / name)) store(name, *listing);
-  const fs::path reference = repository_ / "refs/main";
-  if (first_word(reference) == commit_) return;
+  if (cached_commit() == commit_) return;
   const auto held = lock("refs");
-  replace_file(with_folder(reference), commit_);
+  replace_file(with_folder(repository_ / "refs" / revision_), commit_);
+}
+
+std::string HubModel::cached_commit() const {
+  const std::string commit =
+      is_hash(revision_) ? revision_ : first_word(repository_ / "refs" / revision_);
+  return is_hash(commit) && fs::exists(repository_ / "snapshots" / commit / kConfigFile) ? commit
+                                                                                         : "";
 }
 
 void HubModel::find_cached(const std::string& why) {
   why_offline_ = why;
-  commit_ = first_word(repository_ / "refs/main");
-  if (!is_hash(commit_) || !fs::exists(folder() / kConfigFile)) {
+  commit_ = cached_commit();
+  if (commit_.empty()) {
     reject("{} does not hold it, and {}; check the name, or fetch it where the hub can be reached",
            settings_.cache.string(), why);
   }
@@ -106,7 +118,7 @@ bool HubModel::fetch(const std::string& name) {
 void HubModel::fetch_weights() {
   const auto reject_uncached = [&](std::string_view what) {
     if (why_offline_.empty()) return;
-    reject("{} lacks {}, and {}; run with train.steps=0 where the hub can be reached",
+    reject("{} lacks {}, and {}; run with mode=prepare where the hub can be reached",
            folder().string(), what, why_offline_);
   };
   if (fetch(std::string(kSingleFile))) return;
@@ -124,8 +136,8 @@ void HubModel::fetch_weights() {
 
 HttpResponse HubModel::ask(const std::string& name, HttpRequest request,
                            const std::function<bool(const HttpResponse&)>& is_enough) const {
-  request.url =
-      fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, commit_, escape_path(name));
+  request.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_,
+                            without_slashes(commit_, "%2F"), escape_path(name));
   request.token = settings_.token;
   request.tick = observer_.tick;
   std::map<std::string, std::string> told;  // the hub describes a file as it redirects
@@ -162,9 +174,8 @@ std::optional<HubModel::Listing> HubModel::look_up(const std::string& name) cons
   const HttpResponse response =
       ask(name, {.patience_seconds = settings_.lookup_seconds}, is_described);
   if (response.status == kNotFound) {
-    if (is_hash(commit_) && response.header("x-error-code") == "EntryNotFound") {
-      const OutputFile known_absent(with_folder(repository_ / ".no_exist" / commit_ / name));
-    }
+    if (is_hash(commit_) && response.header("x-error-code") == "EntryNotFound")
+      leave_mark(repository_ / ".no_exist" / commit_ / name);
     return std::nullopt;
   }
   if (response.status != kWhole && response.redirect.empty()) fail_on(response, name);
@@ -231,6 +242,7 @@ void HubModel::download(const std::string& name, const Listing& listing,
     bool started = false;
     const auto receive = [&](long status, std::string_view bytes) {
       if (!std::exchange(started, true) && status != kRest) file.truncate(size = 0);
+      if (listing.bytes > 0 && size + std::ssize(bytes) > listing.bytes) throw TooLong{};
       file.append(bytes);
       size += std::ssize(bytes);
       observer_.progress(name, size, listing.bytes);
@@ -242,6 +254,8 @@ void HubModel::download(const std::string& name, const Listing& listing,
           [](const HttpResponse&) { return false; });
       if (response.status / 100 != 2 && response.status != kNothingLeft) fail_on(response, name);
       return file.sync();
+    } catch (const TooLong&) {
+      return file.truncate(0);  // which the checksum then refuses
     } catch (const NetworkError& error) {
       if (size > furthest) continue;
       throw std::runtime_error(

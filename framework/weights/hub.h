@@ -5,14 +5,14 @@
 #include <optional>
 
 #include "framework/weights/http.h"
+#include "framework/weights/hub_id.h"
 #include "framework/weights/hub_settings.h"
 
 namespace trainer::weights {
 
 class OutputFile;
 
-/// Whether it has the form OWNER/NAME.
-bool is_hub_id(std::string_view text);
+inline bool is_hub_id(std::string_view text) { return HubId::parse(text).has_value(); }
 
 struct HubObserver {
   std::function<void(const std::string& line)> note;
@@ -22,11 +22,11 @@ struct HubObserver {
   std::function<void()> tick;
 };
 
-/// One commit of a model: the newest of its main branch or, without the hub, the cached one.
+/// One commit of a model: the newest of its revision or, without the hub, the cached one.
 class HubModel {
  public:
   /// Fetches config.json. If there is no such model to be had, an InputError says why.
-  HubModel(std::string id, HubObserver observer);
+  HubModel(HubId id, HubObserver observer);
 
   /// Where the fetched files are, under their own names.
   std::filesystem::path folder() const { return repository_ / "snapshots" / commit_; }
@@ -42,6 +42,8 @@ class HubModel {
   };
 
   void find_newest();
+  /// Empty if the cache has none.
+  std::string cached_commit() const;
   void find_cached(const std::string& why);
   std::optional<Listing> look_up(const std::string& name) const;
   void store(const std::string& name, const Listing& listing) const;
@@ -53,12 +55,12 @@ class HubModel {
                    const std::function<bool(const HttpResponse&)>& is_enough) const;
   [[noreturn]] void fail_on(const HttpResponse& response, const std::string& name) const;
 
-  std::string id_;
+  std::string id_, revision_;
   HubObserver observer_;
   HubSettings settings_;
   std::string origin_;
   std::filesystem::path repository_;
-  std::string commit_ = "main";
+  std::string commit_;       // until it is known, the revision
   std::string why_offline_;  // empty while the hub is in use
 };
 

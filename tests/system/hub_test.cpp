@@ -5,6 +5,7 @@ namespace trainer::testing {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 
 const Words kFromHub{"model.pretrained=owner/tiny", "train.steps=1", "optim.lr=0"};
 
@@ -59,6 +60,8 @@ TEST_CASE("without the hub the cache serves, and a resume needs neither") {
 
   hub.set({.refusal = "503 Service Unavailable"});
   check_mentions(space.train("outage", job).log, {"503", "the cached owner/tiny is used"});
+  hub.set({.refusal = "401 Unauthorized\r\nX-Error-Code: GatedRepo"});
+  check_mentions(space.train("no-token", job).log, {"gated", "the cached owner/tiny is used"});
   const int requests = hub.front().count({});
   space.environment.emplace_back("HF_HUB_OFFLINE=1");
   CHECK(space.train("offline", job).tensors(1, "model/") == model.weights);
@@ -83,12 +86,50 @@ TEST_CASE("a folder named like a hub id stays a folder, also once it is gone") {
   fs::remove_all(space / "owner");
   CHECK(space.train("run", job).metric("loss").size() == 6);
   space.refuses(job + Words{"model.pretrained=./owner/tiny"}, {"there is no folder"});
-  space.refuses(job + Words{"model.pretrained=tiny"}, {"there is no folder", "hub id"});
+  for (const std::string name : {"owner/tiny/deeper", "owner/tiny@../up", "owner/tiny@"})
+    space.refuses(job + Words{"model.pretrained=" + name}, {"there is no folder", "hub id"});
   CHECK(hub.front().count({}) == 0);
 
   space.refuses(job + Words{"model.pretrained=models/tyni"},
                 {"as a folder", (space / "models/tyni").string(), "as a hub id", "HF_TOKEN"});
   CHECK(!fs::exists(space / "hf"));
+}
+
+TEST_CASE("a name may lack its owner, and may have a revision") {
+  Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  const LoopbackHub hub(space, model.folder);
+  const Words job = model.finetune + kFromHub;
+  CHECK(space.train("bare", job + Words{"model.pretrained=tiny"}).tensors(1, "model/") ==
+        model.weights);
+  CHECK(read_file(space / "hf/hub/models--tiny/refs/main") == LoopbackHub::kCommit);
+
+  space.train("branch", job + Words{"model.pretrained=owner/tiny@refs/pr/1", "lora.rank=1"});
+  CHECK(hub.front().count({"HEAD /owner/tiny/resolve/refs%2Fpr%2F1/config.json"}) == 1);
+  CHECK(read_file(repository(space) / "refs/refs/pr/1") == LoopbackHub::kCommit);
+  CHECK(!fs::exists(repository(space) / "refs/main"));
+  space.refuses(job + Words{"model.pretrained=owner/tiny@gone"}, {"at gone"});
+
+  space.environment.emplace_back("HF_HUB_OFFLINE=1");
+  space.train("commit", job + Words{"model.pretrained=owner/tiny@"s + LoopbackHub::kCommit});
+  space.refuses(job, {"does not hold it"});
+  space.train("branch",
+              {"conf=branch/config.yaml", "mode=export", "export.dir=out", "export.lora=adapter"});
+  check_mentions(read_file(space / "out/adapter_config.json"),
+                 {R"(_path": "owner/tiny")", R"("revision": "refs/pr/1")"});
+}
+
+TEST_CASE("a whole cache serves, though nothing can be noted in it") {
+  Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  const LoopbackHub hub(space, model.folder);
+  space.train("first", model.finetune + kFromHub);
+  // Files in the place of folders stop root too, as permissions would not.
+  for (const fs::path& folder : {repository(space) / ".no_exist", space / "hf/hub/.locks"}) {
+    fs::remove_all(folder);
+    space.write(folder, "");
+  }
+  CHECK(space.train("second", model.finetune + kFromHub).tensors(1, "model/") == model.weights);
 }
 
 TEST_CASE("a broken download continues, and a wrong one is discarded") {
@@ -103,6 +144,9 @@ TEST_CASE("a broken download continues, and a wrong one is discarded") {
   };
   hub.set({.corrupts = true});
   fails("checksum");
+  hub.set({.extra_bytes = 8 << 20});
+  const Words limited = Words{"prlimit", "--fsize=1000000", trainer_program()} + job;
+  check_mentions(Child(limited, space.path(), space.environment).wait().err, {"checksum"});
   hub.set({.fail_from = 1000});
   fails("the same command continues");
 

@@ -103,8 +103,14 @@ std::string LoopbackHub::answer_front(const std::string& request) {
   const std::lock_guard lock(mutex_);
   if (!faults_.refusal.empty()) return head(faults_.refusal);
   const std::string name = file_of(request);
+  if (const size_t old_name = request.find(" /tiny/"); old_name != std::string::npos) {
+    return head("307 Moved\r\nLocation: /owner" +
+                request.substr(old_name + 1, request.find(" HTTP/") - old_name - 1));
+  }
   if (request.find(" /owner/tiny/") == std::string::npos)
     return head("401 Unauthorized\r\nX-Error-Code: RepoNotFound");
+  if (request.find("/resolve/gone/") != std::string::npos)
+    return head("404 Not Found\r\nX-Error-Code: RevisionNotFound");
   if (!files_.contains(name)) return head("404 Not Found\r\nX-Error-Code: EntryNotFound");
   const auto& [bytes, hash] = files_.at(name);
   if (name.ends_with(".safetensors")) {
@@ -125,6 +131,7 @@ std::string LoopbackHub::answer_storage(const std::string& request) {
   const std::lock_guard lock(mutex_);
   std::string bytes = files_.at(file_of(request)).bytes;
   if (faults_.corrupts) bytes.back() ^= 1;
+  bytes.append(faults_.extra_bytes, 'x');
   const std::string range = "Range: bytes=";
   const size_t asked = faults_.ignores_ranges ? std::string::npos : request.find(range);
   const size_t first =

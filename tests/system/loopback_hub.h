@@ -30,8 +30,8 @@ class LoopbackServer {
   std::thread thread_;
 };
 
-/// Serves a folder as the model "owner/tiny". As on the real hub, safetensors come from a second
-/// server, and small files by way of a redirect within the first.
+/// Serves a folder as the model "owner/tiny", once called "tiny", at any revision but "gone". As on
+/// the real hub, safetensors come from a second server, and small files by way of a redirect.
 class LoopbackHub {
  public:
   struct Faults {
@@ -39,6 +39,7 @@ class LoopbackHub {
     size_t fail_from = std::string::npos;  ///< No byte of the weights from here on is sent.
     bool ignores_ranges = false;
     bool corrupts = false;
+    size_t extra_bytes = 0;
     std::string refusal;  ///< A status and headers with which to answer everything.
   };
 

@@ -167,6 +167,18 @@ TEST_CASE("an index joins files, which may be links, and must stay within its fo
   check_mentions(refusal_of(folder), {"download the index"});
 }
 
+TEST_CASE("a tensor that the index leaves out is still seen, and the index decides between two") {
+  const TempDir dir;
+  dir.write("a", file_of("{" + entry("v", "F32", {1}, 0, 4) + "," + entry("w", "F32", {1}, 4, 8) +
+                             "," + entry("x", "F32", {1}, 8, 12) + "}",
+                         raw<float>({1, 2, 3})));
+  dir.write("b", one_tensor("w", "F32", {1}, raw<float>({4})));
+  dir.write(kIndex, R"({"weight_map": {"v": "a", "w": "b"}})");
+  const auto source = open_safetensors(dir.path());
+  CHECK(source->names() == std::vector<std::string>{"v", "w", "x"});
+  CHECK(read_box(*source, "w", Box::whole({1})) == std::vector{4.0F});
+}
+
 TEST_CASE("a folder without safetensors says what to do") {
   const TempDir dir;
   check_mentions(refusal_of(dir / "absent"), {"absent is not a folder", "No such file"});
