@@ -53,6 +53,27 @@ TEST_CASE("an exported run loads as the same model, and keeps the original's oth
   }
 }
 
+TEST_CASE("generation settings and a chat template reach the export through any number of runs") {
+  const Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  const std::map<std::string, std::string> files{
+      {"generation_config.json", R"({"top_k": 7})"},
+      {"chat_template.jinja", "{{ messages }}\r\n${x} \u00e9"}};
+  for (const auto& [name, text] : files) space.write(model.folder / name, text);
+  export_to(space, "direct", model.finetune);
+  export_to(space, "retokenized", model.finetune + Words{"data.tokenizer=bytes"});
+  space.train("first", model.finetune + Words{"train.stop_at_step=1", "launcher.nproc=2"});
+  for (const auto& file : files) fs::remove(model.folder / file.first);
+  space.train("first", model.finetune);
+  space.train("second", model.finetune + Words{"model.pretrained=first"});
+  export_to(space, "out", {"conf=second/config.yaml"});
+  for (const auto& [name, text] : files) {
+    CHECK(read_file(space / "direct" / name) == text);
+    CHECK(read_file(space / "out" / name) == text);
+    CHECK(!fs::exists(space / "retokenized" / name));
+  }
+}
+
 TEST_CASE("RoPE is exported in both spellings, and either one alone gives the same model") {
   const Workspace space;
   const TinyModel model(space, Family::Llama);
