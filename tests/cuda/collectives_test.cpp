@@ -20,9 +20,7 @@ struct Rank {
   Tensor filled(int64_t count, DType dtype = DType::F32) {
     return upload(device, seeded_values(count, world().rank()), dtype, {count});
   }
-  static Buffer buffer_of(const Tensor& tensor) {
-    return {tensor.data(), tensor.dtype(), tensor.count()};
-  }
+
   Values result(const Tensor& tensor) {
     device.order(Stream::Compute, Stream::Communication);
     return download(device, tensor);
@@ -80,6 +78,16 @@ TEST_CASE_FIXTURE(Rank, "all_reduce sums or takes the maximum, of floats and dou
     CHECK(result(floats) == combined(20001, reduction));
     CHECK(result(number) == combined(1, reduction));
   }
+}
+
+TEST_CASE_FIXTURE(Rank, "two ranks swap messages while the others stand by") {
+  const int rank = world().rank();
+  if (rank > 1) return;
+  const int64_t length = 20001;
+  const Tensor outgoing = filled(length + rank);
+  const Tensor incoming = filled(length + 1 - rank);
+  group->exchange(1 - rank, buffer_of(outgoing), buffer_of(incoming));
+  CHECK(result(incoming) == seeded_values(length + 1 - rank, 1 - rank));
 }
 
 TEST_CASE_FIXTURE(Rank, "a group of one rank leaves its buffers as they are") {

@@ -171,6 +171,16 @@ TEST_SUITE("two GPUs") {
     for (const Variant& variant : variants(2)) train_and_resume(variant);
   }
 
+  TEST_CASE("tensor ranks and stages follow the CPU's, and resume bit for bit") {
+    for (const Family family : kFamilies) {
+      const bool gpt2 = family == Family::Gpt2;
+      if (gpt2 || long_run()) train_and_resume({family, "bf16", 2, {"parallel.tensor=2"}});
+      if (!gpt2 || long_run())
+        train_and_resume({family, narrowest(), 2, {"parallel.tensor=2", "parallel.sequence=true"}});
+      if (gpt2 || long_run()) train_and_resume({family, "fp32", 2, {"parallel.pipeline=2"}});
+    }
+  }
+
   TEST_CASE("every strategy and way of loading gives one result in both orders") {
     const std::vector<std::pair<Words, Words>> choices{
         {{"fsdp.sharding_strategy=no_shard"}, {"fsdp.sync_module_states=false"}},
@@ -200,6 +210,18 @@ TEST_SUITE("emulated") {
                    {"fsdp.sharding_strategy=hybrid_shard", "fsdp.shard_size=2", "train.steps=2",
                     "train.micro_batch_size=1"}});
     check_same(lab.on_gpu("reverse", "reverse"), lab.on_gpu("forward", "forward"), 2);
+  }
+
+  TEST_CASE("stages, shards and tensor ranks together give one result in both orders") {
+    const Lab lab({Family::Gpt2,
+                   "fp32",
+                   8,
+                   {"parallel.tensor=2", "parallel.sequence=true", "parallel.pipeline=2",
+                    "train.steps=2", "train.micro_batch_size=1"}});
+    const Run forward = lab.on_gpu("forward", "forward");
+    check_same(lab.on_gpu("reverse", "reverse"), forward, 2);
+    lab.check_close(forward, lab.on_cpu("cpu", {"launcher.nproc=1", "parallel.tensor=1",
+                                                "parallel.pipeline=1"}));
   }
 
   TEST_CASE("a GPU without FP8 refuses it, and too few GPUs are not shared") {

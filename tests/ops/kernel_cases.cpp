@@ -89,6 +89,40 @@ void add_views(Cases& cases) {
                    true});
 }
 
+/// What a tensor rank asks of kernels, which has some of the ids or the classes.
+void add_slices(Cases& cases) {
+  cases.push_back({"a slice of a table",
+                   [](Rig& rig) {
+                     const Tensor ids = rig.ids(40, 12);
+                     const Tensor table = rig.constant(rig.context.dtype, {5, 11});
+                     const Tensor out = rig.constant(rig.context.dtype, {40, 11});
+                     const Tensor grad = rig.constant(DType::F32, {5, 11});
+                     rig.context.device.launch(
+                         Embedding{ids.data<int32_t>(), table.matrix(), {}, out.matrix(), 1, 4});
+                     rig.context.device.launch(
+                         EmbeddingBackward{ids.data<int32_t>(), out.matrix(), grad.matrix(), 4});
+                     for (const Tensor& result : {out, grad}) rig.result(result);
+                   },
+                   true});
+  cases.push_back(
+      {"cross-entropy in slices of the classes", [](Rig& rig) {
+         const Tensor logits = rig.constant(rig.context.dtype, {9, 3 * 301});
+         const Tensor targets = rig.ids(9, 3 * 301, -100);
+         const Tensor sums = rig.constant(DType::F32, {3, 9});
+         const auto slice = [&](int64_t part) {
+           return logits.matrix().col_range(301 * part, 301);
+         };
+         for (int64_t part = 0; part < 3; ++part)
+           rig.context.device.launch(LogSumExp{slice(part), floats(sums.rows(part, 1))});
+         for (int64_t part = 0; part < 3; ++part) {
+           rig.context.device.launch(CrossEntropy{slice(part), targets.data<int32_t>(),
+                                                  doubles(rig.context.loss_sum), true, 2.0F,
+                                                  sums.matrix(), 301 * part});
+         }
+         for (const Tensor& result : {logits, sums}) rig.result(result);
+       }});
+}
+
 void add_products(Cases& cases) {
   for (const Shape& size : {Shape{5, 7, 0, 1}, Shape{1, 9, 11, 3}, Shape{16, 24, 8, 8},
                             Shape{1027, 8, 8, 8}, Shape{8, 1027, 8, 8}, Shape{8, 8, 1027, 8}}) {
@@ -228,6 +262,7 @@ void optimize(Rig& rig, float max_grad_norm, double earlier_squares) {
 
 void add_kernel_cases(Cases& cases) {
   add_views(cases);
+  add_slices(cases);
   add_products(cases);
   add_casts(cases);
   cases.push_back({"AdamW", [](Rig& rig) { optimize(rig, 0, 100); }});
