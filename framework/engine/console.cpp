@@ -21,12 +21,6 @@ int terminal_columns() {
   return size.ws_col > 0 ? size.ws_col : 80;
 }
 
-std::string clock_time(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds);
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
 // A closed log is no reason to lose a run.
 void to_stderr(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
 
@@ -36,6 +30,12 @@ std::string with_commas(int64_t number) {
   std::string digits = std::to_string(number);
   for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
   return digits;
+}
+
+std::string clock_time(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 Console::Console(bool speaks) : speaks_(speaks), columns_(terminal_columns()) {}

@@ -19,6 +19,8 @@ class Stopwatch {
 
 /// As in "1,235,814,400".
 std::string with_commas(int64_t number);
+/// As in "4:07" and "31:04:07".
+std::string clock_time(double seconds);
 
 struct Progress {
   int64_t step, total_steps;

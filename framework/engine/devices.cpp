@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "framework/engine/installed_files.h"
+#include "framework/engine/timed_backend.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/meta/backend.h"
 
@@ -85,13 +86,14 @@ std::unique_ptr<kernels::Backend> open_backend(const Settings& settings,
     reject("fp8.enabled: {} has no FP8 (it takes compute capability 8.9); set fp8.enabled=false",
            gpu->info().name);
   }
-  if (gpu) return gpu;
-  if (settings.device == DeviceChoice::Cuda && computes) {
+  if (!gpu && settings.device == DeviceChoice::Cuda && computes) {
     reject(
         "device=cuda: no GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES, or set "
         "device=cpu");
   }
-  return kernels::cpu::make_backend(threads);
+  auto backend = gpu ? std::move(gpu) : kernels::cpu::make_backend(threads);
+  if (!settings.profile.enabled) return backend;
+  return std::make_unique<TimedBackend>(std::move(backend));
 }
 
 DType compute_dtype(const Settings& settings, const Device& device) {

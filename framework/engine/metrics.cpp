@@ -9,35 +9,41 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-struct Head {
-  int64_t bytes = 0;
-  Json last_record = Json::object();
-};
-
-/// The whole lines of a log, up to and including those of `step`.
-Head head_of(const std::filesystem::path& path, int64_t step) {
+/// Visits the whole lines of a log up to and including those of `step`, and returns their length.
+int64_t read_head(const std::filesystem::path& path, int64_t step,
+                  const std::function<void(const Json&)>& visit) {
   std::ifstream log(path);
-  Head head;
+  int64_t kept = 0;
   int64_t seen = 0;
   for (std::string line; std::getline(log, line) && !log.eof();) {
     seen += std::ssize(line) + 1;
-    Json record = Json::parse(line, nullptr, false);
-    if (!record.is_object() || !record.contains("step")) continue;
+    const Json record = Json::parse(line, nullptr, false);
+    if (!record.contains("step") || !record["step"].is_number_integer()) continue;
     if (record["step"] > step) break;
-    head = {seen, std::move(record)};
+    kept = seen;
+    visit(record);
   }
-  return head;
+  return kept;
+}
+
+std::string tag_of(const std::string& field) {
+  return field.starts_with("val_") ? "val/" + field.substr(4) : "train/" + field;
 }
 
 }  // namespace
 
 bool lacks_validation(const std::filesystem::path& path, int64_t step) {
-  Json record = head_of(path, step).last_record;
-  return record["step"] == step && !record.contains("val_loss");
+  bool lacks = false;
+  read_head(path, step, [&](const Json& record) {
+    lacks = record["step"] == step && !record.contains("val_loss");
+  });
+  return lacks;
 }
 
-MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t step) : file_(path) {
-  file_.truncate(head_of(path, step).bytes);
+MetricsLog::MetricsLog(const std::filesystem::path& path, int64_t step)
+    : file_(path), events_(path.parent_path()) {
+  file_.truncate(read_head(path, step, [&](const Json& record) { derive_from(record); }));
+  events_.flush();
 }
 
 void MetricsLog::add(const StepMetrics& metrics) {
@@ -48,13 +54,41 @@ void MetricsLog::add(const StepMetrics& metrics) {
               {"step_time_s", metrics.step_time_s},
               {"tokens_per_s", metrics.tokens_per_s},
               {"samples", metrics.samples},
-              {"tflops_per_s", metrics.tflops_per_s}};
+              {"tflops_per_s", metrics.tflops_per_s},
+              {"wall_time", wall_time_now()}};
   if (metrics.utilization > 0) record["utilization"] = metrics.utilization;
-  file_.append(record.dump() + "\n");
+  append(record);
 }
 
 void MetricsLog::add_validation(int64_t step, double loss, int64_t tokens) {
-  file_.append(Json{{"step", step}, {"val_loss", loss}, {"val_tokens", tokens}}.dump() + "\n");
+  append({{"step", step}, {"val_loss", loss}, {"val_tokens", tokens}});
+}
+
+void MetricsLog::append(const Json& record) {
+  file_.append(record.dump() + "\n");
+  derive_from(record);
+  events_.flush();
+}
+
+void MetricsLog::derive_from(const Json& record) {
+  const int64_t step = record["step"];
+  std::vector<EventFile::Scalar> scalars;
+  for (const auto& [field, json] : record.items()) {
+    if (field == "step" || !json.is_number()) continue;
+    const double value = json;
+    if (field == "wall_time") {
+      wall_time_ = value;
+      continue;
+    }
+    scalars.push_back({tag_of(field), static_cast<float>(value)});
+    if (field == "loss") history_.loss.add(step, value);
+    if (field == "val_loss") history_.val_loss.add(step, value);
+    if (field == "grad_norm") history_.grad_norm.add(step, value);
+    if (field == "lr") history_.lr.add(step, value);
+    if (field == "tokens_per_s") history_.tokens_per_s.add(step, value);
+    if (field == "step_time_s") history_.seconds_in_steps += value;
+  }
+  events_.add(step, wall_time_, scalars);
 }
 
 }  // namespace trainer::engine

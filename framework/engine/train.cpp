@@ -6,6 +6,8 @@
 #include "framework/engine/evaluate.h"
 #include "framework/engine/metrics.h"
 #include "framework/engine/modes.h"
+#include "framework/engine/profile.h"
+#include "framework/engine/report.h"
 #include "framework/engine/resume.h"
 #include "framework/engine/state.h"
 #include "framework/engine/step.h"
@@ -33,6 +35,7 @@ class TrainingLoop {
         last_(std::min(total_, settings_.train.stop_at_step.value_or(total_))),
         saved_step_(job.cursor.step),
         stepper_(job),
+        profile_(job, last_),
         writer_({job.folder.checkpoints(), settings_.checkpoint.keep, settings_.checkpoint.async},
                 job.device, job.world) {
     job.world.agree([&] {
@@ -59,12 +62,15 @@ class TrainingLoop {
       votes = vote();
       if (votes.saved) finish_save();
       if (votes.save_is_due || is_multiple(step, settings_.checkpoint.every)) {
+        report("Running");
         save();
         votes = vote();  // it may have taken long
       }
     }
     save();
     finish_save();
+    profile_.write_if_due(true);
+    report(job_.cursor.step >= total_ && validated ? "Finished" : "Stopped");
     return job_.cursor.step >= last_ && validated;
   }
 
@@ -96,10 +102,13 @@ class TrainingLoop {
   /// Bad data deep in a file must not cost the steps that came before it.
   StepResult step_or_save(double lr) {
     try {
-      return stepper_.step(lr);
+      StepResult result{};
+      profile_.around_step([&] { result = stepper_.step(lr); });
+      return result;
     } catch (const InputError&) {
       save();
       finish_save();
+      report("Failed on bad data");
       throw;
     }
   }
@@ -122,10 +131,16 @@ class TrainingLoop {
     job_.console.progress({step, total_, result.loss, tokens / step_seconds_,
                            static_cast<double>(last_ - step) * step_seconds_},
                           step == last_);
+    profile_.write_if_due(false);
+  }
+
+  void report(std::string_view state) {
+    write_report(job_, metrics_ ? metrics_->history() : History(), state);
   }
 
   void fail_on(const StepResult& result) {
     finish_save();
+    report("Diverged");
     job_.world.agree([&] {
       throw std::runtime_error(
           fmt::format("step {} has loss {} and gradient norm {}, so it was not applied and the "
@@ -171,6 +186,7 @@ class TrainingLoop {
   const Settings& settings_;
   int64_t total_, last_, saved_step_;
   Stepper stepper_;
+  Profile profile_;
   checkpoint::Writer writer_;
   std::optional<MetricsLog> metrics_;  // on rank 0
   bool saving_ = false;

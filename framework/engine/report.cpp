@@ -1,0 +1,76 @@
+#include "framework/engine/report.h"
+
+#include <sstream>
+
+#include <fmt/chrono.h>
+
+#include "framework/config/yaml.h"
+#include "framework/engine/devices.h"
+#include "framework/engine/modes.h"
+#include "framework/engine/report_page.h"
+#include "framework/engine/state.h"
+#include "framework/engine/summary.h"
+
+namespace trainer::engine {
+namespace {
+
+/// The largest peaks of any rank, on rank 0.
+std::vector<ReportPage::Memory> fullest_peaks(Job& job) {
+  std::vector<ReportPage::Memory> peaks;
+  for (const Phase& phase : job.phases)
+    peaks.push_back({phase.name, phase.device_peak_bytes, phase.host_peak_bytes});
+  peaks.push_back(
+      {"train", job.device.device_pool().peak_bytes(), job.device.host_pool().peak_bytes()});
+  std::string own;
+  for (const auto& peak : peaks) own += fmt::format("{} {} ", peak.device_bytes, peak.host_bytes);
+  for (const std::string& rank : job.world.gather(own)) {
+    std::istringstream numbers(rank);
+    for (auto& peak : peaks) {
+      int64_t device = 0;
+      int64_t host = 0;
+      numbers >> device >> host;
+      peak = {peak.phase, std::max(peak.device_bytes, device), std::max(peak.host_bytes, host)};
+    }
+  }
+  return peaks;
+}
+
+std::vector<std::pair<std::string, std::string>> facts_of(const Job& job) {
+  const int ranks = job.world.size();
+  std::string precision(name_of(compute_dtype(job.settings, job.device)));
+  if (job.scaling) precision += fmt::format(", FP8 in {} layers", job.fp8_report.converted.size());
+  return {
+      {"Model", fmt::format("{}, {} parameters", job.settings.model.recipe.value_or(""),
+                            with_commas(count_parameters(job)))},
+      {"Batch", fmt::format("{} samples of {} tokens", job.settings.train.global_batch_size,
+                            with_commas(job.data.train->seq_len()))},
+      {"Device", fmt::format("{}, {} rank{}", job.device.info().name, ranks, ranks > 1 ? "s" : "")},
+      {"Precision", precision},
+      {"Folder", job.folder.path().string()},
+      {"Version", "trainer " TRAINER_VERSION}};
+}
+
+}  // namespace
+
+void write_report(Job& job, const History& history, std::string_view state) {
+  const std::vector<ReportPage::Memory> memory = fullest_peaks(job);
+  if (!job.world.is_root()) return;
+  const std::filesystem::path path = job.folder.path() / "report.html";
+  const ReportPage page{
+      .title = path.lexically_normal().parent_path().filename(),
+      .status = fmt::format("{} at step {} of {}, on {:%Y-%m-%d at %H:%M} UTC", state,
+                            with_commas(job.cursor.step), with_commas(total_steps(job)),
+                            fmt::gmtime(std::time(nullptr))),
+      .history = history,
+      .memory = memory,
+      .facts = facts_of(job),
+      .command = config::quote_for_shell(job.command.at(0)) + " " + arguments_of(job),
+      .config = config::to_yaml(job.resolved)};
+  try {
+    weights::replace_file(path, to_html(page));
+  } catch (const std::system_error& error) {
+    job.console.warn("the report is not up to date: {}", error.what());
+  }
+}
+
+}  // namespace trainer::engine

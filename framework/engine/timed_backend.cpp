@@ -1,0 +1,108 @@
+#include "framework/engine/timed_backend.h"
+
+#include <array>
+#include <utility>
+
+namespace trainer::engine {
+namespace {
+
+using kernels::Buffer;
+using kernels::Collective;
+using kernels::Event;
+using kernels::Stream;
+
+struct StreamEvent final : Event {
+  StreamEvent(Stream stream, std::unique_ptr<Event> real) : stream(stream), real(std::move(real)) {}
+  Stream stream;
+  std::unique_ptr<Event> real;
+};
+
+/// Goes under the backend's queue, so it times the work itself. NCCL does not pass through it.
+class TimedGroup final : public Collective {
+ public:
+  TimedGroup(std::unique_ptr<Collective> real, Recorder& recorder)
+      : real_(std::move(real)), recorder_(recorder) {}
+
+  int rank() const override { return real_->rank(); }
+  int size() const override { return real_->size(); }
+  void all_gather(std::span<const Buffer> buffers) override {
+    time("all_gather", buffers, [&] { real_->all_gather(buffers); });
+  }
+  void reduce_scatter(std::span<const Buffer> buffers) override {
+    time("reduce_scatter", buffers, [&] { real_->reduce_scatter(buffers); });
+  }
+  void all_reduce(std::span<const Buffer> buffers, kernels::Reduction reduction) override {
+    time("all_reduce", buffers, [&] { real_->all_reduce(buffers, reduction); });
+  }
+  void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) override {
+    time("exchange", std::array{outgoing, incoming},
+         [&] { real_->exchange(peer, outgoing, incoming); });
+  }
+
+ private:
+  void time(const char* name, std::span<const Buffer> buffers, const std::function<void()>& work) {
+    Span span{Span::Kind::Collective, name};
+    for (const Buffer& buffer : buffers) span.bytes += buffer.count * size_of(buffer.dtype);
+    recorder_.time(std::move(span), work);
+  }
+
+  std::unique_ptr<Collective> real_;
+  Recorder& recorder_;
+};
+
+}  // namespace
+
+void Recorder::time(Span span, const std::function<void()>& work) {
+  if (!on_) return work();
+  span.start = clock_.seconds();
+  work();
+  span.seconds = clock_.seconds() - span.start;
+  const std::lock_guard lock(mutex_);
+  spans_.push_back(std::move(span));
+}
+
+std::vector<Span> Recorder::take() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(spans_, {});
+}
+
+void TimedBackend::launch(const kernels::Kernel& kernel, void* workspace) {
+  if (!recorder_.is_on()) return real_->launch(kernel, workspace);
+  recorder_.time(span_of(kernel), [&] {
+    real_->launch(kernel, workspace);
+    real_->synchronize(*real_->record(Stream::Compute));
+  });
+}
+
+void TimedBackend::copy(void* to, const void* from, int64_t bytes, kernels::Direction direction,
+                        Stream stream) {
+  if (!recorder_.is_on()) return real_->copy(to, from, bytes, direction, stream);
+  const char* name = direction == kernels::Direction::ToHost ? "copy to host" : "copy to device";
+  recorder_.time({.kind = Span::Kind::Kernel, .name = name, .bytes = bytes}, [&] {
+    real_->copy(to, from, bytes, direction, stream);
+    real_->synchronize(*real_->record(stream));
+  });
+}
+
+std::unique_ptr<Event> TimedBackend::record(Stream stream) {
+  return std::make_unique<StreamEvent>(stream, real_->record(stream));
+}
+
+void TimedBackend::wait(Stream stream, const Event& event) {
+  // Otherwise the wait would count as part of the next kernel.
+  if (recorder_.is_on() && stream != Stream::Communication) synchronize(event);
+  real_->wait(stream, *static_cast<const StreamEvent&>(event).real);
+}
+
+void TimedBackend::synchronize(const Event& event) {
+  const auto& mark = static_cast<const StreamEvent&>(event);
+  if (mark.stream != Stream::Communication) return real_->synchronize(*mark.real);
+  recorder_.time({Span::Kind::Wait, "waiting for communication"},
+                 [&] { real_->synchronize(*mark.real); });
+}
+
+std::unique_ptr<Collective> TimedBackend::connect(std::unique_ptr<Collective> host_group) {
+  return real_->connect(std::make_unique<TimedGroup>(std::move(host_group), recorder_));
+}
+
+}  // namespace trainer::engine
