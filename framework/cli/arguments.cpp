@@ -4,6 +4,7 @@
 
 #include <boost/program_options.hpp>
 
+#include "framework/cli/hydra_settings.h"
 #include "framework/config/error.h"
 #include "framework/config/suggest.h"
 #include "framework/config/yaml.h"
@@ -15,10 +16,10 @@ namespace po = boost::program_options;
 
 po::options_description describe_flags() {
   po::options_description flags;
-  for (const char* name : {"help,h", "version", "keys", "resolve", "multirun,m"}) {
+  for (const char* name : {"help,h", "version", "keys", "resolve", "multirun,m", "run,r"}) {
     flags.add_options()(name, "");
   }
-  for (const char* name : {"cfg,c", "package,p", "explain", "config-name"}) {
+  for (const char* name : {"cfg,c", "package,p", "explain", "config-name", "shell-completion"}) {
     flags.add_options()(name, po::value<std::string>());
   }
   for (const char* name : {"config-dir", "config-path"}) {
@@ -30,8 +31,10 @@ po::options_description describe_flags() {
 
 /// Hydra's two-letter flags, which Boost would read as `-c` with a value.
 std::string long_form(const std::string& word) {
-  static const std::map<std::string, std::string> kLong{
-      {"-cd", "--config-dir"}, {"-cp", "--config-path"}, {"-cn", "--config-name"}};
+  static const std::map<std::string, std::string> kLong{{"-cd", "--config-dir"},
+                                                        {"-cp", "--config-path"},
+                                                        {"-cn", "--config-name"},
+                                                        {"-sc", "--shell-completion"}};
   const std::string flag = word.substr(0, word.find('='));
   return kLong.contains(flag) ? kLong.at(flag) + word.substr(flag.size()) : word;
 }
@@ -50,6 +53,8 @@ Words read_flags(const Words& command, po::variables_map& given) {
     return po::collect_unrecognized(parsed.options, po::include_positional);
   } catch (const po::unknown_option& error) {
     const std::string flag = error.get_option_name();
+    if (flag == "--info" || flag == "-i")
+      reject("{} is Hydra's; --explain KEY and --cfg job show how a config was composed", flag);
     reject("unknown flag '{}'; the nearest is {}, and a key is set as KEY=VALUE with no dashes",
            flag, config::nearest(flag.substr(0, flag.find('=')), flag_names()));
   } catch (const po::error& error) {
@@ -68,6 +73,7 @@ Arguments Arguments::parse(const Words& command) {
                       .help = given.count("help") > 0 || command.size() <= 1,
                       .version = given.count("version") > 0,
                       .key_reference = given.count("keys") > 0,
+                      .shell_completion = given.count("shell-completion") > 0,
                       .print_config = given.count("cfg") > 0,
                       .resolve = given.count("resolve") > 0,
                       .multirun = given.count("multirun") > 0};
@@ -89,9 +95,10 @@ Arguments Arguments::parse(const Words& command) {
   if (!arguments.print_config && (arguments.resolve || given.count("package"))) {
     problems.add("--resolve and --package shape what is printed; add --cfg job");
   }
-  if (arguments.job_index && !arguments.multirun) {
-    problems.add("--job-index picks a job of a sweep; add --multirun");
+  if (arguments.shell_completion && text("shell-completion") != "install=bash") {
+    problems.add("there is completion for bash only; write --shell-completion install=bash");
   }
+  bool knows_config = true;
   for (const std::string& word : words) {
     try {
       if (!arguments.help) {
@@ -100,8 +107,19 @@ Arguments Arguments::parse(const Words& command) {
         arguments.help_topics.push_back(word);
       }
     } catch (const InputError& error) {
-      problems.add(error.what());
+      arguments.malformed.emplace_back(error.what());
+      if (word.find('=') == word.npos || word.starts_with("conf=")) knows_config = false;
     }
+  }
+  adopt_hydra_settings(arguments);
+  if (arguments.job_index && !arguments.multirun) {
+    problems.add("--job-index picks a job of a sweep; add --multirun");
+  }
+  if (arguments.multirun && given.count("run")) {
+    problems.add("--run and --multirun exclude each other; keep one");
+  }
+  if (!knows_config) {  // so nothing more can be checked
+    for (const std::string& message : arguments.malformed) problems.add(message);
   }
   problems.raise();
   return arguments;

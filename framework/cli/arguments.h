@@ -14,12 +14,14 @@ using Words = std::vector<std::string>;
 struct Arguments {
   Words command;  ///< As typed, with the program's name.
   std::vector<config::Override> overrides;
+  Words malformed;  ///< What is wrong with each override whose value does not parse.
   std::vector<std::filesystem::path> config_dirs;
 
   bool help = false;
   Words help_topics;
   bool version = false;
   bool key_reference = false;
+  bool shell_completion = false;
 
   bool print_config = false;
   bool resolve = false;

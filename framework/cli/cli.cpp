@@ -5,6 +5,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "framework/cli/completion.h"
 #include "framework/cli/help.h"
 #include "framework/cli/installation.h"
 #include "framework/cli/launch.h"
@@ -55,6 +56,8 @@ class Program {
 
   int run() {
     if (only_prints()) engine::release_stop_signals();
+    if (!arguments_.malformed.empty()) refuse_malformed();
+    if (arguments_.shell_completion) return print(completion_command(executable()) + '\n');
     if (arguments_.version) return print(fmt::format("trainer {}\n", version()));
     if (arguments_.key_reference) return print(key_reference(recipes_));
     if (arguments_.help) return print(help());
@@ -79,6 +82,15 @@ class Program {
   };
 
   bool only_prints() const { return arguments_.print_config || arguments_.explain; }
+
+  /// Together with what else is wrong with a single job.
+  void refuse_malformed() {
+    config::Problems problems;
+    for (const std::string& message : arguments_.malformed) problems.add(message);
+    if (!arguments_.multirun && !only_prints())
+      problems.check([&] { check(arguments_.overrides); });
+    problems.raise();
+  }
 
   /// The chosen recipe's keys, then the other recipes', which an override may yet switch to.
   std::vector<config::KeyInfo> declared_keys(const Node& config) {
@@ -149,12 +161,10 @@ class Program {
     config::Problems problems;
     const config::Composition composition = composer_.compose(overrides, problems);
     Checked checked;
-    try {
+    problems.check([&] {
       checked.settings = composition.settings(problems);
       checked.ranks = engine::validate(checked.settings, recipes_);
-    } catch (const InputError& error) {
-      problems.add(error.what());
-    }
+    });
     problems.raise();
     return checked;
   }
@@ -176,13 +186,11 @@ int complete(const engine::Recipes& recipes, const std::filesystem::path& own_di
   const char* line = std::getenv("COMP_LINE");
   const char* cursor = std::getenv("COMP_POINT");
   if (!line || !cursor) {
-    reject(
-        "--complete is for bash: complete -o default -o nospace -C 'trainer --complete' trainer");
+    reject("--complete is for bash: {}", completion_command("trainer"));
   }
   std::string out;
   const std::string typed = std::string(line).substr(0, std::strtoul(cursor, nullptr, 10));
-  for (const auto& word :
-       completions(typed, config::SearchPath({own_dir, shipped_conf_dir()}), recipes)) {
+  for (const auto& word : completions(typed, {own_dir, shipped_conf_dir()}, recipes)) {
     out += word + '\n';
   }
   return print(out);

@@ -27,6 +27,7 @@ constexpr std::string_view kUsage =
   --config-dir DIR      your own configs and groups (also --config-path)
   --config-name NAME    the same as conf=NAME
   -m, --multirun        run each combination; with --job-index N, only the Nth
+  -sc install=bash      print the command that turns completion on
   --version
 
 )";
@@ -133,18 +134,6 @@ std::string explain_leaf(const std::string& key, const config::Node* value,
   return out;
 }
 
-/// The words that a type such as "one of a, b" or "true or false" allows.
-Words values_of(const KeyInfo& info) {
-  Words values;
-  if (info.type.starts_with("true or false")) values = {"true", "false"};
-  if (info.type.ends_with("or auto")) values.emplace_back("auto");
-  if (constexpr std::string_view kChoice = "one of "; info.type.starts_with(kChoice)) {
-    std::istringstream names(info.type.substr(kChoice.size()));
-    for (std::string name; std::getline(names >> std::ws, name, ',');) values.push_back(name);
-  }
-  return values;
-}
-
 }  // namespace
 
 std::string overview(const config::SearchPath& search_path, const engine::Recipes& recipes) {
@@ -189,7 +178,11 @@ std::string key_reference(const engine::Recipes& recipes) {
 }
 
 std::string explain(const std::string& key, const config::Composition& composition) {
-  const config::Node resolved = composition.resolved();
+  config::Problems problems;  // those of other keys are no reason not to answer
+  const config::Node resolved = resolve(composition.config, composition.context, problems);
+  for (const auto& [name, value] : leaves(composition.config)) {
+    if (config::is_within(name, key) && !resolved.find(name)) problems.raise();
+  }
   Words all;
   for (const config::Node* source : {&composition.context.defaults, &resolved}) {
     for (const auto& [name, value] : leaves(*source)) all.push_back(name);
@@ -207,25 +200,6 @@ std::string explain(const std::string& key, const config::Composition& compositi
   for (const std::string& name : chosen)
     out += explain_leaf(name, resolved.find(name), composition);
   return out;
-}
-
-Words completions(const std::string& line, const config::SearchPath& search_path,
-                  const engine::Recipes& recipes) {
-  const std::string word = line.substr(line.rfind(' ') + 1);
-  const size_t equals = word.find('=');
-  const Keys keys = engine::known_keys(recipes);
-  Words all;
-  if (equals == word.npos) {
-    all = word.starts_with('-') ? flag_names() : Words{"conf="};
-    for (const std::string& group : search_path.groups()) add_once(all, group + '=');
-    for (const KeyInfo& info : keys) add_once(all, info.key + '=');
-  } else if (const std::string key = word.substr(0, equals); !key.empty()) {
-    const auto info = std::ranges::find(keys, key, &KeyInfo::key);
-    all = info != keys.end() ? values_of(*info) : search_path.options(key == "conf" ? "" : key);
-  }
-  const std::string typed = word.substr(equals + 1);
-  std::erase_if(all, [&](const std::string& name) { return !name.starts_with(typed); });
-  return all;
 }
 
 }  // namespace trainer::cli

@@ -16,8 +16,5 @@ std::string describe(const std::string& topic, const engine::Recipes& recipes);
 std::string key_reference(const engine::Recipes& recipes);
 /// Who set each value under `key`, and what it replaced.
 std::string explain(const std::string& key, const config::Composition& composition);
-/// What a shell may put in place of the last word of `line`, from after that word's `=`.
-Words completions(const std::string& line, const config::SearchPath& search_path,
-                  const engine::Recipes& recipes);
 
 }  // namespace trainer::cli

@@ -192,7 +192,7 @@ std::string Sweep::table(const std::vector<int>& exit_codes) const {
     row.push_back(index < exit_codes.size() ? outcome(exit_codes[index]) : "waiting");
     if (folders_[index].empty()) continue;
     for (std::string& cell : results(folders_[index])) row.push_back(std::move(cell));
-    row.push_back(folders_[index]);
+    row.push_back(config::quote_path(folders_[index]));
   }
   return align(rows);
 }

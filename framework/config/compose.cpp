@@ -40,7 +40,7 @@ std::string through_maps(const Node& config, const std::string& key) {
 }  // namespace
 
 Node Composition::settings(Problems& problems) const {
-  Node settings = resolved();
+  Node settings = resolve(config, context, problems);
   std::set<std::string> variables{std::string(kVariables)};
   for (const Assignment& assignment : history) {
     for (const std::string& key : references(assignment.key, assignment.value)) {

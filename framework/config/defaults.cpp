@@ -301,6 +301,11 @@ class Expander {
     for (const auto& [key, choice] : choices_) {
       if (choice.used) continue;
       const std::string group = key.substr(0, key.find('@'));
+      if (group.starts_with("hydra/")) {
+        problems.add(fmt::format("{}: Hydra's group {} has no counterpart here; remove this line",
+                                 choice.origin, group));
+        continue;
+      }
       const auto twin =
           std::ranges::find_if(known_groups_, [&, &key = key](const std::string& known) {
             return known != key && known.substr(0, known.find('@')) == group;

@@ -10,7 +10,6 @@
 #include "framework/config/limits.h"
 #include "framework/config/override.h"
 #include "framework/config/scalar.h"
-#include "framework/config/suggest.h"
 #include "framework/config/yaml.h"
 
 namespace trainer::config {
@@ -56,26 +55,28 @@ class Resolver {
 
   Resolver(const Node& root, const Context& context) : root_(root), context_(context) {}
 
-  /// With `problems`, it carries on past a value that fails.
-  Node resolve(const Node& node, const Path& path, Problems* problems = nullptr) {
+  /// With `problems`, a value that fails gives nothing, as does a list that holds one.
+  std::optional<Node> resolve(const Node& node, const Path& path, Problems* problems = nullptr) {
     if (node.is_interpolation()) {
       try {
         return value_of({&node, path});
       } catch (const InputError& error) {
         if (!problems || budget_.spent()) throw;
         problems->add(error.what());
-        return {};
+        return std::nullopt;
       }
     }
     if (!node.is_list() && !node.is_map()) return node;
     Node result = (node.is_list() ? Node::list() : Node::map()).from(node.origin());
-    for (const Node& item : node.items()) {
-      const Path item_path = extended(path, std::to_string(result.items().size()));
-      result.items().push_back(resolve(item, item_path, problems));
+    for (size_t i = 0; i < node.items().size(); ++i) {
+      if (auto item = resolve(node.items()[i], extended(path, std::to_string(i)), problems))
+        result.items().push_back(std::move(*item));
     }
     for (const auto& [key, value] : node.entries()) {
-      result.entries().emplace_back(key, resolve(value, extended(path, key), problems));
+      if (auto resolved = resolve(value, extended(path, key), problems))
+        result.entries().emplace_back(key, std::move(*resolved));
     }
+    if (result.items().size() < node.items().size()) return std::nullopt;
     return result;
   }
 
@@ -181,7 +182,7 @@ class Resolver {
     return read(require(head.text(), here));
   }
 
-  Node read(const Place& place) { return resolve(*place.node, place.path); }
+  Node read(const Place& place) { return resolve(*place.node, place.path).value(); }
 
   Place require(const std::string& key, const Path& here) {
     const std::optional<Path> path = absolute(key, here);
@@ -285,9 +286,13 @@ void collect_references(const Node& value, const Path& here, bool in_config,
 
 }  // namespace
 
+Node resolve(const Node& config, const Context& context, Problems& problems) {
+  return Resolver(config, context).resolve(config, {}, &problems).value_or(Node());
+}
+
 Node resolve(const Node& config, const Context& context) {
   Problems problems;
-  Node resolved = Resolver(config, context).resolve(config, {}, &problems);
+  Node resolved = resolve(config, context, problems);
   problems.raise();
   return resolved;
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "framework/config/node.h"
+#include "framework/config/suggest.h"
 
 namespace trainer::config {
 
@@ -17,6 +18,8 @@ struct Context {
 /// The config with each interpolation replaced by its value. Throws one InputError that lists
 /// those that have none.
 Node resolve(const Node& config, const Context& context);
+/// Notes those in `problems` instead, and leaves their keys out.
+Node resolve(const Node& config, const Context& context, Problems& problems);
 
 /// The node that the interpolation at `key` names, still unresolved. Null if it names none.
 const Node* referent(const Node& config, const std::vector<std::string>& key,

@@ -10,6 +10,8 @@
 namespace trainer::config {
 namespace {
 
+constexpr size_t kLongest = 100;  // of the words that are compared
+
 struct Spelling {
   std::string_view program, theirs, ours;
 };
@@ -97,10 +99,17 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
+/// Whether the names within their sections could be slips for each other.
+bool resembles(std::string_view key, std::string_view other) {
+  const std::string a = lower_case(last_part(key).substr(0, kLongest));
+  const std::string b = lower_case(last_part(other).substr(0, kLongest));
+  return is_within(other, key) || a.find(b) != a.npos || b.find(a) != b.npos ||
+         edit_distance(a, b) <= std::max<size_t>(2, a.size() / 2);
+}
+
 }  // namespace
 
 std::string nearest(const std::string& word, const std::vector<std::string>& candidates) {
-  constexpr size_t kLongest = 100;
   constexpr size_t kMostCompared = 2000;
   const std::string wanted = lower_case(word.substr(0, kLongest));
   std::string best;
@@ -126,7 +135,12 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
       return fmt::format("; that is the {} spelling, use '{}'", program, ours);
     }
   }
-  return keys.empty() ? "" : fmt::format("; did you mean '{}'?", nearest(unknown, keys));
+  if (keys.empty()) return "";
+  if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
+    return "; that setting of Hydra's has no counterpart here, so remove it";
+  const std::string best = nearest(unknown, keys);
+  if (!resembles(unknown, best)) return "; --help lists the sections and their keys";
+  return fmt::format("; did you mean '{}'?", best);
 }
 
 bool is_within(std::string_view key, std::string_view section) {
@@ -140,6 +154,14 @@ void Problems::add(const std::string& message) {
   if (messages_.size() < kMostShown) return;
   messages_.emplace_back("(and perhaps more)");
   raise();
+}
+
+void Problems::check(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const InputError& error) {
+    add(error.what());
+  }
 }
 
 void Problems::raise() const {

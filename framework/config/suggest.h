@@ -2,6 +2,7 @@
 
 // The parts that messages about configs share.
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,8 @@ bool is_within(std::string_view key, std::string_view section);
 class Problems {
  public:
   void add(const std::string& message);
+  /// Runs `work`, and notes the InputError that it may throw.
+  void check(const std::function<void()>& work);
   /// Throws an InputError with a line for each fault, if there is any.
   void raise() const;
 

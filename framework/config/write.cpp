@@ -134,6 +134,10 @@ std::string quote_for_shell(std::string_view word) {
   return out + '\'';
 }
 
+std::string quote_path(const std::string& path) {
+  return quote_for_shell(quote_value(escape(path)));
+}
+
 std::string quote_override(std::string_view key, std::string_view value) {
   return quote_for_shell(fmt::format("{}={}", key, quote_value(escape(value))));
 }

@@ -23,6 +23,8 @@ std::string to_flow_yaml(const Node& node, Strings strings = Strings::Escaped);
 
 /// A `key=value` word that can be pasted into a shell, and gives the key exactly that string.
 std::string quote_override(std::string_view key, std::string_view value);
+/// What can be pasted into a shell after `key=`, and gives the key exactly that path.
+std::string quote_path(const std::string& path);
 /// In quotes if an override would not take it for one string. Interpolations stay live.
 std::string quote_value(std::string_view value);
 /// A word that a shell passes on unchanged.

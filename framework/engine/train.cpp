@@ -179,7 +179,7 @@ class TrainingLoop {
     writer_.finish();
     job_.saves.back().wait_seconds = watch.seconds();
     job_.saves.back().seconds = save_seconds_ = writer_.last_seconds();
-    job_.console.info("saved {}", writer_.folder_of(saved_step_).string());
+    job_.console.info("saved {}", config::quote_path(writer_.folder_of(saved_step_)));
   }
 
   Job& job_;
@@ -200,7 +200,7 @@ void open_folder(Job& job) {
   set_aside_damaged(job);
   job.resolved.set("run.dir", job.folder.path().string());
   job.folder.write("config.yaml", config::to_yaml(job.resolved));
-  job.console.info("run folder: {}", job.folder.path().string());
+  job.console.info("run folder: {}", config::quote_path(job.folder.path()));
 }
 
 }  // namespace

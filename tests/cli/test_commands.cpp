@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <random>
+
+#include "framework/config/grammar.h"
 #include "framework/config/yaml.h"
 #include "tests/cli/process.h"
 
@@ -62,6 +66,58 @@ TEST_CASE_FIXTURE(Shell, "bad overrides and bad values are told together, before
   }
 }
 
+TEST_CASE_FIXTURE(Shell, "a value that does not parse or resolve hides no other fault") {
+  const std::string err =
+      trainer("conf=demo 'note=[a' 'optim.lr=${nowhere}' act.exit=x weather=1").err;
+  check_mentions(err, {"expected ']'", "no key 'nowhere'", "act.exit cannot be 'x'",
+                       "unknown key 'weather'; --help lists"});
+  CHECK(std::ranges::count(err, '\n') == 4);
+  CHECK_FALSE(fs::exists(path() / "rank0.yaml"));
+  for (const char* flags : {"-m", "--cfg job", "--explain note"})
+    CHECK(trainer(std::string("conf=demo 'note=[a' ") + flags).code == 2);
+
+  CHECK(trainer("conf=demo 'note=${nowhere}' --explain optim.lr").code == 0);
+  check_mentions(trainer("conf=demo 'note=${nowhere}' --explain note").err, {"no key 'nowhere'"});
+}
+
+TEST_CASE_FIXTURE(Shell, "a job script's settings for Hydra itself work, or are named") {
+  const std::string script =
+      "conf=demo hydra.run.dir=one hydra.sweep.dir=many hydra.job.chdir=False "
+      "hydra/job_logging=disabled hydra.output_subdir=null ";
+  REQUIRE(trainer(script + "--run note=a").code == 0);
+  CHECK(seen("one").find("note")->text() == "a");
+  REQUIRE(trainer(script + "hydra.mode=MULTIRUN note=b,c").code == 0);
+  CHECK(seen("many/note=c").find("note")->text() == "c");
+
+  write("job.yaml", "defaults: [demo, override hydra/launcher: joblib]\n");
+  for (const char* words :
+       {"conf=demo hydra/launcher=joblib", "conf=demo hydra.job.chdir=true", "conf=job.yaml"})
+    check_mentions(trainer(words).err, {"Hydra's", "has no counterpart"});
+}
+
+TEST_CASE_FIXTURE(Shell, "any folder that a sweep prints can be pasted back") {
+  const std::vector<std::string> pieces{" ", ",", "'", "\"", "\\", "${x}", "$HOME",
+                                        "[", "}", "(", "=",  "*",  "é",    "#"};
+  std::mt19937 random(1);
+  const auto any_text = [&] {
+    std::string text = "a";
+    for (int i = 0; i < 4; ++i) text += pieces[random() % pieces.size()];
+    return text;
+  };
+  for (int round = 0; round < (testing::long_run() ? 300 : 10); ++round) {
+    const std::string note = any_text();
+    const std::string table =
+        trainer("conf=demo -m " + config::quote_override("run.dir", any_text()) + " " +
+                config::quote_for_shell("note=choice(" + config::to_override_value(note) + ")"))
+            .out;
+    CAPTURE(table);
+    const size_t column = table.find("1.7500") + std::string("val_loss  ").size();
+    const std::string printed = table.substr(column, table.size() - column - 1);
+    REQUIRE(trainer("conf=demo note=" + printed).code == 0);
+    CHECK(seen(seen(".").find("note")->text()).find("note")->text() == note);
+  }
+}
+
 TEST_CASE_FIXTURE(Shell, "a printed override can be pasted into a shell") {
   for (const char* text : {"epoch=3,a b", "it's \"so\" \\", "$HOME `id` ${x}", "~", "1e3", "???",
                            "[é]*;\nnext", "-m", ""}) {
@@ -79,6 +135,17 @@ TEST_CASE_FIXTURE(Shell, "bash completes keys and values") {
   CHECK(complete("model=l") == "large\n");
   CHECK(complete("act.wait=") == "no\nuntil_stopped\nforever\n");
   CHECK(complete("--mu") == "--multirun\n");
+  CHECK(complete("-m ++opt") == "++optim.lr=\n");
+  CHECK(complete("+act.wait=f") == "forever\n");
+  CHECK(complete("model.recipe=") == "wide\ndeep\n");
+  CHECK(complete("--explain opt") == "optim\noptim.lr\n");
+  CHECK(complete("--cfg ") == "job\n");
+  CHECK(complete("--config-dir ").empty());
+  write("mine/model/lean.yaml", "");
+  CHECK(complete("--config-dir mine model=l") == "large\nlean\n");
+  check_mentions(
+      run("bash -c 'eval \"$(\"$0\" -sc install=bash)\"; complete -p fake_trainer' $T").out,
+      {"/fake_trainer --complete' fake_trainer"});
 }
 
 TEST_CASE_FIXTURE(Shell, "a sweep carries on past a failure, and ends with a table") {

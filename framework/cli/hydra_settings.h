@@ -1,0 +1,11 @@
+#pragma once
+
+#include "framework/cli/arguments.h"
+
+namespace trainer::cli {
+
+/// Takes the overrides of Hydra's own settings that job scripts carry. Each becomes what it means
+/// here, or is dropped if it asks for nothing that would differ. The rest stay, as unknown keys.
+void adopt_hydra_settings(Arguments& arguments);
+
+}  // namespace trainer::cli
