@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/config/suggest.h"
+
 namespace trainer::engine {
 namespace {
 
@@ -14,33 +16,41 @@ constexpr std::array<std::string_view, 5> kChangeable{"model", "pretrained", "da
 
 void cross_check(const Settings& settings) {
   const TrainOptions& train = settings.train;
+  config::Problems problems;
   if (settings.mode == Mode::Train && !train.steps && !train.epochs) {
-    reject("train.steps: the run has no length; set train.steps or train.epochs");
+    problems.add("train.steps: the run has no length; set train.steps or train.epochs");
   }
   if (settings.mode == Mode::Train && !settings.model.recipe && !settings.model.pretrained) {
-    reject("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
+    problems.add("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
   }
   if (settings.mode == Mode::Plan && settings.plan_world_size && settings.launcher.nproc == 1 &&
       settings.fsdp.sharding_strategy == parallel::Strategy::HybridShard &&
       !settings.fsdp.shard_size) {
-    reject("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
+    problems.add("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
   }
   if (settings.mode == Mode::Export && settings.exporting.dir.value_or("").empty())
+<<<<<<< Updated upstream
     reject("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
   if (settings.mode == Mode::Prepare &&
       (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
     reject("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
   train.time_limit_seconds();
+=======
+    problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+  problems.check([&] { train.time_limit_seconds(); });
+>>>>>>> Stashed changes
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
-    reject("optim.min_lr: {} is above optim.lr ({}), so the rate would rise; lower it",
-           settings.optim.min_lr, settings.optim.lr);
+    problems.add(
+        fmt::format("optim.min_lr: {} is above optim.lr ({}), so the rate would rise; lower it",
+                    settings.optim.min_lr, settings.optim.lr));
   }
   for (const std::string& name : settings.checkpoint.allow_change) {
     if (std::find(kChangeable.begin(), kChangeable.end(), name) != kChangeable.end()) continue;
-    reject("checkpoint.allow_change: '{}' is unknown; list any of {}", name,
-           fmt::join(kChangeable, ", "));
+    problems.add(fmt::format("checkpoint.allow_change: '{}' is unknown; list any of {}", name,
+                             fmt::join(kChangeable, ", ")));
   }
+  problems.raise();
 }
 
 }  // namespace
