@@ -29,16 +29,11 @@ void cross_check(const Settings& settings) {
     problems.add("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
   }
   if (settings.mode == Mode::Export && settings.exporting.dir.value_or("").empty())
-<<<<<<< Updated upstream
-    reject("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+    problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
   if (settings.mode == Mode::Prepare &&
       (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
-    reject("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
-  train.time_limit_seconds();
-=======
-    problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+    problems.add("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
   problems.check([&] { train.time_limit_seconds(); });
->>>>>>> Stashed changes
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
     problems.add(
