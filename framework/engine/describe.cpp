@@ -67,13 +67,14 @@ void bind_inherited(Job& job, Inherited inherited) {
 
 /// They speak of the model's own tokenizer, so they do not go with another.
 void keep_pretrained_files(Job& job) {
+  if (!job.resuming && job.settings.data.tokenizer != "auto") return;
   for (const std::string name : {"generation_config.json", "chat_template.jinja"}) {
     std::optional<std::string> text;
     if (job.checkpoint) {
       const auto& texts = job.checkpoint->scalars().texts;
       if (const auto found = texts.find(kPretrainedFilePrefix + name); found != texts.end())
         text = found->second;
-    } else if (job.pretrained && job.settings.data.tokenizer == "auto") {
+    } else if (job.pretrained) {
       text = job.pretrained->read(name);
     }
     if (text && !text->empty()) job.pretrained_files[name] = std::move(*text);
@@ -122,7 +123,7 @@ void describe_model(Job& job) {
         settings.data, [&](const std::string& file) { return job.pretrained->read(file); },
         job.pretrained->folder());
   }
-  if (settings.mode == Mode::Train || settings.mode == Mode::Export) keep_pretrained_files(job);
+  if (settings.mode != Mode::Plan) keep_pretrained_files(job);
   open_data(job, data_use(settings.mode));
   job.world.agree([&] {
     if (settings.mode == Mode::Eval && !preprocessor.empty() &&

@@ -45,6 +45,15 @@ std::unique_ptr<weights::Source> open_initializer(Job& job) {
                                    thread_count(job.settings, job.world));
 }
 
+void refuse_frozen_new_head(const Job& job, const std::set<std::string>& absent) {
+  if (!job.settings.lora.enabled()) return;
+  for (const nn::Parameter* parameter : job.model->units().back()->parameters()) {
+    const std::string& name = parameter->parts().front().name;
+    if (!absent.contains(name)) continue;
+    reject("lora.rank would freeze {}, which is new and must be trained; set lora.rank=0", name);
+  }
+}
+
 /// Draws the optional tensors that rank 0's source lacks, and takes them off the list.
 void draw_absent(Job& job, const weights::Source* source, const std::string& prefix,
                  std::vector<Piece>& pieces) {
@@ -69,6 +78,7 @@ void draw_absent(Job& job, const weights::Source* source, const std::string& pre
     if (verdicts[i] == '-') absent.insert(optional[i]);
   }
   if (absent.empty()) return;
+  job.world.agree([&] { refuse_frozen_new_head(job, absent); });
   std::erase_if(pieces, [&](const Piece& piece) {
     return absent.contains(piece.name.substr(prefix.size()));
   });
