@@ -4,8 +4,11 @@ project(trainer VERSION 0.1.0 LANGUAGES C CXX)
 option(TRAINER_CUDA "Build the CUDA backend when nvcc is found" ON)
 option(TRAINER_TESTS "Build the tests" ON)
 option(TRAINER_WERROR "Treat compiler warnings as errors" OFF)
+option(TRAINER_PRECOMPILE "Precompile common headers with g++: faster, but it defeats ccache" OFF)
 set(TRAINER_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
+include(tools/cmake/site.cmake)
+add_subdirectory(tools/cmake/requirements)
 include(tools/cmake/rooms.cmake)
 
 find_package(fmt REQUIRED)
@@ -15,6 +18,9 @@ endif()
 find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+if(TRAINER_PRECOMPILE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  include(tools/cmake/precompile.cmake)
+endif()
 
 # Lowest first: a room may depend only on those before it.
 set(TRAINER_ROOMS
@@ -27,7 +33,10 @@ if(TRAINER_TESTS)
   list(APPEND TRAINER_ROOMS tests)
 endif()
 foreach(room IN LISTS TRAINER_ROOMS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${room}/CMakeLists.txt)
-    add_subdirectory(${room})
+  if(TARGET precompiled_headers AND room STREQUAL framework/config)
+    link_libraries(precompiled_headers)  # from here up; kernels use few of those headers
   endif()
+  add_subdirectory(${room})
 endforeach()
+
+include(tools/cmake/install.cmake)

@@ -14,7 +14,7 @@ def read_rooms() -> list[str]:
     """The rooms, lowest first."""
     cmake = Path("CMakeLists.txt").read_text(encoding="utf-8")
     (names,) = re.findall(r"set\(TRAINER_ROOMS\s([^)]*)\)", cmake)
-    return [*names.split(), "tests"]
+    return [*names.split(), "tests", "examples"]
 
 
 def room_of(path: Path, rooms: list[str]) -> str | None:
@@ -26,7 +26,10 @@ def faults_of(file: Path, rooms: list[str]) -> Iterator[str]:
     if room is None:
         yield f"{file}: is in no room; add its folder to TRAINER_ROOMS in CMakeLists.txt"
         return
-    for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), start=1):
+    text = file.read_text(encoding="utf-8")
+    if "fmt::join" in text and "#include <fmt/ranges.h>" not in text:
+        yield f"{file}: uses fmt::join, which takes #include <fmt/ranges.h> since fmt 11"
+    for number, line in enumerate(text.splitlines(), start=1):
         if not (include := INCLUDE.match(line)):
             continue
         beside = file.parent / include[1]

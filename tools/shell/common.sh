@@ -44,17 +44,38 @@ job_count() {
   echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
 }
 
+# CMake names the missing libraries, but it takes these to get that far.
+require_tools() {
+  local lacking=() compiler
+  command -v cmake >/dev/null || lacking+=("CMake 3.22 or later (cmake)")
+  command -v ninja make >/dev/null || lacking+=("Ninja or make (ninja-build)")
+  read -r compiler _ <<<"${CXX:-}"
+  [[ ${TRAINER_CMAKE_ARGS:-} == *CMAKE_CXX_COMPILER=* ]] ||
+    command -v "${compiler:-c++}" g++ clang++ >/dev/null || lacking+=("a C++20 compiler (g++)")
+  ((${#lacking[@]})) || return 0
+  echo "The build needs these, and PATH lacks them:"
+  printf '  %s\n' "${lacking[@]}"
+  echo "Install them or load your site's modules. Without root, conda-forge has them and the libraries:"
+  echo "  conda env create --file ${root@Q}/environment.yml && conda activate trainer"
+  exit 1
+} >&2
+
 # configure FOLDER [CMAKE_ARGUMENT ...]: installs what is missing first.
 configure() {
   local folder=$1 packages extra
   shift
   mapfile -t packages < <(awk '$1 ~ /^[a-z0-9]/ { print $1 }' "$root/tools/packages.txt")
-  install_packages "${packages[@]}"
+  # conda's compiler has no use for Debian's libraries.
+  [[ $(command -v "${CXX:-c++}") == "${CONDA_PREFIX:-none}"/* ]] || install_packages "${packages[@]}"
+  require_tools
 
   # Unlike -G, the variable leaves an existing folder its generator.
   if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
   read -ra extra <<<"${TRAINER_CMAKE_ARGS:-}"
-  cmake -S "$root" -B "$folder" "$@" "${extra[@]}"
+  cmake -S "$root" -B "$folder" "$@" "${extra[@]}" && return
+  # A first attempt would otherwise keep its compiler and libraries after the user finds others.
+  [[ -e $folder/cmake_install.cmake ]] || rm -f "$folder/CMakeCache.txt"
+  return 1
 }
 
 # compile FOLDER [TARGET ...]

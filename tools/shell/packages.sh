@@ -12,7 +12,10 @@ missing_packages() {
 
 may_install() {
   [[ ${TRAINER_INSTALL:-1} != 0 ]] && command -v apt-get >/dev/null || return 1
-  [[ $(id -u) == 0 ]] || { command -v sudo >/dev/null && sudo true; }
+  [[ $(id -u) != 0 ]] || return 0
+  # Only an administrator is asked for a password: clusters report the attempts of others.
+  sudo --non-interactive true 2>/dev/null ||
+    { [[ " $(id -Gn) " =~ \ (sudo|admin|wheel)\  ]] && command -v sudo >/dev/null && sudo true; }
 }
 
 apt_get() {
