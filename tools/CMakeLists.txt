@@ -6,12 +6,12 @@ set_target_properties(trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 get_property(rooms GLOBAL PROPERTY TRAINER_LIBRARIES)
 list(TRANSFORM rooms REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(trainer_library SHARED ${objects})
-target_link_libraries(trainer_library INTERFACE fmt::fmt PRIVATE ${rooms})
+target_link_libraries(trainer_library PRIVATE ${rooms})
 target_compile_features(trainer_library INTERFACE cxx_std_20)
 target_compile_definitions(trainer_library INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 target_link_options(trainer_library PRIVATE LINKER:-Bsymbolic-functions)
 set_target_properties(trainer_library PROPERTIES
-  OUTPUT_NAME trainer EXPORT_NAME trainer LINKER_LANGUAGE CXX
+  OUTPUT_NAME trainer EXPORT_NAME trainer LINKER_LANGUAGE CXX INTERFACE_LINK_LIBRARIES fmt::fmt
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   SOVERSION ${PROJECT_VERSION})  # releases keep sources working, not binaries
 

@@ -1,0 +1,16 @@
+# Never built here: it gives the lint the examples' compile commands.
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/*.cpp)
+add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
+target_include_directories(examples PRIVATE ${PROJECT_SOURCE_DIR}/tools/include)
+target_link_libraries(examples PRIVATE trainer::cli trainer::recipes)
+
+if(TRAINER_SANITIZE)
+  return()
+endif()
+trainer_test(install LIBS trainer_harness)
+target_compile_definitions(test_install PRIVATE
+  BUILD_DIR="${PROJECT_BINARY_DIR}" CMAKE="${CMAKE_COMMAND}" CPACK="${CMAKE_CPACK_COMMAND}"
+  COMPILER="${CMAKE_CXX_COMPILER}" HAS_CUDA=$<TARGET_EXISTS:trainer_cuda>
+  WERROR=$<BOOL:${TRAINER_WERROR}>)
+add_dependencies(test_install trainer_library)
+set_tests_properties(install PROPERTIES TIMEOUT 3600)  # the long run builds a clone
