@@ -74,7 +74,7 @@ std::optional<fs::path> Composer::find_primary(const std::vector<Override>& over
   if (last == overrides.rend()) return {};
   const Value& value = last->value;
   const bool is_sweep = value.kind == Value::Kind::Sweep;
-  const std::string name = expand_home((is_sweep ? value.node.items()[0] : value.node).spelling());
+  std::string name = expand_home((is_sweep ? value.node.items()[0] : value.node).spelling());
 
   // A folder with primary configs of its own stands in for the shipped ones.
   std::vector<fs::path> folders = options_.config_dirs;

@@ -188,7 +188,7 @@ class Parser {
     skip_spaces();
     const size_t start = at_;
     while (std::isalnum(peek() & 0xff) || peek() == '_') ++at_;
-    const std::string name(text_.substr(start, at_ - start));
+    std::string name(text_.substr(start, at_ - start));
     if (!name.empty() && (follower != '(' || peek() == '(') && take(follower)) return name;
     at_ = start;
     return {};

@@ -39,7 +39,7 @@ template <>
 struct Codec<int64_t> {
   static std::string name() { return "an integer"; }
   static Converted convert(const Node& given) {
-    const Node value = retyped(given);
+    Node value = retyped(given);
     if (value.kind() == Node::Kind::Int) return value;
     const double number = value.number();
     if (!value.is_number() || number != std::trunc(number) || std::abs(number) >= 0x1p63) return {};

@@ -51,6 +51,7 @@ void Schema::bind(const Node& config, bool strict) {
     throw InputError(located(config, "a config must be a map of keys and values"));
   }
   std::vector<std::string> names;
+  names.reserve(options_.size());
   for (const Option& option : options_) names.push_back(option.key_);
 
   Problems problems;

@@ -48,7 +48,7 @@ std::optional<fs::path> moved_run_folder(const config::Node& config) {
   const std::string origin = stored->origin();
   const fs::path file = origin.substr(0, origin.rfind(':'));
   if (file.filename() != "config.yaml") return std::nullopt;
-  const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
+  fs::path folder = fs::absolute(file).lexically_normal().parent_path();
   std::error_code absent;
   const bool is_run =
       fs::exists(folder / "checkpoints", absent) || fs::exists(folder / "metrics.jsonl", absent);

@@ -271,7 +271,8 @@ void Multiplier::multiply(Matmul call, Queue queue) {
   if (call.bias && !fuses_bias(call)) std::swap(late_bias, call.bias);
 
   if (call.inner() > 0) {
-    auto* spare = static_cast<float*>(queue.workspace) + library_bytes(call) / sizeof(float);
+    const auto taken = library_bytes(call) / sizeof(float);
+    auto* spare = static_cast<float*>(queue.workspace) + taken;
     call.a_scale = aligned_scale(call.a_scale, spare, queue);
     call.b_scale = aligned_scale(call.b_scale, spare + 4, queue);
     library_->multiply(call, queue);
