@@ -4,6 +4,7 @@
 #include "framework/ops/elementwise.h"
 #include "framework/ops/embedding.h"
 #include "framework/ops/linear.h"
+#include "framework/ops/low_rank.h"
 #include "framework/ops/norm.h"
 #include "tests/ops/rig.h"
 
@@ -35,6 +36,17 @@ void add_linear(Cases& cases) {
                      rig.output(ops::linear(rig.context, x, layer));
                      rig.output(ops::linear(rig.context, x, layer));
                    }});
+  for (const int64_t first_input : {0, 5}) {
+    cases.push_back(
+        {fmt::format("low rank with dropout, from input {}", first_input), [=](Rig& rig) {
+           const Variable x = rig.input({13, 19});
+           Variable y = ops::linear(rig.context, x, projection(rig, 19, 35, false, false));
+           const ops::LowRank layer{
+               rig.weight({6, 19}), rig.weight({20, 3}), {{0, 9}, {24, 11}}, 0.7F, first_input};
+           rig.output(ops::add_low_rank(rig.context, x, std::move(y), layer,
+                                        rig.context.dropout("x", 0.25)));
+         }});
+  }
   for (const int64_t classes : {7, 64, 1031}) {
     cases.push_back(
         {fmt::format("log-sum-exp, {} classes", classes), [=](Rig& rig) {

@@ -1,13 +1,16 @@
 // Preloaded into a job, this makes one rank meet a fault at an exact moment. See faults.h.
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <thread>
 
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 namespace {
@@ -85,6 +88,15 @@ int flock(int file, int operation) noexcept { return forward<int>("flock", file,
 int rename(const char* from, const char* to) noexcept { return forward<int>("rename", from, to); }
 int unlinkat(int folder, const char* name, int flags) noexcept {
   return forward<int>("unlinkat", folder, name, flags);
+}
+/// The CPU backend gives this advice for all the memory that it takes.
+int madvise(void* data, size_t bytes, int advice) noexcept {
+  if (advice == MADV_HUGEPAGE && std::getenv("TRAINER_POISON")) {
+    std::memset(data, 0xFF, std::min<size_t>(bytes, 4 << 20));  // more than a tiny model reaches
+    std::fputs("filled with NaN\n", stderr);
+  }
+  return reinterpret_cast<int (*)(void*, size_t, int)>(dlsym(RTLD_NEXT, "madvise"))(data, bytes,
+                                                                                    advice);
 }
 int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
   strike("MPI_Init_thread", "trainer");

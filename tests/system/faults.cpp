@@ -12,6 +12,8 @@ Words Moment::with(const std::string& action, int value) const {
           fmt::format("TRAINER_FAULT={} {} {} {} {} {}", rank, call, file, nth, action, value)};
 }
 
+Words poisoned_memory() { return {"LD_PRELOAD=" TRAINER_FAULT_INJECTOR, "TRAINER_POISON=1"}; }
+
 Words two_gpus() { return {"TRAINER_CUDA_MODULE=" TRAINER_TWO_GPUS}; }
 
 Child start(const Workspace& space, const Words& job, const Words& environment) {

@@ -25,6 +25,9 @@ struct Moment {
   Words with(const std::string& action, int value) const;
 };
 
+/// The variables that fill the CPU backend's new memory with NaN.
+Words poisoned_memory();
+
 /// The variable that shows a job two GPUs.
 Words two_gpus();
 
