@@ -7,9 +7,9 @@
 #include <fmt/core.h>
 
 #include "framework/checkpoint/checksum.h"
-#include "framework/checkpoint/output_file.h"
 #include "framework/checkpoint/store.h"
 #include "framework/data/hdf5_file.h"
+#include "framework/weights/output_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -27,7 +27,7 @@ void create_durably(const fs::path& folder) {
   if (fs::exists(folder)) return;
   create_durably(folder.parent_path());
   fs::create_directory(folder);
-  sync_folder(folder.parent_path());
+  weights::sync_folder(folder.parent_path());
 }
 
 ViewRecord write_view(const fs::path& path, const Manifest& manifest) {
@@ -45,7 +45,7 @@ ViewRecord write_view(const fs::path& path, const Manifest& manifest) {
     view.add_virtual("/" + name, tensor.dtype, layout.shape, mappings);
   }
   view.close();
-  OutputFile(path).sync_and_close();
+  weights::OutputFile(path).sync_and_close();
   const weights::InputFile written(path);
   return {written.size(), checksum(written)};
 }
@@ -84,18 +84,18 @@ void commit_draft(const fs::path& checkpoints, Manifest manifest, int64_t patien
   if (pieces <= patience) manifest.view = write_view(draft / kViewName, manifest);
 
   const std::string text = manifest.encode();
-  OutputFile out(draft / kManifestName);
+  weights::OutputFile out(draft / kManifestName);
   out.write(0, std::as_bytes(std::span(text)));
   out.sync_and_close();
-  sync_folder(draft);
+  weights::sync_folder(draft);
   move_into_place(draft, folder);
-  sync_folder(checkpoints);
+  weights::sync_folder(checkpoints);
 
   if (manifest.view) return;
   const fs::path late_view = draft_folder(checkpoints, new_id());
   write_view(late_view, manifest);
   fs::rename(late_view, folder / kViewName);
-  sync_folder(folder);
+  weights::sync_folder(folder);
 }
 
 void retain(const fs::path& checkpoints, int64_t step, int64_t keep) {
@@ -105,7 +105,7 @@ void retain(const fs::path& checkpoints, int64_t step, int64_t keep) {
   entries.resize(entries.size() - keep);
   // Unlisted first, so that a half-removed checkpoint is never taken for a damaged one.
   for (const Entry& entry : entries) fs::rename(entry.folder, draft_folder(checkpoints, new_id()));
-  sync_folder(checkpoints);
+  weights::sync_folder(checkpoints);
 }
 
 void sweep(const fs::path& checkpoints) {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "framework/checkpoint/output_file.h"
 #include "framework/data/hdf5_file.h"
+#include "framework/weights/output_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -80,7 +80,7 @@ FileRecord write_rank_file(const fs::path& folder, const std::string& id, int fi
   }
   Skeleton skeleton = lay_out(path, id, stored, texts);
 
-  OutputFile out(path);
+  weights::OutputFile out(path);
   std::vector<uint64_t> checksums;
   auto row = skeleton.rows.cbegin();
   int64_t block = 0;

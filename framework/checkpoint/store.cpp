@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "framework/checkpoint/manifest.h"
-#include "framework/checkpoint/output_file.h"
 #include "framework/config/error.h"
+#include "framework/weights/output_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -67,7 +67,7 @@ fs::path set_aside(const fs::path& folder) {
     target.replace_filename(fmt::format("{}-{}", name, copy));
   }
   fs::rename(source, target);
-  sync_folder(source.parent_path());
+  weights::sync_folder(source.parent_path());
   return target;
 }
 

@@ -65,7 +65,7 @@ fs::path save_as_ranks(const fs::path& checkpoints, int64_t step, int ranks,
     catalogue.add(rank, describe(shares));
     manifest.files.push_back(write_rank_file(
         draft_folder(checkpoints, manifest.id), manifest.id, rank, shares, {},
-        [](const Tensor& tensor, const auto& drain) { drain(weights::bytes_of(tensor)); }));
+        [](const Share& share, const auto& drain) { drain(weights::bytes_of(share.values)); }));
   }
   catalogue.fill(manifest);
   commit_draft(checkpoints, manifest, patience);
