@@ -39,9 +39,22 @@ def drawn_from(pieces: list[str], count: int) -> str:
     return "".join(words)
 
 
-def samples(library: Tokenizer) -> dict[str, str]:
-    characters = [chr(code) for code in range(1, 0x20000) if code != ord("\r")]
+def known_characters() -> list[str]:
+    """Those that the system's PCRE2 knows, as grep tells. Ids may differ around newer ones."""
+    characters = [chr(code) for code in range(ord(" "), 0x20000)]
     assigned = [c for c in characters if unicodedata.category(c) not in ("Cn", "Cs", "Co")]
+    known = subprocess.check_output(
+        ["grep", "--text", "--perl-regexp", r"\P{Cn}"],
+        input="\n".join(assigned).encode(),
+        env={**os.environ, "LC_ALL": "C.UTF-8"},
+    )
+    kept = known.decode().split("\n")[:-1]
+    print(f"{len(kept):,} characters; {len(assigned) - len(kept)} left out as newer than PCRE2")
+    return kept
+
+
+def samples(library: Tokenizer) -> dict[str, str]:
+    assigned = known_characters()
     emoji = [c for c in assigned if "\U0001f1e6" <= c <= "\U0001faff"]
     added = [token.content for token in library.get_added_tokens_decoder().values()]
     return {

@@ -63,6 +63,11 @@ TEST_CASE("a text that is merged in many batches has the ids of its parts") {
   }
 }
 
+TEST_CASE("merges may be strings or pairs") {
+  CHECK(tiny("")->encode("abcab") == Ids{70000, 2, 70000});
+  CHECK(tiny("", R"(, "merges": [["a", "b"]])")->encode("abcab") == Ids{70000, 2, 70000});
+}
+
 TEST_CASE("a very long word or run of spaces comes back whole") {
   const auto tokenizer = Tokenizer::from_path(tokenizer_path("llama3"));
   for (const char letter : {'a', ' ', '\n'}) {

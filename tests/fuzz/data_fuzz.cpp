@@ -84,6 +84,9 @@ void check(std::string_view input) {
 }  // namespace
 }  // namespace trainer::data
 
+// HDF5 leaks a little when it refuses a file.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   if (size > 0) trainer::data::check({reinterpret_cast<const char*>(bytes), size});
   return 0;
