@@ -33,16 +33,9 @@ def write_host_commands(build: Path, database: Path) -> tuple[set[Path], set[Pat
     return set(by_host), by_nvcc
 
 
-def tidy_command(database: Path) -> list[str]:
-    """The pinned clang-tidy, which has no sanitizer headers of its own and so borrows g++'s."""
-    program = Path(sys.executable).with_name("clang-tidy")
-    headers = subprocess.check_output(["c++", "-print-file-name=include"], text=True).strip()
-    borrowed = f"--extra-arg=-idirafter{headers}"
-    return [str(program), "--quiet", "-p", str(database), borrowed, *EXTRA_ARGUMENTS]
-
-
-def is_tidy(command: list[str], source: Path) -> bool:
-    result = subprocess.run([*command, source], capture_output=True, text=True, check=False)
+def is_tidy(database: Path, source: Path) -> bool:
+    command = ["clang-tidy-22", "--quiet", "-p", str(database), *EXTRA_ARGUMENTS, str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
     return result.returncode == 0
@@ -62,7 +55,7 @@ def main() -> int:
 
     largest_first = sorted(sources & by_host, key=lambda source: -source.stat().st_size)
     with ThreadPoolExecutor(jobs) as pool:
-        verdicts = list(pool.map(partial(is_tidy, tidy_command(database)), largest_first))
+        verdicts = list(pool.map(partial(is_tidy, database), largest_first))
     print(f"{sum(verdicts)} of {len(verdicts)} sources are clean")
     return 0 if all(verdicts) and not unbuilt else 1
 
