@@ -2,15 +2,13 @@
 
 #include "recipes/gpt2/gpt2.h"
 #include "recipes/llama/llama.h"
+#include "recipes/wav2vec2/wav2vec2.h"
 
 namespace trainer::recipes {
 
 engine::Recipes shipped() {
-  return {{"gpt2", make_gpt2},
-          {"llama", make_llama},
-          {"mistral", make_mistral},
-          {"qwen2", make_qwen2},
-          {"qwen3", make_qwen3}};
+  return {{"gpt2", make_gpt2},   {"llama", make_llama}, {"mistral", make_mistral},
+          {"qwen2", make_qwen2}, {"qwen3", make_qwen3}, {"wav2vec2", make_wav2vec2}};
 }
 
 }  // namespace trainer::recipes

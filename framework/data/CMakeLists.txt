@@ -12,3 +12,7 @@ trainer_room(data
           ${XXHASH_LIBRARY} HDF5::HDF5)
 target_include_directories(trainer_data SYSTEM
   PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(AUDIO REQUIRED IMPORTED_TARGET GLOBAL sndfile soxr)
+target_link_libraries(trainer_data PRIVATE PkgConfig::AUDIO)

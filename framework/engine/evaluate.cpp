@@ -5,6 +5,17 @@
 #include "framework/parallel/schedule.h"
 
 namespace trainer::engine {
+namespace {
+
+std::vector<float> read_floats(Device& device, const Tensor& tensor) {
+  const Tensor wide = device.empty(DType::F32, tensor.shape());
+  device.launch(kernels::Convert{tensor.matrix(), wide.matrix()});
+  std::vector<float> values(wide.count());
+  device.read(values.data(), wide);
+  return values;
+}
+
+}  // namespace
 
 std::optional<Evaluation> evaluate(Job& job) {
   const data::Dataset& dataset = *job.data.validation;
@@ -15,6 +26,7 @@ std::optional<Evaluation> evaluate(Job& job) {
   context.samples = micro_size;
   context.loss_sum = job.device.zeros(DType::F64, {1});
   RankBatch batch(dataset, batching, job.layout, job.device);
+  const std::unique_ptr<Scorer> scorer = job.recipe->scorer();
   int64_t terms = 0;
   for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
     if (stop_agreed(job.world)) {
@@ -23,8 +35,13 @@ std::optional<Evaluation> evaluate(Job& job) {
     }
     batch.fill([&](int64_t place) { return first + place < dataset.size() ? first + place : -1; },
                job.world, Stream::Compute);
-    for (int64_t index = 0; index < in_flight; ++index)
-      parallel::infer(*job.fsdp, context, batch.micro_batch(index));
+    for (int64_t index = 0; index < in_flight; ++index) {
+      const Tensor output = parallel::infer(*job.fsdp, context, batch.micro_batch(index)).value;
+      const int64_t sample = first + batch.first_sample(index);
+      if (!output || job.layout.tensor_rank() > 0 || sample >= dataset.size()) continue;
+      scorer->add(sample, std::min(micro_size, dataset.size() - sample),
+                  read_floats(job.device, output));
+    }
     job.device.synchronize();
     terms += batch.weight();
   }
@@ -32,7 +49,9 @@ std::optional<Evaluation> evaluate(Job& job) {
   job.device.all_reduce(job.mesh->everyone(), context.loss_sum, kernels::Reduction::Sum);
   double sum = 0;
   job.device.read(&sum, context.loss_sum);
-  return Evaluation{sum / static_cast<double>(terms), terms};
+  if (!scorer->counts().empty()) job.world.sum(scorer->counts());
+  const double loss = sum / static_cast<double>(terms);
+  return Evaluation{loss, terms, scorer->scores(loss)};
 }
 
 void print_evaluation(Job& job) {
@@ -41,7 +60,11 @@ void print_evaluation(Job& job) {
     if (!std::isfinite(result.loss))
       throw std::runtime_error("the loss is not finite; look at the weights");
   });
-  job.console.result(fmt::format("{{\"loss\": {}, \"tokens\": {}}}\n", result.loss, result.tokens));
+  std::string line = fmt::format(R"({{"loss": {}, "tokens": {})", result.loss, result.tokens);
+  for (const auto& [name, value] : result.scores)
+    line += fmt::format(R"(, "{}": {})", name,
+                        std::isfinite(value) ? fmt::format("{}", value) : "null");
+  job.console.result(line + "}\n");
 }
 
 }  // namespace trainer::engine

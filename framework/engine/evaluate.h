@@ -7,6 +7,7 @@ namespace trainer::engine {
 struct Evaluation {
   double loss;
   int64_t tokens;
+  std::vector<Score> scores;  ///< The recipe's.
 };
 
 /// Over the whole validation split. Empty if a stop request cut it short.

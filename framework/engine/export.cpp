@@ -8,6 +8,8 @@
 #include "framework/engine/pretrained.h"
 #include "framework/engine/resume.h"
 #include "framework/engine/state.h"
+#include "framework/weights/fallback.h"
+#include "framework/weights/initializer.h"
 #include "framework/weights/loader.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/pretrained.h"
@@ -75,8 +77,23 @@ void write_folder(const Job& job, const Files& texts, std::string_view weights_f
   draft.commit();
 }
 
+/// Draws the optional tensors that `source` lacks, as a run would.
+std::unique_ptr<weights::Source> completed(Job& job, std::unique_ptr<weights::Source> source) {
+  std::vector<weights::FreshTensor> absent;
+  for (const nn::Parameter* parameter : job.model->parameters()) {
+    for (const nn::NamedTensor& part : parameter->parts()) {
+      if (!part.optional || source->shape_of(part.name)) continue;
+      absent.push_back({part.name, part.shape, part.init});
+      job.console.info("not among the weights, so drawn from seed {}: {}", job.settings.seed,
+                       part.name);
+    }
+  }
+  return weights::with_fallback(std::move(source),
+                                weights::make_initializer(job.settings.seed, std::move(absent), 1));
+}
+
 void write_model(Job& job, Exported exported) {
-  const std::unique_ptr<weights::Source> source = open_weights(job);
+  const std::unique_ptr<weights::Source> source = completed(job, open_weights(job));
   weights::check_tensors(*source, weight_pieces(job, ""), [](const std::string&) { return false; });
   exported.files[std::string(weights::kConfigFile)] = to_json(exported.config).dump(2) + "\n";
   std::map<std::string, Shape> tensors;

@@ -12,6 +12,8 @@ struct GenerateOptions {
   int64_t top_k = 0;
   double top_p = 1;
   bool after_training = false;
+  std::vector<std::filesystem::path> input;
+  bool logits = false;
 
   void declare(config::Section section) {
     section.add("prompt", prompt, "The text to continue");
@@ -23,6 +25,9 @@ struct GenerateOptions {
         .above(0)
         .at_most(1);
     section.add("after_training", after_training, "Also print a sample when training ends");
+    section.add("input", input,
+                "For a model that takes files and not a prompt: those to run it on");
+    section.add("logits", logits, "Print each input's result as a JSON line, with its logits");
   }
 };
 

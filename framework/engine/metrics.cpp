@@ -60,8 +60,11 @@ void MetricsLog::add(const StepMetrics& metrics) {
   append(record);
 }
 
-void MetricsLog::add_validation(int64_t step, double loss, int64_t tokens) {
-  append({{"step", step}, {"val_loss", loss}, {"val_tokens", tokens}});
+void MetricsLog::add_validation(int64_t step, double loss, int64_t tokens,
+                                std::span<const Score> scores) {
+  Json record{{"step", step}, {"val_loss", loss}, {"val_tokens", tokens}};
+  for (const Score& score : scores) record["val_" + score.name] = score.value;
+  append(record);
 }
 
 void MetricsLog::append(const Json& record) {

@@ -4,6 +4,7 @@
 
 #include "framework/engine/curve.h"
 #include "framework/engine/event_file.h"
+#include "framework/engine/scorer.h"
 
 namespace trainer::engine {
 
@@ -28,7 +29,7 @@ class MetricsLog {
   MetricsLog(const std::filesystem::path& path, int64_t step);
 
   void add(const StepMetrics& metrics);
-  void add_validation(int64_t step, double loss, int64_t tokens);
+  void add_validation(int64_t step, double loss, int64_t tokens, std::span<const Score> scores);
   void sync() { file_.sync(); }
   const History& history() const { return history_; }
 

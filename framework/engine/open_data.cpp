@@ -31,8 +31,9 @@ void agree_or_stop(const Job& job, const std::function<void()>& work) {
 void open_data(Job& job, DataUse use) {
   for (const bool is_turn_of_root : {true, false}) {
     agree_or_stop(job, [&] {
-      if (job.world.is_root() == is_turn_of_root)
-        job.data = job.recipe->open_data(data_options(job), use);
+      if (job.world.is_root() != is_turn_of_root) return;
+      job.data = job.settings.mode == Mode::Plan ? job.recipe->plan_data(data_options(job))
+                                                 : job.recipe->open_data(data_options(job), use);
     });
   }
 }

@@ -3,6 +3,7 @@
 #include "framework/data/dataset.h"
 #include "framework/data/options.h"
 #include "framework/engine/generation.h"
+#include "framework/engine/scorer.h"
 
 namespace trainer::engine {
 
@@ -42,6 +43,10 @@ class Recipe {
                                  const std::string& source) = 0;
   /// Also settles the options that the data decides.
   virtual data::Splits open_data(const data::Options& options, DataUse use) = 0;
+  /// In its place for mode=plan, if the samples' shapes depend on the files.
+  virtual data::Splits plan_data(const data::Options& options) {
+    return open_data(options, DataUse::Placeholder);
+  }
   /// What turns users' input into samples, such as a tokenizer, for a checkpoint to keep.
   virtual std::string preprocessor() const = 0;
   /// Rejects a request that `generate` could not serve, before any work is done.
@@ -51,6 +56,8 @@ class Recipe {
   /// Our name for a tensor of a pretrained file, or nothing if it is to be passed over.
   virtual std::optional<std::string> parameter_name(const std::string& stored) const = 0;
 
+  /// A new one for each evaluation.
+  virtual std::unique_ptr<Scorer> scorer() const { return std::make_unique<Scorer>(); }
   virtual void generate(const Generation& generation) const = 0;
   /// The reverse of `translate`. `config` has the declared keys, over those of the config.json that
   /// the weights began with if they are pretrained.

@@ -156,8 +156,12 @@ class TrainingLoop {
     const std::optional<Evaluation> result = evaluate(job_);
     if (!result) return false;
     validation_seconds_ = watch.seconds();
-    if (metrics_) metrics_->add_validation(job_.cursor.step, result->loss, result->tokens);
-    job_.console.info("step {}: validation loss {:.4f}", job_.cursor.step, result->loss);
+    if (metrics_)
+      metrics_->add_validation(job_.cursor.step, result->loss, result->tokens, result->scores);
+    std::string line = fmt::format("validation loss {:.4f}", result->loss);
+    for (const Score& score : result->scores)
+      line += fmt::format(", {} {:.4g}", score.name, score.value);
+    job_.console.info("step {}: {}", job_.cursor.step, line);
     return true;
   }
 

@@ -16,8 +16,8 @@ Linear::Linear(const Spec& spec)
     weights.push_back(
         {name + ".weight",
          spec.input_major ? Shape{spec.in_features, features} : Shape{features, spec.in_features},
-         spec.init});
-    biases.push_back({name + ".bias", {features}, InitRule::constant(0)});
+         spec.init, spec.optional});
+    biases.push_back({name + ".bias", {features}, InitRule::constant(0), spec.optional});
   }
   if (!tied_) weight_ = &add_parameter(std::move(weights));
   projection_.weight = &weight_->weight;

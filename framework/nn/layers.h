@@ -23,6 +23,7 @@ class Linear final : public Module {
     bool input_major = false;  ///< The weight is [in, out]. Not for fused layers.
     InitRule init;
     Parameter* tied = nullptr;  ///< Another module's parameter, to use as the weight.
+    bool optional = false;      ///< As in NamedTensor.
   };
 
   explicit Linear(const Spec& spec);

@@ -29,6 +29,15 @@ inline int64_t workspace_bytes(const NormBackward& call) {
   return 2 * strips_of(call.in) * call.in.cols * size_of(DType::F32);
 }
 
+/// Two F64 sums for each column of each strip.
+inline int64_t workspace_bytes(const ColumnNorm& call) {
+  return 2 * strips_of(call.in) * call.in.cols * size_of(DType::F64);
+}
+
+inline int64_t workspace_bytes(const WeightNormBackward& call) {
+  return workspace_bytes(ColumnNorm{.in = call.in});
+}
+
 /// For each query, its output times that output's gradient.
 inline int64_t workspace_bytes(const AttentionBackward& call) {
   return call.forward.batch * call.forward.heads * call.forward.seq_len * size_of(DType::F32);

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "kernels/api/attention.h"
+#include "kernels/api/audio.h"
 #include "kernels/api/optimizer.h"
 
 namespace trainer::kernels {
@@ -164,9 +165,10 @@ struct Fp8Update {
   bool most_recent = false;
 };
 
-using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
-                            DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
-                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
-                            SumSquares, AdamW, Amax, Fp8Cast, Fp8Transpose, Fp8Update>;
+using Kernel =
+    std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward, DropoutAdd, Norm,
+                 NormBackward, Activation, ActivationBackward, RopeTable, Rope, Attention,
+                 AttentionBackward, CrossEntropy, LogSumExp, SumSquares, AdamW, Amax, Fp8Cast,
+                 Fp8Transpose, Fp8Update, Rearrange, ColumnNorm, WeightNormBackward, Ctc>;
 
 }  // namespace trainer::kernels

@@ -34,5 +34,9 @@ void run(const Amax& call, const Team& team);
 void run(const Fp8Cast& call, const Team& team);
 void run(const Fp8Transpose& call, const Team& team);
 void run(const Fp8Update& call, const Team& team);
+void run(const Rearrange& call, const Team& team);
+void run(const ColumnNorm& call, const Team& team);
+void run(const WeightNormBackward& call, const Team& team);
+void run(const Ctc& call, const Team& team);
 
 }  // namespace trainer::kernels::cpu

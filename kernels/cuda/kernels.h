@@ -36,6 +36,10 @@ void run(const Amax& call, Queue queue);
 void run(const Fp8Cast& call, Queue queue);
 void run(const Fp8Transpose& call, Queue queue);
 void run(const Fp8Update& call, Queue queue);
+void run(const Rearrange& call, Queue queue);
+void run(const ColumnNorm& call, Queue queue);
+void run(const WeightNormBackward& call, Queue queue);
+void run(const Ctc& call, Queue queue);
 
 /// Whether every row starts on a 16-byte boundary.
 inline bool has_aligned_rows(const Matrix& matrix) {

@@ -8,6 +8,20 @@
 #include "recipes/language_model/sampling.h"
 
 namespace trainer::recipes {
+namespace {
+
+class Perplexity final : public engine::Scorer {
+ public:
+  std::vector<engine::Score> scores(double loss) const override {
+    return {{"perplexity", std::exp(loss)}};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<engine::Scorer> LanguageModel::scorer() const {
+  return std::make_unique<Perplexity>();
+}
 
 void LanguageModel::declare_vocabulary(config::Section model) {
   model.add("vocab_size", vocab_size_, "Rows of the embedding; null takes the tokenizer's size")
@@ -96,6 +110,8 @@ void LanguageModel::check_generation(const engine::GenerateOptions& options) con
     reject(
         "generating text takes a tokenizer, and this model has none; set data.tokenizer to the "
         "path of its tokenizer.json");
+  if (!options.input.empty() || options.logits)
+    reject("generate.input and generate.logits are not for language models; use generate.prompt");
   if (options.prompt.empty()) reject("generate.prompt is empty; give it some text");
   try {
     const std::vector<int32_t> ids = tokenizer_->encode_prompt(options.prompt);

@@ -15,6 +15,7 @@ class LanguageModel : public engine::Recipe {
   data::Splits open_data(const data::Options& options, engine::DataUse use) final;
   std::string preprocessor() const final;
   void check_generation(const engine::GenerateOptions& options) const final;
+  std::unique_ptr<engine::Scorer> scorer() const final;
   void generate(const engine::Generation& generation) const final;
   engine::Exported to_transformers(config::Node config, bool is_pretrained) const final;
 

@@ -216,6 +216,7 @@ const std::vector<OpCase>& op_cases() {
     add_attention(all);
     add_reaches(all);
     add_heads(all);
+    add_audio_cases(all);
     add_kernel_cases(all);
     return all;
   }();

@@ -29,6 +29,9 @@ TEST_CASE("every shipped config follows its stored loss curve") {
        {setting("model.pretrained", model.folder),
         setting("data.path", model.folder / "tokens.bin")}},
       {"gpt2_124m", large + Words{"model.n_embd=48", "model.n_layer=2"}},
+      {"wav2vec2_ctc",
+       {setting("model.pretrained", source / "tests/system/speech/base"),
+        setting("data.path", source / "tests/system/speech/clips.jsonl")}},
       {"llama3_8b", llama},
       {"llama3_70b", llama}};
 

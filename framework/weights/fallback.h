@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "framework/weights/source.h"
+
+namespace trainer::weights {
+
+/// `first`, and of `second` the tensors that it lacks.
+std::unique_ptr<Source> with_fallback(std::unique_ptr<Source> first,
+                                      std::unique_ptr<Source> second);
+
+}  // namespace trainer::weights

@@ -1,0 +1,1 @@
+trainer_test(audio LIBS trainer::data PkgConfig::AUDIO)
