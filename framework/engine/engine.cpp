@@ -15,16 +15,11 @@ namespace {
 ExitCode report(const std::exception& error, const parallel::World& world) {
   const ExitCode code = dynamic_cast<const InputError*>(&error) ? kBadInput : kFailed;
   const bool shared = world.size() == 1 || dynamic_cast<const parallel::Unanimous*>(&error);
-  const char* remedy = dynamic_cast<const OutOfMemory*>(&error)
-                           ? "; lower train.micro_batch_size, set train.recompute=full or add "
-                             "ranks (mode=plan shows what a job needs)"
-                           : "";
   if (!shared || world.is_root()) {
-    std::fputs(
-        fmt::format("error{}: {}{}\n", shared ? "" : fmt::format(" on rank {}", world.rank()),
-                    error.what(), remedy)
-            .c_str(),
-        stderr);
+    std::fputs(fmt::format("error{}: {}\n", shared ? "" : fmt::format(" on rank {}", world.rank()),
+                           error.what())
+                   .c_str(),
+               stderr);
   }
   if (!shared) world.abort(code);
   // mpirun kills every rank when one fails, so none leaves before rank 0 has spoken.
@@ -42,6 +37,16 @@ parallel::Layout layout_of(const Settings& settings, const parallel::World& worl
       !settings.parallel.fits(ranks))
     return {world.rank(), ranks, ranks};
   return settings.parallel.layout(settings.fsdp, world.rank(), ranks, per_node);
+}
+
+void prepare_pools(Device& device, const Settings& settings) {
+  if (const auto limit = settings.memory.limit_bytes()) device.device_pool().set_limit(*limit);
+  device.device_pool().set_remedy(
+      "; lower train.micro_batch_size, set train.recompute, fsdp.cpu_offload or optim.precision, "
+      "or add ranks. mode=plan memory.limit=SIZE finds overrides that fit");
+  device.host_pool().set_remedy(
+      " (see fsdp.ram_efficient_loading, model.dist_ckpt_load_on_device, fsdp.cpu_offload and "
+      "checkpoint.async)");
 }
 
 ExitCode run_attempts(const Process& process, const Settings& settings) {
@@ -86,6 +91,7 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     world.agree([&] {
       layout = layout_of(settings, world);
       device.emplace(open_backend(settings, world));
+      prepare_pools(*device, settings);
     });
 
     Console console(world.is_root());

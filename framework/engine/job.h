@@ -32,6 +32,8 @@ struct Phase {
   std::string name;
   double seconds;
   int64_t device_peak_bytes, host_peak_bytes;
+  Usage device_split, host_split;  ///< Of those peaks.
+  int64_t device_footprint_bytes, host_footprint_bytes;
 };
 
 /// Training stood still for `stall_seconds` when the save began, and for `wait_seconds` when it
@@ -63,7 +65,7 @@ struct Job : Process {
   /// The files beside it that only an export needs, by name.
   std::map<std::string, std::string> pretrained_files;
 
-  std::unique_ptr<Recipe> recipe;
+  std::shared_ptr<Recipe> recipe;
   data::Splits data;
   config::Node resolved;  ///< Every stored key, with the architecture spelled out.
 

@@ -3,6 +3,7 @@
 #include "framework/engine/adapters.h"
 #include "framework/engine/describe.h"
 #include "framework/engine/evaluate.h"
+#include "framework/engine/forecast.h"
 #include "framework/engine/load.h"
 #include "framework/engine/modes.h"
 #include "framework/engine/resume.h"
@@ -12,11 +13,12 @@
 #include "framework/passes/recompute.h"
 
 namespace trainer::engine {
-namespace {
 
 void convert(Job& job) {
   add_adapters(job);
   if (job.settings.train.recompute == Recompute::Full) passes::recompute_blocks(*job.model);
+  if (job.settings.train.recompute == Recompute::Selective)
+    passes::recompute_cheap_values(*job.model);
   if (!job.settings.fp8.enabled) return;
   job.scaling = std::make_unique<fp8::Scaling>(job.settings.fp8, job.device);
   job.fp8_report = fp8::convert(*job.model, job.settings.fp8, *job.scaling);
@@ -27,15 +29,20 @@ void shard(Job& job) {
   job.world.agree([&] { parallel::check_layout(*job.model, settings.parallel, job.layout.ranks); });
   if (!job.mesh) job.mesh.emplace(job.device, job.world, job.layout);
   parallel::split_layers(*job.model, job.layout);
+  const nn::Keeping keeping{
+      settings.optim.precision == optim::Precision::Bf16 ? DType::BF16 : DType::F32,
+      settings.fsdp.cpu_offload};
   job.fsdp = std::make_unique<parallel::Fsdp>(
       *job.model, job.device, *job.mesh,
       parallel::Fsdp::Plan{parallel::units_of_stage(*job.model, settings.parallel, job.layout),
-                           settings.fsdp.sharding_strategy, splits_stream(job)});
+                           settings.fsdp.sharding_strategy, splits_stream(job), keeping});
   if ((settings.mode == Mode::Train || settings.mode == Mode::Plan) && total_steps(job) > 0) {
-    job.optimizer = std::make_unique<optim::AdamW>(settings.optim, settings.train.grad_clip,
-                                                   job.fsdp->trainable(), job.device);
+    job.optimizer = std::make_unique<optim::AdamW>(
+        settings.optim, settings.train.grad_clip, job.fsdp->trainable(), job.device, settings.seed);
   }
 }
+
+namespace {
 
 /// Whether a resumed run has any step left to take. Says so if it has none.
 bool has_work_left(Job& job) {
@@ -61,7 +68,6 @@ ExitCode verify(Job& job) {
 
 ExitCode run_mode(Job& job) {
   if (job.settings.mode == Mode::Train) return train(job);
-  if (job.settings.mode == Mode::Plan) return plan(job);
   if (job.settings.mode == Mode::Generate) {
     generate(job);
   } else {
@@ -86,6 +92,8 @@ ExitCode run_pipeline(Job& job) {
   in_phase(job, "convert", [&] { convert(job); });
   in_phase(job, "shard", [&] { shard(job); });
   log_setup(job);
+  if (job.settings.mode == Mode::Plan) return plan(job);
+  forecast(job);
   in_phase(job, "load", [&] { load(job); });
   return run_mode(job);
 }

@@ -34,6 +34,7 @@ void cross_check(const Settings& settings) {
       (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
     problems.add("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
   problems.check([&] { train.time_limit_seconds(); });
+  problems.check([&] { settings.memory.limit_bytes(); });
   if (settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
     problems.add(
@@ -95,10 +96,10 @@ void TrainOptions::declare(config::Section section) {
       .at_least(1)
       .at_most(1 << 24);
   section.choice("precision", precision, {"auto", "fp32", "bf16"},
-                 "Of activations and products; auto is bf16 on CUDA and fp32 on the CPU. Master "
-                 "weights and moments are fp32");
-  section.choice("recompute", recompute, {"none", "full"},
-                 "full keeps only each block's input and runs it again in the backward pass");
+                 "Of activations and products; auto is bf16 on CUDA and fp32 on the CPU");
+  section.choice("recompute", recompute, {"none", "selective", "full"},
+                 "What the backward pass makes again: selective, the outputs of norms and "
+                 "activations; full, each block from its input");
   section.add("grad_clip", grad_clip, "The largest global gradient norm; 0 turns clipping off")
       .at_least(0);
   section.add("eval_every", eval_every, "Steps between validations; the last step has one too")
@@ -175,6 +176,7 @@ void Settings::declare(config::Section root) {
   data.declare(root.section("data"));
   train.declare(root.section("train"));
   optim.declare(root.section("optim"));
+  memory.declare(root.section("memory"));
   checkpoint.declare(root.section("checkpoint"));
   profile.declare(root.section("profile"));
   generate.declare(root.section("generate"));

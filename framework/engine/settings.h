@@ -1,6 +1,7 @@
 #pragma once
 
 #include "framework/engine/engine.h"
+#include "framework/engine/memory_options.h"
 #include "framework/engine/profile_options.h"
 #include "framework/engine/recipe.h"
 #include "framework/fp8/options.h"
@@ -13,7 +14,7 @@ namespace trainer::engine {
 
 enum class Mode : uint8_t { Train, Eval, Generate, Plan, Verify, Export, Prepare };
 enum class DeviceChoice : uint8_t { Auto, Cpu, Cuda };
-enum class Recompute : uint8_t { None, Full };
+enum class Recompute : uint8_t { None, Selective, Full };
 enum class Precision : uint8_t { Auto, Fp32, Bf16 };
 
 struct LauncherOptions {
@@ -88,6 +89,7 @@ struct Settings {
   data::Options data;
   TrainOptions train;
   optim::Options optim;
+  MemoryOptions memory;
   CheckpointOptions checkpoint;
   ProfileOptions profile;
   GenerateOptions generate;

@@ -32,13 +32,18 @@ std::vector<Piece> weight_pieces(Job& job, const std::string& prefix) {
   return pieces;
 }
 
-State collect_state(Job& job) {
-  State state{weight_pieces(job, kWeightPrefix)};
-  job.optimizer->publish(state.pieces);
+std::vector<Piece> state_pieces(Job& job) {
+  std::vector<Piece> pieces = weight_pieces(job, kWeightPrefix);
+  job.optimizer->publish(pieces);
   if (job.scaling) {
     for (Piece& piece : job.scaling->snapshot(job.layout.ranks, job.layout.rank))
-      state.pieces.push_back(std::move(piece));
+      pieces.push_back(std::move(piece));
   }
+  return pieces;
+}
+
+State collect_state(Job& job) {
+  State state{state_pieces(job)};
   state.scalars.counters = {{"samples", job.cursor.samples}};
   state.scalars.texts = {{"config", config::to_yaml(job.resolved)},
                          {"arguments", arguments_of(job)},

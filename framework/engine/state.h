@@ -22,6 +22,8 @@ struct Provenance {
 std::string arguments_of(const Process& process);
 
 std::vector<Piece> weight_pieces(Job& job, const std::string& prefix);
+/// The tensors of `collect_state`.
+std::vector<Piece> state_pieces(Job& job);
 State collect_state(Job& job);
 
 Provenance provenance_of(const checkpoint::Reader& checkpoint);

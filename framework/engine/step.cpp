@@ -33,7 +33,8 @@ ops::Context begin_passes(Job& job, int64_t seq_len) {
 Stepper::Stepper(Job& job)
     : job_(job),
       batching_(batching_of(job, *job.data.train)),
-      batches_{training_batch(job, batching_), training_batch(job, batching_)} {
+      batches_{training_batch(job, batching_), training_batch(job, batching_)},
+      host_totals_(job.device.host(DType::F64, {2})) {
   job.optimizer->allocate();
   read_ahead(job.cursor.samples);
   take_next_batch();
@@ -57,7 +58,7 @@ void Stepper::take_next_batch() {
   job_.device.order(Stream::Compute, Stream::Transfer);
 }
 
-StepResult Stepper::step(double lr) {
+StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   if (bad_data_) std::rethrow_exception(bad_data_);
   read_ahead(job_.cursor.samples + batching_.global_size);
   Device& device = job_.device;
@@ -72,12 +73,16 @@ StepResult Stepper::step(double lr) {
   context.loss_sum = totals.rows(0, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
   // A plan needs no more: once the pipeline is full, every micro-batch takes the same memory.
-  const int64_t passes = device.info().has_memory
-                             ? batching_.micro_batches
-                             : std::min<int64_t>(batching_.micro_batches, job_.layout.stages + 2);
-  parallel::accumulate(*job_.fsdp, context, passes, [&](int64_t index) {
-    return parallel::MicroBatch{batch.micro_batch(index), batch.first_sample(index)};
-  });
+  const int64_t enough = job_.layout.stages - job_.layout.stage() + 2;
+  const int64_t passes = device.info().has_memory ? batching_.micro_batches
+                                                  : std::min(batching_.micro_batches, enough);
+  {
+    const Device::Charge charge(device, Use::Activations);
+    parallel::accumulate(*job_.fsdp, context, passes, [&](int64_t index) {
+      before_pass();
+      return parallel::MicroBatch{batch.micro_batch(index), batch.first_sample(index)};
+    });
+  }
   job_.fsdp->release_weights();
 
   job_.optimizer->add_grad_squares(totals.rows(1, 1));
@@ -86,8 +91,10 @@ StepResult Stepper::step(double lr) {
   if (job_.scaling) job_.scaling->update(job_.mesh->everyone());
   job_.cursor = {context.step, job_.cursor.samples + batching_.global_size};
   take_next_batch();
-  std::array<double, 2> sums{};
-  device.read(sums.data(), totals);
+  device.copy(host_totals_, totals);
+  device.synchronize();
+  if (!device.info().has_memory) return {0, 0, device.flops()};
+  const auto* sums = host_totals_.data<double>();
   return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.flops()};
 }
 

@@ -29,7 +29,9 @@ class Stepper {
 
   /// Takes the step after job.cursor, and advances it. An InputError is about that step's data, is
   /// thrown on every rank, and leaves the state as the previous step left it.
-  StepResult step(double lr);
+  /// On a meta device, it leaves out the passes that would only repeat the ones before.
+  StepResult step(
+      double lr, const std::function<void()>& before_pass = [] {});
 
  private:
   void read_ahead(int64_t samples_before);
@@ -38,6 +40,7 @@ class Stepper {
   Job& job_;
   Batching batching_;
   std::array<RankBatch, 2> batches_;
+  Tensor host_totals_;  // kept, so that a step adds nothing to a save in flight
   size_t next_ = 0;
   std::exception_ptr bad_data_;  // found ahead, and thrown in its turn
 };

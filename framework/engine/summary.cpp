@@ -11,8 +11,6 @@
 namespace trainer::engine {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 void log_fp8(Job& job) {
   const fp8::Report& report = job.fp8_report;
   job.console.info("FP8: {} layers converted, {} skipped", report.converted.size(),
@@ -54,36 +52,36 @@ std::string describe_layout(const Job& job) {
   return text;
 }
 
-Json describe_rank(const Job& job) {
-  int64_t owned = 0;
-  for (const nn::Parameter* parameter : job.model->parameters())
-    owned += count_of(parameter->shard_shape());
-  Json rank{{"rank", job.world.rank()},
-            {"parameters", owned},
-            {"peak_rss_bytes", peak_resident_bytes()},
-            {"weight_bytes_read", job.weight_bytes_read}};
-  for (const Phase& phase : job.phases) {
-    rank["phases"][phase.name] = {{"seconds", phase.seconds},
-                                  {"device_peak_bytes", phase.device_peak_bytes},
-                                  {"host_peak_bytes", phase.host_peak_bytes}};
-  }
-  return rank;
+Json describe_split(const Usage& usage) {
+  Json split;
+  for (size_t use = 0; use < kUseNames.size(); ++use) split[kUseNames[use]] = usage.bytes[use];
+  return split;
 }
 
 }  // namespace
 
 void in_phase(Job& job, const std::string& name, const std::function<void()>& work) {
-  job.device.device_pool().reset_peak();
-  job.device.host_pool().reset_peak();
+  Pool& device = job.device.device_pool();
+  Pool& host = job.device.host_pool();
+  device.reset_peak();
+  host.reset_peak();
   const Stopwatch watch;
   work();
-  job.phases.push_back({name, watch.seconds(), job.device.device_pool().peak_bytes(),
-                        job.device.host_pool().peak_bytes()});
+  job.phases.push_back({name, watch.seconds(), device.peak_bytes(), host.peak_bytes(),
+                        device.peak_usage(), host.peak_usage(), device.peak_footprint_bytes(),
+                        host.peak_footprint_bytes()});
 }
 
 int64_t count_parameters(const Job& job) {
   int64_t count = 0;
   for (const nn::Parameter* parameter : job.model->parameters()) count += parameter->whole_count();
+  return count;
+}
+
+int64_t count_own_parameters(const Job& job) {
+  int64_t count = 0;
+  for (const nn::Parameter* parameter : job.model->parameters())
+    count += count_of(parameter->shard_shape());
   return count;
 }
 
@@ -100,7 +98,7 @@ void log_setup(Job& job) {
   if (job.scaling) log_fp8(job);
 }
 
-void write_summary(Job& job, const std::string& file_name) {
+Json describe_job(const Job& job) {
   Json summary{{"step", job.cursor.step},
                {"world_size", job.layout.ranks},
                {"parameters", count_parameters(job)},
@@ -116,9 +114,38 @@ void write_summary(Job& job, const std::string& file_name) {
                                 {"stall_seconds", save.stall_seconds},
                                 {"wait_seconds", save.wait_seconds}});
   }
-  for (const std::string& rank : job.world.gather(describe_rank(job).dump()))
+  return summary;
+}
+
+Json describe_rank(int rank, int64_t parameters, int64_t weight_bytes_read,
+                   const std::vector<Phase>& phases) {
+  Json record{{"rank", rank},
+              {"parameters", parameters},
+              {"peak_rss_bytes", peak_resident_bytes()},
+              {"weight_bytes_read", weight_bytes_read}};
+  for (const Phase& phase : phases) {
+    record["phases"][phase.name] = {{"seconds", phase.seconds},
+                                    {"device_peak_bytes", phase.device_peak_bytes},
+                                    {"host_peak_bytes", phase.host_peak_bytes},
+                                    {"device_split", describe_split(phase.device_split)},
+                                    {"host_split", describe_split(phase.host_split)},
+                                    {"device_footprint_bytes", phase.device_footprint_bytes},
+                                    {"host_footprint_bytes", phase.host_footprint_bytes}};
+  }
+  return record;
+}
+
+void write_json(Job& job, const std::string& file_name, const Json& record) {
+  job.folder.write(file_name, record.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+void write_summary(Job& job, const std::string& file_name) {
+  Json summary = describe_job(job);
+  const Json own =
+      describe_rank(job.world.rank(), count_own_parameters(job), job.weight_bytes_read, job.phases);
+  for (const std::string& rank : job.world.gather(own.dump()))
     summary["ranks"].push_back(Json::parse(rank));
-  job.folder.write(file_name, summary.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_json(job, file_name, summary);
 }
 
 }  // namespace trainer::engine

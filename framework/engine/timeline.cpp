@@ -63,7 +63,10 @@ int64_t traffic_of(const kernels::SumSquares& call) {
 int64_t traffic_of(const kernels::AdamW& call) {
   int64_t count = 0;
   for (const auto& tensor : call.tensors) count += tensor.count;
-  return 7 * count * size_of(DType::F32);  // reads four arrays, and writes three
+  int64_t rounded = 0;
+  for (const auto& box : call.rounded) rounded += box.rows * box.cols;
+  // It reads the gradient, and reads and writes three arrays.
+  return (4 + 6 * 4) * count + (4 + 6 * 2) * rounded;
 }
 
 struct Total {

@@ -152,6 +152,7 @@ class TrainingLoop {
 
   /// False if a stop request cut it short. The next job then makes it up.
   bool validate() {
+    finish_save();  // or the host's peak would depend on the disk's speed
     const Stopwatch watch;
     const std::optional<Evaluation> result = evaluate(job_);
     if (!result) return false;

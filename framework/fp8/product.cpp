@@ -48,6 +48,7 @@ Tensor transpose(Device& device, const Matrix& in) {
 Operand weight_operand(Device& device, Weight& weight, bool transposed) {
   if (!transposed && !needs_padding(weight.value.matrix()))
     return {weight.value, weight.inverse_scale};
+  const Device::Charge charge(device, Use::Gathered);
   if (!weight.transposed) weight.transposed = transpose(device, weight.value.matrix());
   return {transposed ? weight.transposed : transpose(device, weight.transposed.matrix()),
           weight.inverse_scale};
@@ -63,6 +64,12 @@ class Fp8Product final : public ops::Product {
     multiply(context.device, {input.plain, input.inverse_scale},
              weight_operand(context.device, *layer.weight, layer.input_major),
              {.out = out, .bias = layer.bias_row(), .fast_accumulate = true});
+    return {input.transposed, input.inverse_scale};
+  }
+
+  Saved save_again(ops::Context& context, const ops::Projection& layer,
+                   const Tensor& x) const override {
+    const Cast input = cast(context, layer, Role::Input, x.matrix());
     return {input.transposed, input.inverse_scale};
   }
 

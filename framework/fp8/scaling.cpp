@@ -73,7 +73,7 @@ void Scaling::measure_weights(kernels::Collective& everyone) {
   for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
     if (has_history(slot_of(layer, Role::Weight))) continue;
     if (!std::exchange(measured, true)) device_.zero(weight_amax_);
-    device_.launch(kernels::Amax{layers_[layer].weight->master(device_).matrix(),
+    device_.launch(kernels::Amax{layers_[layer].weight->master_on_device(device_).matrix(),
                                  weight_amax_.data<float>() + layer});
   }
   if (measured) device_.all_reduce(everyone, weight_amax_, kernels::Reduction::Max);

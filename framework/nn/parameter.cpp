@@ -42,30 +42,56 @@ DType Parameter::wire_dtype(DType compute) const {
   return precision_ == Precision::Full ? DType::F32 : compute;
 }
 
+void Parameter::keep_as(const Keeping& keeping) {
+  keeping_ = {precision_ == Precision::Full ? DType::F32 : keeping.dtype, keeping.on_host};
+}
+
+Tensor Parameter::like_master(Device& device, Use use) const {
+  return {keeping_.on_host ? device.host_pool() : device.device_pool(), keeping_.dtype,
+          shard_shape(), use};
+}
+
 const Tensor& Parameter::master(Device& device) {
-  if (!master_) master_ = device.empty(DType::F32, shard_shape());
+  if (!master_) master_ = like_master(device, Use::Weights);
   return master_;
 }
 
+Tensor Parameter::master_on_device(Device& device) {
+  if (!keeping_.on_host) return master(device);
+  Tensor copy = device.empty(keeping_.dtype, shard_shape(), Use::Staging);
+  device.copy(copy, master(device));
+  return copy;
+}
+
 const Tensor& Parameter::grad(Device& device) {
-  if (!grad_) grad_ = device.empty(DType::F32, shard_shape());
+  if (!grad_) grad_ = device.empty(DType::F32, shard_shape(), Use::Gradients);
   return grad_;
+}
+
+std::vector<Parameter::Segment> Parameter::segments_in(int64_t first_row, int64_t rows) const {
+  const int64_t start = shard.first_row + first_row;
+  std::vector<Segment> cut = segments_;
+  for (Segment& segment : cut) {
+    const int64_t height = segment.box.extent[0];
+    const int64_t first = std::clamp<int64_t>(start - segment.first_row, 0, height);
+    const int64_t end = std::clamp<int64_t>(start + rows - segment.first_row, 0, height);
+    segment.box = segment.box.rows(first, end - first);
+    segment.first_row = std::clamp<int64_t>(segment.first_row - start, 0, rows);
+  }
+  return cut;
 }
 
 void Parameter::publish(const std::string& prefix, const std::function<Tensor()>& storage,
                         std::vector<Piece>& pieces) const {
-  for (const Segment& segment : segments_) {
+  for (const Segment& segment : segments_in(0, shard.rows)) {
     const NamedTensor& part = parts_[segment.part];
-    const int64_t start = segment.first_row;
-    const int64_t height = segment.box.extent[0];
-    const int64_t first = std::clamp<int64_t>(shard.first_row - start, 0, height);
-    const int64_t rows =
-        std::clamp<int64_t>(shard.first_row + shard.rows - start, 0, height) - first;
-    const int64_t in_shard = std::clamp<int64_t>(start - shard.first_row, 0, shard.rows);
+    const int64_t first = segment.first_row;
+    const int64_t rows = segment.box.extent[0];
     pieces.push_back({.name = prefix + part.name,
                       .shape = part.shape,
-                      .box = segment.box.rows(first, rows),
-                      .storage = [=] { return storage().rows(in_shard, rows); },
+                      .dtype = keeping_.dtype,
+                      .box = segment.box,
+                      .storage = [=] { return storage().rows(first, rows); },
                       .replicas = shard.replicas,
                       .replica = shard.replica,
                       .first_column = segment.first_column});

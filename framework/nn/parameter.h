@@ -36,6 +36,12 @@ struct Shard {
   int replica = 0;
 };
 
+/// How a rank keeps its shard of a parameter's master, and of its moments.
+struct Keeping {
+  DType dtype = DType::F32;  ///< Or BF16.
+  bool on_host = false;
+};
+
 /// The form in which a weight is gathered and handed to kernels, when it is not a plain cast.
 class WireFormat {
  public:
@@ -74,9 +80,27 @@ class Parameter {
   /// as q | k | v, it keeps that slice of each.
   void split(size_t axis, const Slice& slice, int sections = 1);
 
-  // This rank's F32 rows. The first call allocates them.
+  /// A parameter of full precision stays F32: it is small, and its values are far from 0.
+  void keep_as(const Keeping& keeping);
+  const Keeping& keeping() const { return keeping_; }
+
+  // This rank's rows. The first call allocates them. The gradient is always F32, on the device.
   const Tensor& master(Device& device);
   const Tensor& grad(Device& device);
+  /// The master or, if that is on the host, a copy of it that is queued on the compute stream.
+  Tensor master_on_device(Device& device);
+  /// New memory that is laid out and kept like the master.
+  Tensor like_master(Device& device, Use use) const;
+
+  /// A box of a named tensor, and where it lies among some rows.
+  struct Segment {
+    size_t part;
+    Box box;
+    int64_t first_row;
+    std::optional<int64_t> first_column;  ///< If it is not the whole of those rows.
+  };
+  /// What `rows` rows of the shard hold, from its `first_row`. Some of the boxes may be empty.
+  std::vector<Segment> segments_in(int64_t first_row, int64_t rows) const;
 
   /// Lists each part's share of a tensor that is laid out like the master.
   void publish(const std::string& prefix, const std::function<Tensor()>& storage,
@@ -90,17 +114,10 @@ class Parameter {
   std::unique_ptr<WireFormat> wire_format;
 
  private:
-  /// A box of a part, and where it lies in the slice.
-  struct Segment {
-    size_t part;
-    Box box;
-    int64_t first_row;
-    std::optional<int64_t> first_column;
-  };
-
   std::vector<NamedTensor> parts_;
-  std::vector<Segment> segments_;
+  std::vector<Segment> segments_;  // of the slice
   Precision precision_;
+  Keeping keeping_;
   Tensor master_, grad_;
 };
 

@@ -53,7 +53,11 @@ Variable cross(Context& context, Variable x, Move forward, Move backward) {
 }  // namespace
 
 Variable spread(Context& context, Variable x) {
-  return cross(context, std::move(x), gather_rows, sum_terms);
+  std::function<Tensor()> remake = x.remake;
+  Variable all = cross(context, std::move(x), gather_rows, sum_terms);
+  if (remake)
+    all.remake = [&context, own = std::move(remake)] { return gather_rows(context, own()); };
+  return all;
 }
 
 Variable collect(Context& context, Variable term) {

@@ -12,15 +12,21 @@ Tensor masked(Context& context, const Tensor& x, const Dropout& mask, Tensor out
 }  // namespace
 
 Variable activation(Context& context, const Variable& x, ActivationKind kind) {
-  const Matrix in = x.value.matrix();
-  Tensor out = context.activation(in.rows, kind == ActivationKind::SwiGlu ? in.cols / 2 : in.cols);
-  context.device.launch(kernels::Activation{kind, in, out.matrix()});
-  return context.result(std::move(out), [&context, x, kind](const Tensor& grad_out) {
+  const auto activate = [&context, input = x.value, kind] {
+    const Matrix in = input.matrix();
+    Tensor out =
+        context.activation(in.rows, kind == ActivationKind::SwiGlu ? in.cols / 2 : in.cols);
+    context.device.launch(kernels::Activation{kind, in, out.matrix()});
+    return out;
+  };
+  Variable y = context.result(activate(), [&context, x, kind](const Tensor& grad_out) {
     Tensor grad_in = context.reuse(x.value);
     context.device.launch(
         kernels::ActivationBackward{kind, x.value.matrix(), grad_out.matrix(), grad_in.matrix()});
     x.grad->add(context.device, std::move(grad_in));
   });
+  if (context.training() && context.tape->remakes_cheap_values) y.remake = activate;
+  return y;
 }
 
 Variable dropout(Context& context, Variable x, const Dropout& mask) {

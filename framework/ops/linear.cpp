@@ -17,6 +17,11 @@ class PlainProduct final : public Product {
     return {layer.weight->trainable ? x : Tensor()};
   }
 
+  Saved save_again(Context& /*context*/, const Projection& /*layer*/,
+                   const Tensor& x) const override {
+    return {x};
+  }
+
   void backward(Context& context, const Projection& layer, const Saved& saved,
                 const Matrix& grad_out, const Matrix& grad_in) const override {
     context.device.launch(kernels::Matmul{.a = grad_out,
@@ -75,10 +80,14 @@ Variable linear(Context& context, const Variable& x, const Projection& layer) {
   expect_shape("linear's input", x.value.shape(), {rows, layer.in_features()});
   Tensor out = context.activation(rows, layer.out_features());
   Product::Saved saved = layer.product->forward(context, layer, x.value, out.matrix());
-  return context.result(std::move(out), [&context, layer, rows, saved = std::move(saved),
+  const std::function<Tensor()> remake = saved.input ? x.remake : nullptr;
+  if (remake) saved = {};
+  return context.result(std::move(out), [&context, layer, rows, saved = std::move(saved), remake,
                                          input = x.grad](const Tensor& grad_out) {
+    const Product::Saved kept =
+        remake ? layer.product->save_again(context, layer, remake()) : saved;
     Tensor grad_in = context.activation(rows, layer.in_features());
-    backward(context, layer, saved, grad_out.matrix(), grad_in.matrix());
+    backward(context, layer, kept, grad_out.matrix(), grad_in.matrix());
     input->add(context.device, std::move(grad_in));
   });
 }

@@ -19,6 +19,8 @@ class Product {
   /// out = x W + bias
   virtual Saved forward(Context& context, const Projection& layer, const Tensor& x,
                         const Matrix& out) const = 0;
+  /// What `forward` saved of this same `x`, for a backward pass that has made `x` again.
+  virtual Saved save_again(Context& context, const Projection& layer, const Tensor& x) const = 0;
   /// Writes grad_in, and adds to the gradient of a trainable weight.
   virtual void backward(Context& context, const Projection& layer, const Saved& saved,
                         const Matrix& grad_out, const Matrix& grad_in) const = 0;

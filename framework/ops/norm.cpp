@@ -6,12 +6,9 @@ namespace trainer::ops {
 namespace {
 
 /// Completes and launches `call`, which leaves what it normalises in `x`.
-Variable normalize(Context& context, kernels::Norm call, const Variable& x,
+Tensor launch_norm(Context& context, kernels::Norm call, const Tensor& x, const Tensor& moments,
                    const Normalization& layer) {
-  const int64_t rows = x.value.shape()[0];
-  expect_shape("a norm's input", x.value.shape(), {rows, layer.weight->shape[0]});
-  Tensor out = context.like(x.value);
-  const Tensor moments = context.device.empty(DType::F32, {rows, 2});
+  Tensor out = context.like(x);
   call.kind = layer.kind;
   call.eps = layer.eps;
   call.out = out.matrix();
@@ -19,26 +16,41 @@ Variable normalize(Context& context, kernels::Norm call, const Variable& x,
   call.bias = layer.bias ? layer.bias->value.data<float>() : nullptr;
   call.moments = moments.data<float>();
   context.device.launch(call);
+  return out;
+}
 
-  return context.result(std::move(out), [&context, x, layer, moments](const Tensor& grad_out) {
-    Device& device = context.device;
-    const auto grad_of = [&](Weight* weight) {
-      return weight && weight->trainable ? weight->grad_to_add(device).row<float>(0) : nullptr;
+Variable normalize(Context& context, const kernels::Norm& call, const Variable& x,
+                   const Normalization& layer) {
+  const int64_t rows = x.value.shape()[0];
+  expect_shape("a norm's input", x.value.shape(), {rows, layer.weight->shape[0]});
+  const Tensor moments = context.device.empty(DType::F32, {rows, 2});
+  Tensor out = launch_norm(context, call, x.value, moments, layer);
+  Variable y =
+      context.result(std::move(out), [&context, x, layer, moments](const Tensor& grad_out) {
+        Device& device = context.device;
+        const auto grad_of = [&](Weight* weight) {
+          return weight && weight->trainable ? weight->grad_to_add(device).row<float>(0) : nullptr;
+        };
+        // What has reached x along the residual stream is added in the same pass.
+        const Tensor so_far = x.grad->take();
+        Tensor grad_in = context.reuse(grad_out);
+        device.launch(kernels::NormBackward{.kind = layer.kind,
+                                            .in = x.value.matrix(),
+                                            .grad_out = grad_out.matrix(),
+                                            .grad_residual = so_far.matrix(),
+                                            .grad_in = grad_in.matrix(),
+                                            .weight = layer.weight->value.data<float>(),
+                                            .moments = moments.data<float>(),
+                                            .grad_weight = grad_of(layer.weight),
+                                            .grad_bias = grad_of(layer.bias)});
+        x.grad->add(device, std::move(grad_in));
+      });
+  if (context.training() && context.tape->remakes_cheap_values) {
+    y.remake = [&context, in = x.value, moments, layer] {
+      return launch_norm(context, {.in = in.matrix()}, in, moments, layer);
     };
-    // What has reached x along the residual stream is added in the same pass.
-    const Tensor so_far = x.grad->take();
-    Tensor grad_in = context.reuse(grad_out);
-    device.launch(kernels::NormBackward{.kind = layer.kind,
-                                        .in = x.value.matrix(),
-                                        .grad_out = grad_out.matrix(),
-                                        .grad_residual = so_far.matrix(),
-                                        .grad_in = grad_in.matrix(),
-                                        .weight = layer.weight->value.data<float>(),
-                                        .moments = moments.data<float>(),
-                                        .grad_weight = grad_of(layer.weight),
-                                        .grad_bias = grad_of(layer.bias)});
-    x.grad->add(device, std::move(grad_in));
-  });
+  }
+  return y;
 }
 
 }  // namespace

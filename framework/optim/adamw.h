@@ -6,11 +6,16 @@
 namespace trainer::optim {
 
 /// AdamW on this rank's shards, with clipping inside the same pass. Moments are allocated when they
-/// are loaded or first needed.
+/// are loaded or first needed, and are kept as their master is. BF16 ones are rounded
+/// stochastically, as a function of the seed, the step, the tensor's name and the element's place
+/// in it. Those on the host pass through the device a few rows at a time.
 class AdamW {
  public:
+  /// How many elements of host tensors are copied at a time, give or take some rows.
+  static constexpr int64_t kRunElements = 4 << 20;
+
   AdamW(const Options& options, double max_grad_norm, std::vector<nn::Parameter*> parameters,
-        Device& device);
+        Device& device, uint64_t seed = 0);
 
   /// Allocates the gradients and moments that do not exist yet, so they lie below the activations.
   void allocate();
@@ -22,12 +27,24 @@ class AdamW {
   void publish(std::vector<Piece>& pieces);
 
  private:
+  /// Some rows of a shard: of its master, then of its two moments.
+  struct Run {
+    nn::Parameter* parameter;
+    int64_t first_row;
+    std::array<Tensor, 3> state;
+  };
+  using Stepping = std::function<void(std::span<const Run>)>;
+
   const Tensor& moment(size_t parameter, size_t which);
+  AdamWStep constants(int64_t step, double lr) const;
+  void launch(std::span<const Run> runs, int64_t step, kernels::AdamW call);
+  void through_device(const std::vector<Run>& shards, const Stepping& step);
 
   Options options_;
   double max_grad_norm_;
   std::vector<nn::Parameter*> parameters_;
   Device& device_;
+  uint64_t seed_;
   std::vector<std::array<Tensor, 2>> moments_;
 };
 

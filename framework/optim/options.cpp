@@ -21,6 +21,8 @@ void Options::declare(config::Section section) {
   section.add("decay_fraction", decay_fraction, "The share of the run over which wsd falls")
       .above(0)
       .at_most(1);
+  section.choice("precision", precision, {"fp32", "bf16"},
+                 "Of master weights and moments; bf16 halves them, and rounds stochastically");
 }
 
 double Options::lr_at(int64_t step, int64_t total_steps) const {

@@ -6,6 +6,8 @@ namespace trainer::optim {
 
 enum class Schedule : uint8_t { Cosine, Linear, Wsd, Constant };
 
+enum class Precision : uint8_t { Fp32, Bf16 };
+
 struct Options {
   double lr = 3e-4;
   std::array<double, 2> betas{0.9, 0.95};
@@ -15,6 +17,7 @@ struct Options {
   int64_t warmup_steps = 0;
   double min_lr = 0;
   double decay_fraction = 0.2;
+  Precision precision = Precision::Fp32;
 
   void declare(config::Section section);
   /// The learning rate of `step`, counted from 1, in a run of `total_steps`.

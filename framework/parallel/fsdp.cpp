@@ -16,9 +16,13 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
       device_(device),
       mesh_(mesh),
       sharded_(mesh.layout().shards > 1),
-      release_after_use_(sharded_ && plan.strategy != Strategy::ShardGradOp) {
+      release_after_use_((sharded_ || plan.keeping.on_host) &&
+                         plan.strategy != Strategy::ShardGradOp) {
   std::vector<nn::Parameter*> root = model.parameters();
-  for (nn::Parameter* parameter : root) parameter->shard = {};
+  for (nn::Parameter* parameter : root) {
+    parameter->shard = {};
+    parameter->keep_as(plan.keeping);
+  }
   std::unordered_set<nn::Parameter*> in_units;
   for (nn::Unit* unit : model.units()) {
     for (nn::Parameter* parameter : unit->parameters()) in_units.insert(parameter);
@@ -58,6 +62,7 @@ void Fsdp::begin_step() {
 }
 
 void Fsdp::backward(Tape& tape, bool last_of_step) {
+  const Device::Charge charge(device_, Use::Activations);
   last_micro_batch_ = last_of_step;
   tape.backward();
   reduce(root_);
@@ -86,6 +91,7 @@ void Fsdp::end_step() {
 void Fsdp::release_weights() {
   const auto forget = [this](Group& group) {
     release(group);
+    if (group.fetch_done) take_masters(group);
     for (nn::Parameter* parameter : group.parameters)
       parameter->encoded_shard = parameter->weight.inverse_scale = {};
   };
@@ -96,6 +102,7 @@ void Fsdp::release_weights() {
 // The backward pass is steered by tape nodes at the units' edges, which run whether or not any
 // gradient crosses them, so all ranks always make the same calls.
 Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x) {
+  const Device::Charge charge(device_, Use::Activations);
   const bool turns_back = context.training() && mesh_.layout().is_last_stage();
   gather(root_, context);
   gather(units_.front(), context);
@@ -103,6 +110,7 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     const bool last = unit + 1 == units_.size();
     if (!last) gather(units_[unit + 1], context);
+    if (unit + 2 < units_.size()) fetch(units_[unit + 2]);
     await(units_[unit]);
     if (context.training()) {
       context.tape->record([this, unit] {
@@ -122,17 +130,47 @@ void Fsdp::before_backward(size_t unit, const ops::Context& context) {
   if (plan_.units[unit]->backward_reads_weights()) gather(units_[unit], context);
   if (unit > 0 && plan_.units[unit - 1]->backward_reads_weights())
     gather(units_[unit - 1], context);
+  if (unit > 1 && plan_.units[unit - 2]->backward_reads_weights()) fetch(units_[unit - 2]);
   await(units_[unit]);
 }
 
+void Fsdp::fetch(Group& group) {
+  if (!plan_.keeping.on_host || group.gathered || group.fetch_done) return;
+  for (const nn::Parameter* parameter : group.parameters) {
+    group.fetched.push_back(
+        device_.empty(parameter->keeping().dtype, parameter->shard_shape(), Use::Gathered));
+  }
+  device_.order(Stream::Transfer, Stream::Compute);  // kernels may still be using that memory
+  for (size_t i = 0; i < group.fetched.size(); ++i)
+    device_.copy(group.fetched[i], group.parameters[i]->master(device_), Stream::Transfer);
+  group.fetch_done = device_.backend().record(Stream::Transfer);
+}
+
+/// On the device, for the compute stream to read.
+std::vector<Tensor> Fsdp::take_masters(Group& group) {
+  fetch(group);
+  if (const auto done = std::move(group.fetch_done)) {
+    device_.backend().wait(Stream::Compute, *done);
+    return std::exchange(group.fetched, {});
+  }
+  std::vector<Tensor> masters;
+  masters.reserve(group.parameters.size());
+  for (nn::Parameter* parameter : group.parameters) masters.push_back(parameter->master(device_));
+  return masters;
+}
+
 void Fsdp::gather(Group& group, const ops::Context& context) {
-  if (std::exchange(group.gathered, true)) return;
+  if (group.gathered) return;
+  const Device::Charge charge(device_, Use::Gathered);
+  std::vector<Tensor> masters = take_masters(group);
+  group.gathered = true;
   std::vector<kernels::Buffer> buffers;
-  for (nn::Parameter* parameter : group.parameters) {
+  for (size_t i = 0; i < masters.size(); ++i) {
+    nn::Parameter* parameter = group.parameters[i];
     Weight& weight = parameter->weight;
-    const Tensor& master = parameter->master(device_);
+    const Tensor master = std::move(masters[i]);
     const DType dtype = parameter->wire_dtype(context.dtype);
-    if (!sharded_ && dtype == DType::F32) {
+    if (!sharded_ && dtype == master.dtype()) {
       weight.value = master;
       continue;
     }
@@ -142,7 +180,7 @@ void Fsdp::gather(Group& group, const ops::Context& context) {
     buffers.push_back(buffer_of(whole));
     if (!parameter->wire_format) {
       device_.launch(kernels::Convert{master.matrix(), own});
-    } else if (release_after_use_) {
+    } else if (release_after_use_ && !plan_.keeping.on_host) {
       buffers.back().own_slice = encoded_shard(*parameter, context).data();
     } else {
       parameter->wire_format->encode(master.matrix(), own, weight, context.training());

@@ -14,12 +14,14 @@ nn::Shard shard_of(int64_t rows, const Layout& layout);
 ///
 /// Constructing it only assigns rows: none, of the parameters of other stages. With one shard
 /// nothing is gathered, and fp32 weights and all gradients are the optimizer's own tensors.
+/// Masters that are kept on the host are copied in one unit ahead of their gathering.
 class Fsdp {
  public:
   struct Plan {
     std::span<nn::Unit* const> units;
     Strategy strategy = Strategy::FullShard;
     bool split_stream = false;  ///< As in ops::TensorRanks.
+    nn::Keeping keeping;
   };
 
   Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan);
@@ -48,6 +50,8 @@ class Fsdp {
     std::vector<nn::Parameter*> parameters, trainable;
     bool gathered = false;
     std::unique_ptr<kernels::Event> arrival;
+    std::vector<Tensor> fetched;  ///< Copies of masters that are on the host, until they are used.
+    std::unique_ptr<kernels::Event> fetch_done;
   };
   struct Reduction {
     std::vector<std::pair<nn::Parameter*, Tensor>> gradients;
@@ -56,6 +60,8 @@ class Fsdp {
 
   Group adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers);
   void before_backward(size_t unit, const ops::Context& context);
+  void fetch(Group& group);
+  std::vector<Tensor> take_masters(Group& group);
   void gather(Group& group, const ops::Context& context);
   const Tensor& encoded_shard(nn::Parameter& parameter, const ops::Context& context);
   void await(Group& group);

@@ -13,6 +13,9 @@ void FsdpOptions::declare(config::Section section) {
   section.add("shard_size", shard_size, "Ranks in a hybrid_shard group; auto is those of one node")
       .automatic()
       .at_least(1);
+  section.add(
+      "cpu_offload", cpu_offload,
+      "Keep master weights and moments in host memory, and copy them in as they are needed");
   section.add("ram_efficient_loading", ram_efficient_loading,
               "Stream each rank only its shard; false reads the whole model into each rank's host "
               "memory first");

@@ -9,6 +9,7 @@ enum class Strategy : uint8_t { FullShard, ShardGradOp, NoShard, HybridShard };
 struct FsdpOptions {
   Strategy sharding_strategy = Strategy::FullShard;
   std::optional<int64_t> shard_size;
+  bool cpu_offload = false;
   bool ram_efficient_loading = true;
   bool sync_module_states = true;
 

@@ -26,7 +26,19 @@ Variable run_twice(nn::Unit& unit, ops::Context& context, const nn::Batch& batch
       });
 }
 
+Variable run_dropping(nn::Unit& unit, ops::Context& context, const nn::Batch& batch,
+                      const Variable& x) {
+  if (context.training()) context.tape->remakes_cheap_values = true;
+  Variable y = unit.forward(context, batch, x);
+  y.remake = nullptr;  // in the next unit's backward pass, this one's weights may not be there
+  return y;
+}
+
 }  // namespace
+
+void recompute_cheap_values(nn::Model& model) {
+  for (nn::Unit* unit : model.units()) unit->set_runner(run_dropping);
+}
 
 void recompute_blocks(nn::Model& model) {
   for (size_t i = 1; i + 1 < model.units().size(); ++i) model.units()[i]->set_runner(run_twice);

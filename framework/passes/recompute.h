@@ -9,4 +9,8 @@ namespace trainer::passes {
 /// still within a step.
 void recompute_blocks(nn::Model& model);
 
+/// Makes linear layers drop the inputs that one pass over memory can make again, such as the
+/// outputs of norms and activations. No matrix product and no attention runs twice.
+void recompute_cheap_values(nn::Model& model);
+
 }  // namespace trainer::passes

@@ -19,7 +19,7 @@ void Tape::backward() {
 Weight::GradTarget Weight::grad_to_write(Device& device) {
   if (!grad) {
     const int64_t rows = std::max(padded_rows, shape[0]);
-    grad = device.empty(DType::F32, with_rows(shape, rows));
+    grad = device.empty(DType::F32, with_rows(shape, rows), Use::Gathered);
     device.zero(grad.rows(shape[0], rows - shape[0]));
   }
   return {grad.rows(0, shape[0]).matrix(), std::exchange(grad_written, true)};

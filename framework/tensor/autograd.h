@@ -20,6 +20,9 @@ class Gradient {
 struct Variable {
   Tensor value;
   std::shared_ptr<Gradient> grad;  ///< Null when nothing is being recorded.
+  /// If set, it makes `value` again in the backward pass, cheaply and to the bit, from what the
+  /// tape keeps anyway. An op may save this in place of the value.
+  std::function<Tensor()> remake;
 };
 
 /// The backward pass, as closures in the order of the forward pass.
@@ -28,6 +31,8 @@ class Tape {
   void record(std::function<void()> node) { nodes_.push_back(std::move(node)); }
   /// Runs the nodes last to first, dropping each, and what it saved, as soon as it has run.
   void backward();
+
+  bool remakes_cheap_values = false;  ///< Whether ops are to set Variable::remake.
 
  private:
   std::vector<std::function<void()>> nodes_;

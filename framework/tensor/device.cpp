@@ -20,13 +20,16 @@ Tensor Device::zeros(DType dtype, Shape shape) {
 
 void Device::launch(const kernels::Kernel& kernel) {
   const int64_t bytes = kernels::workspace_bytes(info().target, kernel);
-  const Tensor workspace = bytes > 0 ? empty(DType::F32, {ceil_div(bytes, 4)}) : Tensor();
+  const Tensor workspace =
+      bytes > 0 ? empty(DType::F32, {ceil_div(bytes, 4)}, Use::Workspace) : Tensor();
   backend_->launch(kernel, workspace.data());
   flops_.add(kernel);
 }
 
 void Device::zero(const Tensor& tensor) {
-  if (tensor.bytes() > 0) launch(kernels::Zero{tensor.data(), tensor.bytes()});
+  if (tensor.bytes() == 0) return;
+  if (tensor.space() == Space::Device) return launch(kernels::Zero{tensor.data(), tensor.bytes()});
+  if (info().has_memory) std::fill_n(tensor.data(), tensor.bytes(), std::byte{});
 }
 
 void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "framework/tensor/tensor.h"
 
 namespace trainer {
@@ -16,14 +18,33 @@ class Device {
   Pool& device_pool() { return device_pool_; }
   Pool& host_pool() { return host_pool_; }
 
-  Tensor empty(DType dtype, Shape shape) { return {device_pool_, dtype, std::move(shape)}; }
+  /// While it lives, device tensors that name no use of their own are counted under this one.
+  class Charge {
+   public:
+    Charge(Device& device, Use use) : device_(device), outer_(std::exchange(device.use_, use)) {}
+    Charge(const Charge&) = delete;
+    Charge& operator=(const Charge&) = delete;
+    ~Charge() { device_.use_ = outer_; }
+
+   private:
+    Device& device_;
+    Use outer_;
+  };
+
+  Tensor empty(DType dtype, Shape shape) { return empty(dtype, std::move(shape), use_); }
+  Tensor empty(DType dtype, Shape shape, Use use) {
+    return {device_pool_, dtype, std::move(shape), use};
+  }
   Tensor zeros(DType dtype, Shape shape);
-  Tensor host(DType dtype, Shape shape) { return {host_pool_, dtype, std::move(shape)}; }
+  Tensor host(DType dtype, Shape shape, Use use = Use::Staging) {
+    return {host_pool_, dtype, std::move(shape), use};
+  }
 
   /// Queues a kernel on the compute stream, with its workspace from the device pool.
   void launch(const kernels::Kernel& kernel);
   /// A tally of the launched kernels' work, which its reader clears.
   kernels::Flops& flops() { return flops_; }
+  /// Queued for a device tensor, and done at once for a host tensor.
   void zero(const Tensor& tensor);
   /// Queues a copy between a host tensor and a device tensor of as many bytes, either way.
   /// The host tensor must be left alone, and alive, until the stream has passed the copy.
@@ -48,6 +69,7 @@ class Device {
   std::unique_ptr<kernels::Backend> backend_;
   Pool device_pool_;
   Pool host_pool_;
+  Use use_ = Use::Other;
   kernels::Flops flops_;
 };
 

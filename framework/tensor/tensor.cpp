@@ -5,18 +5,21 @@
 namespace trainer {
 
 struct Tensor::Storage {
-  Storage(Pool& owner, int64_t size) : pool(owner), bytes(size), block(owner.take(size)) {}
+  Storage(Pool& owner, int64_t size, Use purpose)
+      : pool(owner), bytes(size), use(purpose), block(owner.take(size, purpose)) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
-  ~Storage() { pool.give_back(block, bytes); }
+  ~Storage() { pool.give_back(block, bytes, use); }
 
   Pool& pool;
   int64_t bytes;
+  Use use;
   std::byte* block;
 };
 
-Tensor::Tensor(Pool& pool, DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
-  storage_ = std::make_shared<Storage>(pool, bytes());
+Tensor::Tensor(Pool& pool, DType dtype, Shape shape, Use use)
+    : dtype_(dtype), shape_(std::move(shape)) {
+  storage_ = std::make_shared<Storage>(pool, bytes(), use);
   data_ = storage_->block;
 }
 

@@ -12,7 +12,7 @@ namespace trainer {
 class Tensor {
  public:
   Tensor() = default;
-  Tensor(Pool& pool, DType dtype, Shape shape);
+  Tensor(Pool& pool, DType dtype, Shape shape, Use use = Use::Other);
 
   explicit operator bool() const { return storage_ != nullptr; }
   DType dtype() const { return dtype_; }

@@ -5,6 +5,8 @@
 #include <span>
 
 #include "kernels/api/element_math.h"
+#include "kernels/api/matrix.h"
+#include "kernels/api/random.h"
 
 namespace trainer::kernels {
 
@@ -28,11 +30,45 @@ struct AdamWTensor {
   float weight_decay;
 };
 
+/// One of the two BF16 values around `value`, each with a chance in proportion to its nearness,
+/// given 16 random bits at the bottom of `noise`.
+TRAINER_SHARED float round_stochastically(float value, uint32_t noise) {
+  const float rounded = float_from_bits((bits_of(value) + (noise & 0xFFFFU)) & 0xFFFF0000U);
+  return value != value ? value : rounded;
+}
+
+/// A box of a named tensor whose weights and moments are BF16. The four arrays are laid out alike.
+struct RoundedAdamWTensor {
+  Bf16* weight;
+  const float* grad;
+  Bf16* exp_avg;
+  Bf16* exp_avg_sq;
+  int64_t rows, cols, stride;
+  /// Element (r, c) is number first_place + r * place_stride + c of the whole tensor.
+  int64_t first_place, place_stride;
+  uint64_t key;
+  uint32_t step;
+  float weight_decay;
+
+  /// Makes an element's new values ones that BF16 holds. Changing this changes how a stopped run
+  /// continues.
+  TRAINER_SHARED void round(int64_t row, int64_t col, float& value, float& mean,
+                            float& variance) const {
+    const auto place = static_cast<uint64_t>(first_place + row * place_stride + col);
+    const Random128 noise =
+        philox(key, {static_cast<uint32_t>(place), static_cast<uint32_t>(place >> 32), step, 0});
+    value = round_stochastically(value, noise.x);
+    mean = round_stochastically(mean, noise.y);
+    variance = round_stochastically(variance, noise.z);
+  }
+};
+
 /// Clips and steps. Changes nothing if *grad_sum_squares is not finite.
 struct AdamW {
   std::span<const AdamWTensor> tensors;
   AdamWStep step;
   const double* grad_sum_squares;
+  std::span<const RoundedAdamWTensor> rounded;
 };
 
 }  // namespace trainer::kernels

@@ -6,20 +6,56 @@
 namespace trainer::kernels::cpu {
 namespace {
 
+template <class Array>
+int64_t elements_of(const Array& array) {
+  return array.count;
+}
+int64_t elements_of(const RoundedAdamWTensor& box) { return box.rows * box.cols; }
+
 /// Shares out the elements of many arrays as if they were one: body(array, first, count, part).
 template <class Array, class Body>
 void for_elements(const Team& team, std::span<const Array> arrays, const Body& body) {
   int64_t total = 0;
-  for (const Array& array : arrays) total += array.count;
+  for (const Array& array : arrays) total += elements_of(array);
   for_ranges(team, total, 1, [&](Range range) {
     int64_t start = 0;
     for (const Array& array : arrays) {
       const int64_t first = std::max<int64_t>(range.begin - start, 0);
-      const int64_t last = std::min(range.end - start, array.count);
+      const int64_t last = std::min(range.end - start, elements_of(array));
       if (first < last) body(array, first, last - first, range.part);
-      start += array.count;
+      start += elements_of(array);
     }
   });
+}
+
+[[gnu::always_inline]] inline void step_element(const RoundedAdamWTensor& box,
+                                                const AdamWStep& step, float clip, int64_t row,
+                                                int64_t col) {
+  const int64_t i = row * box.stride + col;
+  float weight = box.weight[i].widen();
+  float mean = box.exp_avg[i].widen();
+  float variance = box.exp_avg_sq[i].widen();
+  step.apply(box.grad[i] * clip, box.weight_decay, weight, mean, variance);
+  box.round(row, col, weight, mean, variance);
+  box.weight[i].bits = Bf16::from(weight).bits;
+  box.exp_avg[i].bits = Bf16::from(mean).bits;
+  box.exp_avg_sq[i].bits = Bf16::from(variance).bits;
+}
+
+void step_rounded(const AdamW& call, const Team& team) {
+  for_elements(team, call.rounded,
+               [&](const RoundedAdamWTensor& whole, int64_t first, int64_t count, int) {
+                 const RoundedAdamWTensor box = whole;
+                 const AdamWStep step = call.step;
+                 const float clip = step.clip_factor(*call.grad_sum_squares);
+                 for (int64_t row = first / box.cols; row * box.cols < first + count; ++row) {
+                   const int64_t begin = std::max<int64_t>(first - row * box.cols, 0);
+                   const int64_t end = std::min(first + count - row * box.cols, box.cols);
+#pragma omp simd
+                   for (int64_t col = begin; col < end; ++col)
+                     step_element(box, step, clip, row, col);
+                 }
+               });
 }
 
 }  // namespace
@@ -36,6 +72,7 @@ void run(const SumSquares& call, const Team& team) {
 
 void run(const AdamW& call, const Team& team) {
   if (!std::isfinite(*call.grad_sum_squares)) return;
+  step_rounded(call, team);
   for_elements(team, call.tensors,
                [&](const AdamWTensor& whole, int64_t first, int64_t count, int) {
                  // Copies, which the stores below cannot alias.

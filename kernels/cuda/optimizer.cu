@@ -6,6 +6,15 @@
 namespace trainer::kernels::cuda {
 namespace {
 
+template <class Tensor>
+TRAINER_SHARED int64_t elements_of(const Tensor& tensor) {
+  return tensor.count;
+}
+/// As if its rows were whole packs.
+TRAINER_SHARED int64_t elements_of(const RoundedAdamWTensor& box) {
+  return box.rows * round_up(box.cols, kPack);
+}
+
 /// A block's share of a tensor.
 template <class Tensor>
 struct Chunk {
@@ -15,7 +24,8 @@ struct Chunk {
 
 template <class Tensor>
 struct TensorList {
-  static constexpr int kCapacity = 64;  // a launch's parameters may take 4 KiB
+  // A launch's parameters may take 4 KiB.
+  static constexpr int kCapacity = sizeof(Tensor) <= 48 ? 64 : 32;
 
   __device__ __forceinline__ Chunk<Tensor> own_chunk() const {
     int index = 0;
@@ -24,7 +34,7 @@ struct TensorList {
       if (index + jump < size && first_block[index + jump] <= block_in_grid()) index += jump;
     }
     const int64_t first = (block_in_grid() - first_block[index]) * kChunk;
-    return {tensors[index], first, lesser(first + kChunk, tensors[index].count)};
+    return {tensors[index], first, lesser(first + kChunk, elements_of(tensors[index]))};
   }
 
   Tensor tensors[kCapacity];
@@ -38,7 +48,7 @@ void in_lists(std::span<const Tensor> tensors, Visit visit) {
   TensorList<Tensor> list{};
   int64_t blocks = 0;
   for (const Tensor& tensor : tensors) {
-    if (tensor.count == 0) continue;
+    if (elements_of(tensor) == 0) continue;
     if (list.size == TensorList<Tensor>::kCapacity) {
       visit(list, blocks);
       list.size = 0;
@@ -46,7 +56,7 @@ void in_lists(std::span<const Tensor> tensors, Visit visit) {
     }
     list.tensors[list.size] = tensor;
     list.first_block[list.size++] = blocks;
-    blocks += ceil_div(tensor.count, kChunk);
+    blocks += ceil_div(elements_of(tensor), kChunk);
   }
   visit(list, blocks);
 }
@@ -91,6 +101,37 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+__global__ void __launch_bounds__(kThreads)
+    step_rounded_chunks(const __grid_constant__ TensorList<RoundedAdamWTensor> list, AdamWStep step,
+                        const double* grad_sum_squares) {
+  const double sum_squares = *grad_sum_squares;
+  if (!(sum_squares < static_cast<double>(kInfinity))) return;
+  const float clip = step.clip_factor(sum_squares);
+  const Chunk<RoundedAdamWTensor> chunk = list.own_chunk();
+  const RoundedAdamWTensor& box = chunk.tensor;
+  const Matrix grads{const_cast<float*>(box.grad), DType::F32, box.rows, box.cols, box.stride};
+  const Matrix weights{box.weight, DType::BF16, box.rows, box.cols, box.stride};
+  const Matrix means{box.exp_avg, DType::BF16, box.rows, box.cols, box.stride};
+  const Matrix variances{box.exp_avg_sq, DType::BF16, box.rows, box.cols, box.stride};
+  const int64_t width = round_up(box.cols, kPack);
+  for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
+    const int64_t row = box.rows == 1 ? 0 : i / width;
+    const int64_t col = i - row * width;
+    const Pack grad = load(grads, row, col) * clip;
+    Pack weight = load(weights, row, col);
+    Pack mean = load(means, row, col);
+    Pack variance = load(variances, row, col);
+#pragma unroll
+    for (int j = 0; j < kPack; ++j) {
+      step.apply(grad[j], box.weight_decay, weight[j], mean[j], variance[j]);
+      box.round(row, col + j, weight[j], mean[j], variance[j]);
+    }
+    store(weights, row, col, weight);
+    store(means, row, col, mean);
+    store(variances, row, col, variance);
+  }
+}
+
 }  // namespace
 
 void run(const SumSquares& call, Queue queue) {
@@ -106,6 +147,9 @@ void run(const SumSquares& call, Queue queue) {
 void run(const AdamW& call, Queue queue) {
   in_lists(call.tensors, [&](const TensorList<AdamWTensor>& list, int64_t blocks) {
     launch(step_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);
+  });
+  in_lists(call.rounded, [&](const TensorList<RoundedAdamWTensor>& list, int64_t blocks) {
+    launch(step_rounded_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);
   });
 }
 

@@ -258,6 +258,31 @@ void optimize(Rig& rig, float max_grad_norm, double earlier_squares) {
   if (std::isfinite(earlier_squares)) rig.result(squares);
 }
 
+/// The constants are powers of two, so that all backends round the same fp32 values.
+void optimize_rounded(Rig& rig, double grad_squares) {
+  Device& device = rig.context.device;
+  constexpr int64_t kTotal = 30000;
+  const Tensor weights = rig.constant(DType::BF16, {kTotal});
+  const Tensor grads = rig.constant(DType::F32, {kTotal});
+  const Tensor means = rig.constant(DType::BF16, {kTotal});
+  const Tensor variances = upload(device, Values(kTotal, 0.25F), DType::BF16, {kTotal});
+  std::vector<RoundedAdamWTensor> boxes;
+  for (int64_t index = 0, first = 0; index < 70; ++index) {
+    const int64_t rows = index == 40 ? 900 : index % 4;
+    const int64_t cols = index == 40 ? 21 : 1 + index % 19;
+    const int64_t stride = cols + index % 3;
+    boxes.push_back({weights.data<Bf16>() + first, floats(grads) + first,
+                     means.data<Bf16>() + first, variances.data<Bf16>() + first, rows, cols, stride,
+                     index << 30, 3 * cols, static_cast<uint64_t>(index), 5, 0.5F});
+    first += rows * stride;
+  }
+  const Tensor squares = device.empty(DType::F64, {1});
+  device.write(squares, &grad_squares);
+  const AdamWStep step{0.125F, 0.5F, 0.5F, 0.5F, 0.5F, 0.0F, 0.25F, 2.0F, 0.0F};
+  device.launch(AdamW{{}, step, doubles(squares), boxes});
+  for (const Tensor& result : {weights, means, variances}) rig.result(result);
+}
+
 }  // namespace
 
 void add_kernel_cases(Cases& cases) {
@@ -270,6 +295,9 @@ void add_kernel_cases(Cases& cases) {
   cases.push_back(
       {"AdamW, with an infinite norm", [](Rig& rig) { optimize(rig, 1, INFINITY); }, true});
   cases.push_back({"AdamW, with a NaN norm", [](Rig& rig) { optimize(rig, 1, NAN); }, true});
+  cases.push_back({"AdamW, rounded", [](Rig& rig) { optimize_rounded(rig, 1); }, true});
+  cases.push_back(
+      {"AdamW, rounded, with a NaN norm", [](Rig& rig) { optimize_rounded(rig, NAN); }, true});
   cases.push_back({"cross-entropy of long rows", [](Rig& rig) {
                      const Window logits(rig, rig.context.dtype, 3, 17003, 1);
                      const Tensor targets = rig.ids(3, 17003, -1);

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "framework/optim/adamw.h"
 #include "kernels/cpu/backend.h"
 #include "tests/support/support.h"
@@ -40,6 +42,74 @@ TEST_CASE("AdamW clips, decays only matrices, and leaves everything alone after 
   step(3, -4);  // clipped to 0.6 and -0.8
   CHECK(decayed == Approx(2 * 0.95 - 0.1 * 0.6 / 0.8).epsilon(1e-6));
   CHECK(plain == Approx(2 + 0.1 * 0.8 / 1.0).epsilon(1e-6));
+}
+
+/// A parameter of ones, whose gradient is always 1.
+struct Ones {
+  Ones(const Shape& shape, const nn::Keeping& keeping)
+      : parameter({{"ones", shape}}, nn::Parameter::Precision::Activations) {
+    parameter.keep_as(keeping);
+  }
+
+  /// This rank's values after `steps` steps, each of which should take `lr` off them.
+  std::vector<float> after(int64_t steps, double lr, uint64_t seed = 1) {
+    const Tensor& master = parameter.master(device);
+    const bool narrow = master.dtype() == DType::BF16;
+    if (narrow) std::fill_n(master.data<Bf16>(), master.count(), Bf16::from(1));
+    if (!narrow) std::fill_n(master.data<float>(), master.count(), 1);
+    std::fill_n(parameter.grad(device).data<float>(), master.count(), 1);
+    optim::AdamW adamw({.weight_decay = 0}, 0, {&parameter}, device, seed);
+    for (int64_t step = 1; step <= steps; ++step)
+      adamw.update(step, lr, device.zeros(DType::F64, {1}));
+    std::vector<float> values(master.count());
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = narrow ? master.data<Bf16>()[i].widen() : master.data<float>()[i];
+    return values;
+  }
+
+  Device device{kernels::cpu::make_backend(1)};
+  nn::Parameter parameter;
+};
+
+TEST_CASE("stochastic rounding is unbiased over all draws, and keeps what bf16 holds") {
+  for (const float value : {1.0F, 1.001F, -0.3F, 1.99999F, 3e-20F}) {
+    double sum = 0;
+    for (uint32_t noise = 0; noise < 65536; ++noise)
+      sum += Bf16::from(kernels::round_stochastically(value, noise)).widen();
+    CHECK(sum / 65536 == value);
+  }
+  CHECK(kernels::round_stochastically(INFINITY, 65535) == INFINITY);
+  CHECK(std::isnan(kernels::round_stochastically(float_from_bits(0x7FFFFFFFU), 65535)));
+}
+
+TEST_CASE("bf16 weights learn from updates that rounding to nearest would lose") {
+  constexpr double kRate = 1e-4;
+  REQUIRE(Bf16::from(1 - kRate).widen() == 1);
+  const std::vector<float> values = Ones({64, 64}, {DType::BF16}).after(200, kRate);
+  const double fall = 1 - std::accumulate(values.begin(), values.end(), 0.0) / (64 * 64);
+  CHECK(std::abs(fall / (200 * kRate) - 1) < 0.03);
+}
+
+TEST_CASE("rounding depends on the seed and an element's place, and not on the layout") {
+  const std::vector<float> whole = Ones({5, 12}, {DType::BF16}).after(4, 2e-3);
+  CHECK(whole != Ones({5, 12}, {DType::BF16}).after(4, 2e-3, 2));
+  // Rows 2 to 4, and the second half of each of three sections of their columns.
+  Ones part({5, 12}, {DType::BF16});
+  part.parameter.split(1, {1, 2}, 3);
+  part.parameter.shard = {2, 3};
+  std::vector<float> expected;
+  for (size_t place = size_t{2} * 12; place < whole.size(); ++place) {
+    if (place % 4 >= 2) expected.push_back(whole[place]);
+  }
+  CHECK(part.after(4, 2e-3) == expected);
+}
+
+TEST_CASE("state on the host takes the same steps, through two runs of device memory") {
+  const Shape shape{2 * optim::AdamW::kRunElements / 1024 + 100, 1024};
+  Ones offloaded(shape, {DType::BF16, true});
+  CHECK((offloaded.after(1, 2e-3) == Ones(shape, {DType::BF16}).after(1, 2e-3)));
+  CHECK(offloaded.device.device_pool().peak_usage()[Use::Staging] ==
+        optim::AdamW::kRunElements * 2 * 3 * size_of(DType::BF16));
 }
 
 }  // namespace

@@ -54,6 +54,42 @@ TEST_CASE("near the limit a pool takes only what it needs, and then says how muc
   CHECK(pool.live_bytes() == 3072);
 }
 
+TEST_CASE("the ledger keeps each use's bytes as they stood at the peak") {
+  Device device(kernels::cpu::make_backend(1));
+  const Tensor weights = device.empty(DType::F32, {10}, Use::Weights);
+  {
+    const Device::Charge charge(device, Use::Activations);
+    device.empty(DType::F32, {100});
+  }
+  const Tensor later = device.empty(DType::F32, {50});
+  CHECK(to_string(device.device_pool().peak_usage()) == "weights 40 B, activations 400 B");
+  device.device_pool().reset_peak();
+  CHECK(to_string(device.device_pool().peak_usage()) == "weights 40 B, other 200 B");
+}
+
+TEST_CASE("a pool reserves what it expects at once, but not before it is first used") {
+  SpyBackend backend;
+  Pool pool(backend, kernels::Space::Device);
+  pool.expect(1 << 20);
+  CHECK(backend.held_bytes == 0);
+  const Tensor first(pool, DType::F32, {1});
+  const Tensor second(pool, DType::F32, {200000});
+  CHECK(backend.allocations == 1);
+  CHECK(pool.peak_footprint_bytes() == 256 + 800000);
+  pool.set_limit(pool.peak_footprint_bytes());
+  CHECK_THROWS_AS(pool.take(1), OutOfMemory);
+}
+
+TEST_CASE("a pool gives up unused memory before it fails") {
+  for (const auto space : {kernels::Space::Device, kernels::Space::Host}) {
+    SpyBackend backend;
+    backend.limit_bytes = 3 << 20;
+    Pool pool(backend, space);
+    for (const int64_t bytes : {2 << 20, 2 << 20, 3 << 20}) pool.give_back(pool.take(bytes), bytes);
+    CHECK(backend.allocations == 2);
+  }
+}
+
 TEST_CASE("a box's runs are the longest contiguous ones") {
   const auto runs = [](const Box& outer, const Box& inner) {
     Shape all;

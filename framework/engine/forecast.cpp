@@ -1,0 +1,63 @@
+#include "framework/engine/forecast.h"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "framework/engine/fit.h"
+#include "framework/engine/simulate.h"
+#include "framework/engine/stop_request.h"
+
+namespace trainer::engine {
+namespace {
+
+void check_limit(const Job& job, const Simulation& own) {
+  const std::optional<int64_t> limit = job.settings.memory.limit_bytes();
+  if (!limit || own.footprint_bytes() <= *limit) return;
+  const Phase& peak = own.fullest_phase();
+  throw OutOfMemory(fmt::format(
+      "out of device memory: rank {} needs {}, and memory.limit is {}. Its {} phase peaks at {} "
+      "({}).\n{}",
+      own.layout.rank, format_bytes(own.footprint_bytes()), format_bytes(*limit), peak.name,
+      format_bytes(peak.device_peak_bytes), to_string(peak.device_split),
+      find_fit(job, *limit).advice()));
+}
+
+std::string describe(const Job& job, const Simulation& own) {
+  std::vector<std::string> phases;
+  for (const Phase& phase : own.phases) {
+    // The simulation loads fresh weights, and a checkpoint takes another route.
+    if (phase.device_peak_bytes == 0 || (phase.name == "load" && job.checkpoint)) continue;
+    phases.push_back(fmt::format("{} {} + {}", phase.name, format_bytes(phase.device_peak_bytes),
+                                 format_bytes(phase.host_peak_bytes)));
+  }
+  return fmt::format("memory{}, device + host: {} ({})",
+                     job.layout.ranks > 1 ? fmt::format(" of rank {}", own.layout.rank) : "",
+                     fmt::join(phases, ", "), to_string(own.phases.back().device_split));
+}
+
+}  // namespace
+
+void forecast(Job& job) {
+  if (job.settings.mode != Mode::Train) return;
+  std::string line;
+  std::vector<int64_t> footprints(job.world.size());
+  job.world.agree([&] {
+    try {
+      const Simulation own = simulate(job, job.settings, job.layout);
+      check_limit(job, own);
+      job.device.device_pool().expect(own.footprint_bytes());
+      footprints[job.world.rank()] = own.footprint_bytes();
+      line = describe(job, own);
+    } catch (const StoppedAtStart&) {
+      return;  // The load that follows stops too, on all ranks together.
+    }
+  });
+  job.world.sum(footprints);
+  const std::vector<std::string> lines = job.world.gather(line);
+  const auto fullest = std::ranges::max_element(footprints);
+  if (job.world.is_root() && *fullest > 0)
+    job.console.info("{}", lines[fullest - footprints.begin()]);
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/engine/job.h"
+
+namespace trainer::engine {
+
+/// Collective, between sharding and loading. Each rank of a training run plans itself: the peaks go
+/// to the log, and the device's pool learns how much to reserve. Throws if a rank would exceed
+/// memory.limit.
+void forecast(Job& job);
+
+}  // namespace trainer::engine

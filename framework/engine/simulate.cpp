@@ -1,0 +1,113 @@
+#include "framework/engine/simulate.h"
+
+#include <algorithm>
+
+#include "framework/checkpoint/writer.h"
+#include "framework/engine/evaluate.h"
+#include "framework/engine/load.h"
+#include "framework/engine/pipeline.h"
+#include "framework/engine/state.h"
+#include "framework/engine/step.h"
+#include "framework/engine/summary.h"
+
+namespace trainer::engine {
+namespace {
+
+using kernels::meta::Traffic;
+
+/// One sample in the shapes of another dataset: every batch takes the same memory.
+class OneSample final : public data::Dataset {
+ public:
+  explicit OneSample(std::shared_ptr<const data::Dataset> like) : like_(std::move(like)) {}
+
+  int64_t size() const override { return 1; }
+  std::vector<data::Field> fields() const override { return like_->fields(); }
+  int64_t seq_len() const override { return like_->seq_len(); }
+  int64_t weight(int64_t /*index*/) const override { return 0; }
+  void read(int64_t /*index*/, std::span<std::byte* const> out) const override {
+    read_padding(out);
+  }
+  void read_padding(std::span<std::byte* const> out) const override { like_->read_padding(out); }
+
+ private:
+  std::shared_ptr<const data::Dataset> like_;
+};
+
+/// Null if the job would not validate. A plan has not opened the data, and goes by the settings.
+std::shared_ptr<const data::Dataset> validation_like(const Job& job) {
+  const data::Options& options = job.settings.data;
+  const bool promised =
+      job.settings.mode == Mode::Plan && (!options.val_path.empty() || options.val_fraction > 0);
+  const auto& like = promised ? job.data.train : job.data.validation;
+  return like ? std::make_shared<OneSample>(like) : nullptr;
+}
+
+/// Each pass that the stepper leaves out would have moved what the last but one did: that one is
+/// neither the first nor the last of the step, and runs with the pipeline full.
+void take_step(Job& job, Stepper& stepper, Traffic& traffic, Simulation& result) {
+  traffic = {};
+  std::vector<Traffic> before_pass;
+  result.flops = stepper.step(job.settings.optim.lr, [&] { before_pass.push_back(traffic); }).flops;
+  result.traffic = traffic;
+  const auto run = static_cast<double>(before_pass.size());
+  const auto all = static_cast<double>(batching_of(job, *job.data.train).micro_batches);
+  if (run == all) return;
+  for (const auto type : {&kernels::Flops::fp32, &kernels::Flops::bf16, &kernels::Flops::fp8})
+    result.flops.*type = result.flops.*type / run * all;
+  for (const auto kind : {&Traffic::sent_bytes, &Traffic::copied_bytes})
+    result.traffic.*kind += (all - run) * (before_pass.back().*kind - before_pass.end()[-2].*kind);
+}
+
+void train_once(Job& job, Traffic& traffic, Simulation& result) {
+  if (!job.optimizer) return;
+  Stepper stepper(job);
+  take_step(job, stepper, traffic, result);
+  if (job.data.validation) evaluate(job);
+  if (!job.settings.checkpoint.enabled) return;
+  const State state{state_pieces(job)};
+  for (const Piece& piece : state.pieces)
+    result.saved_tensors[piece.name] = count_of(piece.shape) * size_of(piece.dtype);
+  checkpoint::Writer({.async = job.settings.checkpoint.async}, job.device, job.world)
+      .save(1, state);
+}
+
+}  // namespace
+
+int64_t Simulation::footprint_bytes() const { return phases.back().device_footprint_bytes; }
+
+const Phase& Simulation::fullest_phase() const {
+  return *std::ranges::max_element(phases, {}, &Phase::device_peak_bytes);
+}
+
+Simulation simulate(const Job& job, const Settings& settings, const parallel::Layout& layout) {
+  const auto traffic = std::make_shared<Traffic>();
+  const parallel::World alone;
+  Console silent(false);
+  Device device(kernels::meta::make_backend(job.device.info().target, traffic));
+  std::optional<parallel::Mesh> mesh;
+  Job twin{{job.config, job.recipes, job.command, alone, silent, device, layout, mesh, job.folder,
+            job.damaged},
+           settings};
+  twin.settings.mode = Mode::Plan;
+  // A run's own load is the one to find fault with its checkpoint, on all ranks together.
+  if (job.settings.mode == Mode::Plan) twin.checkpoint = job.checkpoint;
+  twin.pretrained = job.pretrained;
+  twin.recipe = job.recipe;
+  twin.data = {job.data.train, validation_like(job)};
+  twin.cursor = job.cursor;
+
+  Simulation result{layout};
+  in_phase(twin, "build", [&] { twin.model = twin.recipe->build(); });
+  in_phase(twin, "convert", [&] { convert(twin); });
+  in_phase(twin, "shard", [&] { shard(twin); });
+  in_phase(twin, "load", [&] { load(twin); });
+  in_phase(twin, "train", [&] { train_once(twin, *traffic, result); });
+  result.phases = twin.phases;
+  result.parameters = count_own_parameters(twin);
+  for (const nn::Parameter* parameter : twin.model->parameters()) {
+    if (parameter->shard.rows > 0) result.slices.push_back(parameter->shape());
+  }
+  return result;
+}
+
+}  // namespace trainer::engine

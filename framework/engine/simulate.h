@@ -1,0 +1,31 @@
+#pragma once
+
+#include "framework/engine/job.h"
+#include "kernels/meta/backend.h"
+
+namespace trainer::engine {
+
+/// What one rank would do.
+struct Simulation {
+  parallel::Layout layout;
+  std::vector<Phase> phases;  ///< The last is "train".
+  int64_t parameters = 0;     ///< That it owns.
+  std::vector<Shape> slices;  ///< Of the parameters whose rows it divides with the other shards.
+  // Of one step, with all of its micro-batches.
+  kernels::Flops flops;
+  kernels::meta::Traffic traffic;
+  /// The tensors of a checkpoint that it has a part of, with their whole sizes in bytes.
+  std::map<std::string, int64_t> saved_tensors;
+
+  /// The device memory that it needs.
+  int64_t footprint_bytes() const;
+  /// The phase with the highest device peak.
+  const Phase& fullest_phase() const;
+};
+
+/// Takes the model of `job` through the pipeline again, under `settings` and as the rank of
+/// `layout`, on a meta device of its own: a load, a step, a validation and a save. It reads no data
+/// and no weights, does not communicate, and leaves `job` as it is.
+Simulation simulate(const Job& job, const Settings& settings, const parallel::Layout& layout);
+
+}  // namespace trainer::engine

@@ -1,0 +1,146 @@
+#include "tests/system/memory_checks.h"
+
+namespace trainer::testing {
+namespace {
+
+struct Planner {
+  Run plan(const Words& job) const { return space.train("plan", job + Words{"mode=plan"}); }
+  config::Node planned(const Words& job, const std::string& key) const {
+    return plan(job).summary(key, "plan.json");
+  }
+  /// The overrides that the plan finds, once it is seen that they fit.
+  Words overrides_for(const Words& job, int64_t limit) const {
+    const Words limited = job + Words{fmt::format("memory.limit={}B", limit)};
+    const config::Node verdict = planned(limited, "limit");
+    REQUIRE(verdict.find("trials")->integer() <= 10);
+    Words words;
+    for (const config::Node& word : verdict.find("overrides")->items())
+      words.push_back(word.text());
+    CHECK(planned(limited + words, "limit.fits") == config::Node(true));
+    return words;
+  }
+  int64_t footprint(const Words& job) const {
+    return planned(job, "ranks.0.phases.train.device_footprint_bytes").integer();
+  }
+
+  Workspace space;
+  TinyModel model{space, Family::Llama};
+};
+
+TEST_CASE("a plan's peaks are the run's, to the byte") { check_plans_equal_runs({}); }
+
+TEST_CASE_FIXTURE(Planner, "a plan's figures are those that follow from the model's size") {
+  const Words job = model.finetune + Words{"plan.world_size=2", "train.global_batch_size=18",
+                                           "train.micro_batch_size=1"};
+  const Run replicated = plan(job + Words{"fsdp.sharding_strategy=no_shard"});
+  const auto figure = [&](const std::string& key) {
+    return replicated.summary(key, "plan.json").number();
+  };
+  const double count = figure("parameters");
+  CHECK(figure("ranks.0.phases.train.device_split.weights") == 4 * count);
+  CHECK(figure("ranks.0.phases.train.device_split.gradients") == 4 * count);
+  CHECK(figure("ranks.0.phases.train.device_split.moments") == 8 * count);
+  CHECK(figure("ranks.0.step.sent_bytes") == 4 * count + 16);  // gradients once, and two sums
+  CHECK(figure("checkpoint_bytes") == 12 * count);
+  const double flops = figure("ranks.0.step.flops");
+
+  const Run run =
+      space.train("run", model.finetune + Words{"train.global_batch_size=9", "train.steps=1"});
+  CHECK(flops ==
+        doctest::Approx(run.metric("tflops_per_s").at(0) * 1e12 * run.metric("step_time_s").at(0)));
+
+  // Of 9 micro-batches, each sends 24 tokens of 32 features on, or their gradient back.
+  const Run staged = plan(job + Words{"parallel.pipeline=2", "train.global_batch_size=9"});
+  for (const std::string key : {"ranks.0.step.sent_bytes", "ranks.1.step.sent_bytes"})
+    CHECK(staged.summary(key, "plan.json").integer() == 9 * 24 * 32 * 4 + 16);
+  CHECK(staged.summary("checkpoint_bytes", "plan.json").number() == 12 * count);
+}
+
+TEST_CASE_FIXTURE(Planner, "each means of fitting is taken only when the cheaper ones fall short") {
+  const Words job{"conf=gpt2_124m",      "device=cuda",
+                  "plan.world_size=2",   "train.global_batch_size=16",
+                  "model.n_layer=6",     "train.micro_batch_size=8",
+                  "model.vocab_size=64", "fsdp.sharding_strategy=no_shard"};
+  const std::string one = "train.micro_batch_size=1";
+  const std::string sharded = "fsdp.sharding_strategy=full_shard";
+  for (const Words& wanted : std::vector<Words>{{"train.micro_batch_size=4"},
+                                                {one, "train.recompute=selective"},
+                                                {one, "train.recompute=selective", sharded},
+                                                {one, "train.recompute=full", sharded}}) {
+    CHECK(overrides_for(job, footprint(job + wanted)) == wanted);
+  }
+  CHECK(
+      overrides_for(job, footprint(job + Words{one, "train.recompute=full", sharded}) - 1).back() ==
+      "fsdp.cpu_offload=true");
+  check_mentions(space.run(job + Words{"mode=plan", "memory.limit=1 MB"}).out,
+                 {"No micro-batch", "fsdp.cpu_offload=true", "Add ranks"});
+}
+
+TEST_CASE_FIXTURE(Planner, "a run over its limit says why and what fits, and that does fit") {
+  const Words job = model.finetune + Words{"train.steps=2"};
+  const int64_t limit = footprint(job) - 1;
+  const Words limited = job + Words{fmt::format("memory.limit={}B", limit)};
+  const Words overrides = overrides_for(job, limit);
+  const Finished refused = space.run(limited);
+  CHECK(refused.code == 1);
+  check_mentions(refused.err, {"out of device memory", "moments", "activations", overrides.at(0)});
+  const Run run = space.train("run", limited + overrides);
+  CHECK(run.summary("ranks.0.phases.train.device_footprint_bytes").integer() <= limit);
+
+  // Evaluation is not planned, and so meets the limit in the pool.
+  const Finished exhausted = space.run(job + Words{"mode=eval", "memory.limit=150KB"});
+  CHECK(exhausted.code == 1);
+  check_mentions(exhausted.err, {"out of device memory", "(weights ", "train.micro_batch_size"});
+}
+
+TEST_CASE_FIXTURE(Planner, "a limit is a number and a unit") {
+  CHECK(planned(model.finetune + Words{"memory.limit=80GiB"}, "limit.bytes").integer() ==
+        80L << 30);
+  CHECK(planned(model.finetune + Words{"memory.limit=1.5gb"}, "limit.bytes").integer() ==
+        1500000000);
+  for (const std::string text : {"80", "80G", "GiB", "0GB", "-1GB", "nanGB", "1e30GB"})
+    space.refuses(model.finetune + Words{"memory.limit=" + text}, {"memory.limit", "80GiB"});
+}
+
+TEST_CASE_FIXTURE(Planner, "the footprint of a large job is within 5% and 32 MiB of its peak") {
+  const Words small{"conf=llama3_8b", "plan.world_size=8"};
+  const Words large{"conf=llama3_70b", "plan.world_size=64"};
+  const Words staged{"plan.world_size=512", "parallel.tensor=8", "parallel.sequence=true",
+                     "parallel.pipeline=4"};
+  std::vector<Words> jobs{small + Words{"train.recompute=full", "fsdp.cpu_offload=true"}};
+  if (long_run()) {
+    for (const Words& layout : {small, large, large + staged, Words{"conf=gpt2_124m"}}) {
+      for (const std::string recompute : {"none", "selective", "full"}) {
+        for (const Words& more : {Words{}, precision("fp8"), Words{"fsdp.cpu_offload=true"}})
+          jobs.push_back(layout + more + Words{"train.recompute=" + recompute});
+      }
+    }
+  }
+  for (const Words& job : jobs) {
+    INFO(fmt::format("{}", fmt::join(job, " ")));
+    const config::Node ranks = planned(job + Words{"device=cuda"}, "ranks");
+    for (const config::Node& rank : ranks.items()) {
+      for (const std::string pool : {"phases.train.device", "phases.train.host"}) {
+        CHECK(rank.find(pool + "_footprint_bytes")->number() <=
+              1.05 * rank.find(pool + "_peak_bytes")->number() + (32 << 20));
+      }
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Planner, "activations and workspace grow no faster than the sequence") {
+  const auto transient = [&](int64_t length) {
+    const Run run = space.train(
+        std::to_string(length),
+        model.from_scratch + Words{"model.max_position_embeddings=1024", "train.steps=1",
+                                   "train.global_batch_size=1", setting("data.seq_len", length)});
+    return std::array{train_peak_of(run, "activations"), train_peak_of(run, "workspace")};
+  };
+  const auto shorter = transient(96);
+  const auto longer = transient(960);
+  CHECK(longer[0] > 8 * shorter[0]);
+  CHECK(longer[0] + longer[1] < 11 * (shorter[0] + shorter[1]));
+}
+
+}  // namespace
+}  // namespace trainer::testing
