@@ -26,7 +26,9 @@ std::optional<Evaluation> evaluate(Job& job) {
   context.samples = micro_size;
   context.loss_sum = job.device.zeros(DType::F64, {1});
   RankBatch batch(dataset, batching, job.layout, job.device);
-  const std::unique_ptr<Scorer> scorer = job.recipe->scorer();
+  // A plan has no outputs to score, and may not have opened the samples.
+  const std::unique_ptr<Scorer> scorer =
+      job.device.info().has_memory ? job.recipe->scorer() : std::make_unique<Scorer>();
   int64_t terms = 0;
   for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
     if (stop_agreed(job.world)) {
