@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "framework/config/yaml.h"
 #include "framework/engine/timed_backend.h"
 
 namespace trainer::engine {
@@ -61,7 +62,7 @@ void Profile::write_if_due(bool ending) {
   job_.folder.write("profile-trace.json", fmt::format("{{\"traceEvents\":[\n{}\n]}}\n",
                                                       joined(job_.world.gather(events), ",\n")));
   job_.console.info("{}wrote {} and profile-trace.json", table,
-                    (job_.folder.path() / "profile.txt").string());
+                    config::quote_path(job_.folder.path() / "profile.txt"));
 }
 
 }  // namespace trainer::engine

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "framework/config/yaml.h"
 #include "tests/system/tiny_models.h"
 
 namespace trainer::testing {
@@ -258,6 +259,49 @@ TEST_CASE("stages take the layers that they are given") {
                                       fmt::format("parallel.stage_layers={}", counts)},
                       {"parallel.stage_layers", counts, "5 layers", "[3,2]"});
   }
+}
+
+TEST_CASE("a batch may have fewer samples than there are stages, or fewer rows than tensor ranks") {
+  const Lab lab(Family::Gpt2);
+  const Words job{"train.global_batch_size=1", "data.seq_len=2", "data.val_fraction=0.002"};
+  const Run single = lab.train("single", job);
+  for (const Mesh& mesh : {Mesh{1, 4}, Mesh{1, 2, 2}, Mesh{4, 1, 1, true}}) {
+    INFO(mesh.name());
+    check_follows(lab.train(mesh.name(), job + mesh.words()), single, 3);
+  }
+}
+
+TEST_CASE("a pipeline that diverges ends on every stage, and keeps its checkpoint") {
+  const Lab lab(Family::Gpt2);
+  const Finished finished =
+      lab.space.run(lab.job + Mesh{1, 3}.words() +
+                    Words{"run.dir=run", "optim.lr=1000", "optim.weight_decay=1000",
+                          "train.steps=30", "checkpoint.every=1"});
+  CHECK(finished.code == 1);
+  check_mentions(finished.err, {"so it was not applied"});
+  const Run run(lab.space / "run");
+  CHECK(std::filesystem::exists(run.checkpoint(std::ssize(run.metric("loss")))));
+}
+
+TEST_CASE("a bad token ends a pipeline on every stage, and costs none of the steps before it") {
+  const Workspace space;
+  const TinyModel model(space, Family::Gpt2);
+  constexpr int64_t kBad = 3 * 120 * 24 + 100;  // beyond what start-up looks at
+  const auto path = space.write("long.bin", std::string(2 * kBad, '\0') + "\xFF\xFF");
+  std::filesystem::resize_file(path, 1L << 30);
+  space.refuses(model.finetune + Mesh{1, 2, 2}.words() +
+                    Words{"data.path=long.bin", "train.global_batch_size=120", "run.dir=run"},
+                {"long.bin", "65535"});
+  CHECK(std::filesystem::exists(Run(space / "run").checkpoint(3)));
+}
+
+TEST_CASE("a profile shows every stage, and changes no result") {
+  const Lab lab(Family::Gpt2);
+  const Words job = Mesh{2, 2}.words();
+  const Run run = lab.train("a run", job + Words{"profile.enabled=true"});
+  CHECK(run.tensors(3) == lab.train("plain", job).tensors(3));
+  check_mentions(read_file(run.folder() / "profile.txt"), {"rank 0,", "rank 3,", "\nexchange "});
+  check_mentions(run.log, {"wrote " + config::quote_path(run.folder() / "profile.txt")});
 }
 
 TEST_CASE("a layout that cannot work is refused, with those that can") {
