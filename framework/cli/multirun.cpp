@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include <fmt/ranges.h>
 
@@ -110,8 +111,11 @@ Sweep::Sweep(std::vector<config::Job> jobs, const Check& check) : jobs_(std::mov
     try {
       configs.push_back(check(job(index)));
     } catch (const InputError& error) {
-      if (!reported.insert(error.what()).second) continue;
-      problems.add(fmt::format("job {} ({}): {}", index, swept_words(jobs_[index]), error.what()));
+      std::istringstream faults(error.what());
+      for (std::string fault; std::getline(faults, fault);) {
+        if (reported.insert(fault).second)
+          problems.add(fmt::format("job {} ({}): {}", index, swept_words(jobs_[index]), fault));
+      }
     }
   }
   problems.raise();

@@ -1,6 +1,7 @@
 #include "framework/config/compose.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -15,6 +16,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrimaryKey = "conf";
 constexpr std::string_view kVariables = "vars";
+/// Sections that the first release lacked, so its users' files may have variables there.
+constexpr std::array<std::string_view, 4> kLaterSections{"lora", "parallel", "prepare", "profile"};
 
 Node default_values(const std::vector<KeyInfo>& declared) {
   Node defaults = Node::map();
@@ -37,6 +40,41 @@ std::string through_maps(const Node& config, const std::string& key) {
   return reached;
 }
 
+/// Whether `key`, which an interpolation names, is the user's own.
+bool is_variable(const std::string& key, const Node& resolved, const Node& defaults) {
+  const std::string section = key.substr(0, key.find('.'));
+  if (!defaults.child(section)) return true;
+  const Node* value = resolved.find(key);
+  if (!value || std::ranges::count(kLaterSections, section) == 0) return false;
+  const Node* declared = defaults.find(key);
+  return !declared || (declared->is_map() && !value->is_map());
+}
+
+/// As expand_defaults, but a choice that fails is noted and passed over. So are the `edits` of its
+/// section, which were meant for another file.
+std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override> choices,
+                                     std::vector<Override>& edits, const SearchPath& search_path,
+                                     FileCache& cache, const Context& context, Problems& problems) {
+  for (;;) {
+    try {
+      return expand_defaults(primary, choices, search_path, cache, context);
+    } catch (const InputError& error) {
+      const std::string message = error.what();
+      const auto failed = std::ranges::find_if(
+          choices, [&](const Override& choice) { return message.starts_with(choice.origin()); });
+      if (failed == choices.end()) {
+        problems.add(message);
+        problems.raise();
+      }
+      problems.add(message.substr(0, message.find('\n', failed->origin().size())));
+      std::string section = failed->package.value_or(failed->key);
+      std::ranges::replace(section, '/', '.');
+      std::erase_if(edits, [&](const Override& edit) { return is_within(edit.key, section); });
+      choices.erase(failed);
+    }
+  }
+}
+
 }  // namespace
 
 Node Composition::settings(Problems& problems) const {
@@ -44,8 +82,8 @@ Node Composition::settings(Problems& problems) const {
   std::set<std::string> variables{std::string(kVariables)};
   for (const Assignment& assignment : history) {
     for (const std::string& key : references(assignment.key, assignment.value)) {
-      const bool is_declared = context.defaults.child(key.substr(0, key.find('.'))) != nullptr;
-      if (!is_declared) variables.insert(through_maps(config, key));
+      const std::string named = through_maps(config, key);
+      if (is_variable(named, settings, context.defaults)) variables.insert(named);
     }
   }
   for (const auto& [key, value] : leaves(config)) {
@@ -114,17 +152,20 @@ SearchPath Composer::search_path(const std::vector<Override>& overrides) const {
 }
 
 Composition Composer::compose(const std::vector<Override>& overrides, Problems& problems) {
+  const auto is_single = [](const Override& o) { return o.value.kind == Value::Kind::Single; };
   for (const Override& change : overrides) {
-    if (change.value.kind == Value::Kind::Single) continue;
-    reject("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
-           change.origin(), change.quoting_hint());
+    if (is_single(change)) continue;
+    problems.add(
+        fmt::format("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
+                    change.origin(), change.quoting_hint()));
+    if (change.key == kPrimaryKey) problems.raise();
   }
   const std::optional<fs::path> primary = find_primary(overrides);
   const SearchPath search_path = search_path_from(primary);
   std::vector<Override> choices;
   std::vector<Override> edits;
   for (const Override& change : overrides) {
-    if (change.key == kPrimaryKey) continue;
+    if (change.key == kPrimaryKey || !is_single(change)) continue;
     const bool is_choice = search_path.has_group(change.key) && !change.value.node.is_map();
     (is_choice ? choices : edits).push_back(change);
   }
@@ -133,7 +174,8 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
-  for (const Layer& layer : expand_defaults(root, choices, search_path, cache_, context)) {
+  for (const Layer& layer :
+       expand_what_works(root, choices, edits, search_path, cache_, context, problems)) {
     editor.merge(layer);
   }
 

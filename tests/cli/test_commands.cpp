@@ -80,6 +80,25 @@ TEST_CASE_FIXTURE(Shell, "a value that does not parse or resolve hides no other 
   check_mentions(trainer("conf=demo 'note=${nowhere}' --explain note").err, {"no key 'nowhere'"});
 }
 
+TEST_CASE_FIXTURE(Shell, "a bad choice of group, or a stray sweep, hides no other fault") {
+  const std::string err =
+      trainer("conf=demo model=huge model.height=2 optim.lr=1,2 act.exit=x weather=1").err;
+  check_mentions(err, {"no config 'huge'", "needs --multirun", "act.exit cannot be 'x'",
+                       "unknown key 'weather'"});
+  CHECK(std::ranges::count(err, '\n') == 4);  // model.height may be a key of the file meant
+  CHECK_FALSE(fs::exists(path() / "rank0.yaml"));
+  for (const char* words : {"model=huge --cfg job", "model=small,large", "conf=demo,demo"})
+    CHECK(trainer(std::string("conf=demo ") + words).code == 2);
+}
+
+TEST_CASE_FIXTURE(Shell, "a sweep tells each fault once, with its first job") {
+  const std::string err = trainer("conf=demo -m optim.lr=-1,-2 act.exit=x").err;
+  check_mentions(err, {"job 0 (optim.lr=-1): argument 'optim.lr=-1'",
+                       "job 0 (optim.lr=-1): argument 'act.exit=x'",
+                       "job 1 (optim.lr=-2): argument 'optim.lr=-2'"});
+  CHECK(std::ranges::count(err, '\n') == 3);
+}
+
 TEST_CASE_FIXTURE(Shell, "a job script's settings for Hydra itself work, or are named") {
   const std::string script =
       "conf=demo hydra.run.dir=one hydra.sweep.dir=many hydra.job.chdir=False "

@@ -1,0 +1,49 @@
+// The command line with the real program's keys.
+
+#include "tests/system/harness.h"
+
+namespace trainer::testing {
+namespace {
+
+const Words kJob{"conf=quickstart", "device=cpu", "launcher.threads=1"};
+
+TEST_CASE_FIXTURE(Workspace, "keys that conflict are told together") {
+  refuses(kJob + Words{"train.steps=null", "optim.min_lr=1", "train.time_limit=soon",
+                       "checkpoint.allow_change=[weather]"},
+          {"train.steps: the run has no length", "optim.min_lr: 1", "train.time_limit: 'soon'",
+           "checkpoint.allow_change: 'weather'"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "an unknown model or recipe hides no other fault") {
+  for (const char* choice : {"model=gtp2"}) {
+    refuses(kJob + Words{choice, "optim.lrr=1", "train.steps=many"},
+            {"'gtp2'", "'optim.lr'", "train.steps cannot be 'many'"});
+  }
+}
+
+TEST_CASE_FIXTURE(Workspace, "other programs' spellings of the mesh and of LoRA get ours") {
+  refuses(kJob + Words{"parallelism_config_tp_size=2", "megatron_lm_pp_degree=2",
+                       "model.peft.lora_tuning.adapter_dim=8"},
+          {"use 'parallel.tensor'", "use 'parallel.pipeline'", "use 'lora.rank'"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "a variable may have the name of a section that was added later") {
+  write("job.yaml", R"(
+defaults: [quickstart]
+profile: a100
+lora: {tag: b, rank: 2}
+vars: {mesh: {tensor: 3}}
+parallel: ${vars.mesh}
+generate:
+  prompt: ${profile}-${lora.tag}-${lora.rank}-${parallel.tensor}
+)");
+  const Words job = kJob + Words{"conf=job.yaml", "train.steps=0", "data.tokenizer=bytes"};
+  refuses(job, {"parallel.tensor=3"});
+  const Run run = train("run", job + Words{"vars.mesh.tensor=1"});
+  check_mentions(read_file(run.folder() / "config.yaml"), {"a100-b-2-1"});
+  check_mentions(run.log, {"LoRA: rank 2"});
+  refuses(kJob + Words{"profile=a100"}, {"profile", "is a section"});
+}
+
+}  // namespace
+}  // namespace trainer::testing
