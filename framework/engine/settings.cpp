@@ -234,9 +234,14 @@ Settings read_settings(const config::Node& config, const Recipes& recipes) {
   config::Schema schema;
   settings.declare(schema.root());
   config::Node checked = without_unused_data(config);
+  config::Problems problems;
   std::unique_ptr<Recipe> recipe;
   if (const config::Node* name = config.find("model.recipe"); name && name->is_string()) {
-    recipe = make_recipe(recipes, name->text(), fmt::format("model.recipe ({})", name->origin()));
+    problems.check([&] {
+      recipe = make_recipe(recipes, name->text(), fmt::format("model.recipe ({})", name->origin()));
+    });
+  }
+  if (recipe) {
     recipe->declare(schema.section("model"));
   } else {
     const auto all = known_keys(recipes);
@@ -247,8 +252,11 @@ Settings read_settings(const config::Node& config, const Recipes& recipes) {
       });
     }
   }
-  schema.bind(checked);
-  cross_check(settings);
+  problems.check([&] {
+    schema.bind(checked);
+    cross_check(settings);
+  });
+  problems.raise();
   return settings;
 }
 

@@ -15,7 +15,7 @@ TEST_CASE_FIXTURE(Workspace, "keys that conflict are told together") {
 }
 
 TEST_CASE_FIXTURE(Workspace, "an unknown model or recipe hides no other fault") {
-  for (const char* choice : {"model=gtp2"}) {
+  for (const char* choice : {"model=gtp2", "model.recipe=gtp2"}) {
     refuses(kJob + Words{choice, "optim.lrr=1", "train.steps=many"},
             {"'gtp2'", "'optim.lr'", "train.steps cannot be 'many'"});
   }
