@@ -27,7 +27,8 @@ std::string describe(const Job& job, const Simulation& own) {
   std::vector<std::string> phases;
   for (const Phase& phase : own.phases) {
     // The simulation loads fresh weights, and a checkpoint takes another route.
-    if (phase.device_peak_bytes == 0 || (phase.name == "load" && job.checkpoint)) continue;
+    if (phase.name == "load" && job.checkpoint) continue;
+    if (phase.device_peak_bytes + phase.host_peak_bytes == 0) continue;
     phases.push_back(fmt::format("{} {} + {}", phase.name, format_bytes(phase.device_peak_bytes),
                                  format_bytes(phase.host_peak_bytes)));
   }
