@@ -16,8 +16,10 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrimaryKey = "conf";
 constexpr std::string_view kVariables = "vars";
-/// Sections that the first release lacked, so its users' files may have variables there.
-constexpr std::array<std::string_view, 4> kLaterSections{"lora", "parallel", "prepare", "profile"};
+/// The first release's. Its users' files may have variables under any name that came later.
+constexpr std::array<std::string_view, 12> kFirstSections{
+    "checkpoint", "data",  "export", "fp8",  "fsdp", "generate",
+    "launcher",   "model", "optim",  "plan", "run",  "train"};
 
 Node default_values(const std::vector<KeyInfo>& declared) {
   Node defaults = Node::map();
@@ -45,7 +47,7 @@ bool is_variable(const std::string& key, const Node& resolved, const Node& defau
   const std::string section = key.substr(0, key.find('.'));
   if (!defaults.child(section)) return true;
   const Node* value = resolved.find(key);
-  if (!value || std::ranges::count(kLaterSections, section) == 0) return false;
+  if (!value || std::ranges::count(kFirstSections, section) > 0) return false;
   const Node* declared = defaults.find(key);
   return !declared || (declared->is_map() && !value->is_map());
 }
