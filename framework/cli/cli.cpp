@@ -69,7 +69,11 @@ class Program {
           "a sweep starts its own ranks: use launcher.nproc=N in place of the launcher, or run "
           "one job with --job-index N");
     }
-    const Sweep sweep(jobs(), [this](const Overrides& job) { return check(job).settings; });
+    const Sweep sweep(jobs(), [this](const Overrides& job) {
+      Node settings = check(job).settings;
+      engine::try_model(settings, recipes_);
+      return settings;
+    });
     if (!arguments_.job_index) return sweep.run(arguments_);
     const Overrides& job = sweep.job(*arguments_.job_index);
     return start(job, arguments_.command_for(job));

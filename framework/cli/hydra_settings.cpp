@@ -10,9 +10,10 @@ namespace {
 
 using config::Override;
 
-/// They tune Python's logging, and a folder of files that is not written here.
-constexpr std::array<std::string_view, 4> kWithoutEffect{"hydra/job_logging", "hydra/hydra_logging",
-                                                         "hydra.verbose", "hydra.output_subdir"};
+/// They tune or name Python's log, and a folder of files that is not written here.
+constexpr std::array<std::string_view, 5> kWithoutEffect{"hydra/job_logging", "hydra/hydra_logging",
+                                                         "hydra.verbose", "hydra.output_subdir",
+                                                         "hydra.job.name"};
 
 bool sets(const Override& change, std::string_view key, std::string_view value) {
   return change.key == key && config::lower_case(change.value.node.text()) == value;

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "framework/config/yaml.h"
 #include "framework/engine/continuation.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/pipeline.h"
@@ -97,7 +98,8 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     Console console(world.is_root());
     if (moved) {
       console.info("this run's folder was {} and is now {}; set run.dir to choose another",
-                   config.find("run.dir")->text(), moved->string());
+                   config::quote_path(config.find("run.dir")->text()),
+                   config::quote_path(moved->string()));
     }
     RunFolder folder(settings.run_dir, world);
     std::vector<std::filesystem::path> damaged;

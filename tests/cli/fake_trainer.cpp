@@ -55,6 +55,8 @@ int64_t validate(const config::Node& config, const Recipes& /*recipes*/) {
   return settings.ranks;
 }
 
+void try_model(const config::Node& /*config*/, const Recipes& /*recipes*/) {}
+
 ExitCode run(const config::Node& config, const Recipes& /*recipes*/,
              const std::vector<std::string>& /*command*/) {
   for (const int number : {SIGINT, SIGTERM, SIGUSR1}) {

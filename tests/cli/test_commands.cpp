@@ -102,7 +102,7 @@ TEST_CASE_FIXTURE(Shell, "a sweep tells each fault once, with its first job") {
 TEST_CASE_FIXTURE(Shell, "a job script's settings for Hydra itself work, or are named") {
   const std::string script =
       "conf=demo hydra.run.dir=one hydra.sweep.dir=many hydra.job.chdir=False "
-      "hydra/job_logging=disabled hydra.output_subdir=null ";
+      "hydra/job_logging=disabled hydra.output_subdir=null hydra.job.name=a ";
   REQUIRE(trainer(script + "--run note=a").code == 0);
   CHECK(seen("one").find("note")->text() == "a");
   REQUIRE(trainer(script + "hydra.mode=MULTIRUN note=b,c").code == 0);

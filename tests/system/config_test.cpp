@@ -27,6 +27,14 @@ TEST_CASE_FIXTURE(Workspace, "other programs' spellings of the mesh and of LoRA 
           {"use 'parallel.tensor'", "use 'parallel.pipeline'", "use 'lora.rank'"});
 }
 
+TEST_CASE_FIXTURE(Workspace, "a sweep starts no job if one has impossible sizes or layouts") {
+  const Words sweep = kJob + Words{"--multirun", "run.dir=sweep", "train.steps=1"};
+  refuses(sweep + Words{"model.num_key_value_heads=1,5"}, {"job 1", "5 does not divide"});
+  refuses(sweep + Words{"parallel.pipeline=1,2"}, {"job 1", "multiple of 2 ranks"});
+  refuses(sweep + Words{"trainer.num_nodes=2"}, {"srun or mpirun"});
+  CHECK(!std::filesystem::exists(path() / "sweep"));
+}
+
 TEST_CASE_FIXTURE(Workspace, "a variable may have the name of a section that was added later") {
   write("job.yaml", R"(
 defaults: [quickstart]
