@@ -4,6 +4,9 @@
     tools/compare_speech.py [--model FOLDER_OR_ID] [--threads N] [CHECK ...]
 
 Needs torch, transformers and h5py. Exits 1 if a check misses its target.
+
+The reference runs in float64, but when timed. In float32, rounding in the last block's attention
+moves the published model's logits by more than the target.
 """
 
 import argparse
@@ -71,10 +74,12 @@ def speak(path: Path, text: str, samples: int | None = None) -> Clip:
 class Reference:
     """Transformers' model, with a frozen feature encoder and this project's optimizer."""
 
-    def __init__(self, model: str | Path, **settings: float) -> None:
+    def __init__(
+        self, model: str | Path, dtype: torch.dtype = torch.float64, **settings: float
+    ) -> None:
         self.processor = Wav2Vec2Processor.from_pretrained(model)
         self.model, self.loading = Wav2Vec2ForCTC.from_pretrained(
-            model, output_loading_info=True, **settings
+            model, dtype=dtype, output_loading_info=True, **settings
         )
         self.model.freeze_feature_encoder()
         if "wav2vec2.masked_spec_embed" in self.loading["missing_keys"]:
@@ -93,7 +98,7 @@ class Reference:
             [clip.text for clip in clips], padding=True, return_tensors="pt"
         )
         labels = text.input_ids.masked_fill(text.attention_mask == 0, -100)
-        return self.model(audio.input_values, labels=labels)
+        return self.model(audio.input_values.to(self.model.dtype), labels=labels)
 
     def logits(self, clip: Clip) -> Any:
         self.model.eval()
@@ -156,7 +161,10 @@ class Comparison:
         self.report(texts == list(map(reference.transcript, theirs)), f"{name}: heard {texts}")
 
     def logits(self) -> None:
-        self.compare_logits("pretrained", Reference(self.options.model))
+        exact, rounded = Reference(self.options.model), Reference(self.options.model, torch.float32)
+        self.compare_logits("pretrained", exact)
+        worst = max(np.abs(exact.logits(clip) - rounded.logits(clip)).max() for clip in self.clips)
+        print(f"     Transformers' own in float32 differ by {worst:.1e}")
 
     def training(self) -> None:
         quiet = [f"model.{key}=0" for key in NO_NOISE]
@@ -199,7 +207,7 @@ class Comparison:
         job = [f"data.path='{manifest}'", "train.global_batch_size=4", "model.layerdrop=0"]
         lines = self.train("speed", *job, "train.steps=6", "checkpoint.enabled=false")
         ours = statistics.median(line["step_time_s"] for line in lines[1:])
-        reference = Reference(self.options.model, layerdrop=0)
+        reference = Reference(self.options.model, torch.float32, layerdrop=0)
         times = []
         for _ in range(6):
             start = time.perf_counter()

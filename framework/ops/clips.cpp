@@ -1,5 +1,6 @@
 #include "framework/ops/clips.h"
 
+#include <array>
 #include <cmath>
 
 namespace trainer::ops {
@@ -104,6 +105,29 @@ Variable clip_attention(Context& context, const Variable& qkv, const Clips& clip
         }
         qkv.grad->add(context.device, std::move(grad));
       });
+}
+
+Variable add_attention_bias(Context& context, Variable qkv, const Heads& heads, Weight& bias) {
+  const Tensor in = std::move(qkv.value);
+  expect_shape("attention's bias", bias.shape, {heads.qkv_features()});
+  expect_shape("attention's input", in.shape(), {in.shape()[0], heads.qkv_features()});
+  const int64_t keys = heads.key_value * heads.width;
+  const std::array<Range, 2> biased{{{0, heads.query * heads.width}, {bias.shape[0] - keys, keys}}};
+  Tensor out = writable(context, in);
+  const Matrix copies{bias.value.data(), bias.value.dtype(), in.shape()[0], bias.shape[0], 0};
+  for (const Range cols : biased) {
+    context.device.launch(kernels::Convert{copies.col_range(cols.first, cols.count),
+                                           out.matrix().col_range(cols.first, cols.count), true});
+  }
+  return context.result(std::move(out), [&context, &bias, biased, input = qkv.grad](Tensor grad) {
+    for (const Range cols : biased) {
+      if (!bias.trainable) break;
+      float* sums = bias.grad_to_add(context.device).row<float>(0) + cols.first;
+      context.device.launch(
+          kernels::ColumnSum{grad.matrix().col_range(cols.first, cols.count), sums, true});
+    }
+    input->add(context.device, std::move(grad));
+  });
 }
 
 Variable replace_rows(Context& context, Variable x, std::vector<Range> ranges, Weight& row) {

@@ -23,6 +23,10 @@ Variable clip_dropout(Context& context, Variable x, const Clips& clips, const Dr
 Variable clip_attention(Context& context, const Variable& qkv, const Clips& clips,
                         const Heads& heads, const Dropout& mask);
 
+/// Adds the vector `bias` to q | k | v, but for the keys' part. That would add the same to all of a
+/// query's scores, and so change nothing but how many of their digits survive rounding.
+Variable add_attention_bias(Context& context, Variable qkv, const Heads& heads, Weight& bias);
+
 /// Overwrites ranges that do not overlap with copies of the vector `row`.
 Variable replace_rows(Context& context, Variable x, std::vector<Range> ranges, Weight& row);
 

@@ -199,6 +199,7 @@ class Block final : public SpeechUnit {
       : SpeechUnit(config),
         name_(name),
         qkv_(add<nn::Linear>(fused_qkv(name + ".attention."))),
+        qkv_bias_(add_parameter(biases_of(qkv_)).weight),
         attention_out_(add<nn::Linear>(
             linear(name + ".attention.out_proj", config.hidden_size, config.hidden_size))),
         attention_norm_(add_norm(name + ".layer_norm", config.hidden_size)),
@@ -226,15 +227,24 @@ class Block final : public SpeechUnit {
  private:
   nn::Linear::Spec fused_qkv(const std::string& prefix) const {
     nn::Linear::Spec spec = linear(prefix + "qkv_proj", config().hidden_size, 0);
+    spec.bias = false;  // the published keys' would make scores of 18,000 out of 100
     for (const char* part : {"q_proj", "k_proj", "v_proj"})
       spec.fused.push_back({prefix + part, config().hidden_size});
     return spec;
   }
 
+  std::vector<nn::NamedTensor> biases_of(const nn::Linear& fused) const {
+    std::vector<nn::NamedTensor> biases;
+    for (const std::string& name : fused.layer_names())
+      biases.push_back({name + ".bias", {config().hidden_size}});
+    return biases;
+  }
+
   Variable attend(ops::Context& context, const Variable& x, const ops::Clips& clips) const {
-    const int64_t heads = config().num_attention_heads;
+    const int64_t count = config().num_attention_heads;
+    const ops::Heads heads{count, count, config().hidden_size / count};
     const Variable mixed = ops::clip_attention(
-        context, qkv_(context, x), clips, {heads, heads, config().hidden_size / heads},
+        context, ops::add_attention_bias(context, qkv_(context, x), heads, qkv_bias_), clips, heads,
         context.dropout(qkv_.name(), config().attention_dropout));
     return ops::clip_dropout(context, attention_out_(context, mixed), clips,
                              context.dropout(attention_out_.name(), config().hidden_dropout));
@@ -250,6 +260,7 @@ class Block final : public SpeechUnit {
 
   std::string name_;
   nn::Linear& qkv_;
+  Weight& qkv_bias_;
   nn::Linear& attention_out_;
   nn::Norm& attention_norm_;
   nn::Linear& up_;

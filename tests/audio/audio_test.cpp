@@ -129,13 +129,14 @@ TEST_CASE("a manifest reads the same however it was saved, and damage is only ev
 TEST_CASE("a vocabulary spells in its own case, and decodes runs") {
   const TempDir folder;
   Processor processor;
-  processor.read_vocabulary(
-      folder.write("vocab.json", R"({"É": 0, "ch": 1, "|": 2, "[UNK]": 3, "[PAD]": 4, "c": 5})"));
+  processor.read_vocabulary(folder.write(
+      "vocab.json", R"({"É": 0, "ch": 1, "|": 2, "[UNK]": 3, "[PAD]": 4, "c": 5, "\u0327": 6})"));
   const Vocabulary vocabulary = Processor::restore(processor.serialize()).vocabulary().value();
   const Vocabulary::Spelling spelling = vocabulary.spell(" éch\t\u00a0C? ");
   CHECK(spelling.labels == std::vector{0, 1, 2, 5, 3});
   CHECK(spelling.text == "Éch c?");
   CHECK(spelling.first_unknown == "?");
+  CHECK(vocabulary.spell("e\u0301\u00e7").labels == std::vector{0, 5, 6});
   CHECK(vocabulary.decode(std::vector{2, 0, 0, 4, 0, 2, 2, 1, 4, 2}) == "ÉÉ ch");
   for (const char* bad : {R"({"a": 0})", R"({"eng": {"<pad>": 0}})", R"({"<pad>": -1})", "[]"}) {
     const fs::path path = folder.write("bad.json", bad);

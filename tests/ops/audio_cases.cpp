@@ -57,6 +57,12 @@ void add_clip_ops(Cases& cases) {
                                                       rig.context.dropout("scores", rate)));
                      }});
   }
+  cases.push_back({"attention's bias", [](Rig& rig) {
+                     const ops::Heads heads{2, 1, 5};
+                     const Variable qkv = rig.input({9, heads.qkv_features()});
+                     rig.output(ops::add_attention_bias(rig.context, qkv, heads,
+                                                        *rig.weight({heads.qkv_features()})));
+                   }});
   cases.push_back({"dropout within clips, replaced rows and cleared patches", [](Rig& rig) {
                      const Variable x = rig.input({12, 21});
                      Weight& row = *rig.weight({21});

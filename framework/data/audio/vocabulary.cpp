@@ -1,5 +1,8 @@
 #include "framework/data/audio/vocabulary.h"
 
+#include <cstdlib>
+#include <memory>
+
 #include <utf8proc.h>
 
 #include "framework/config/error.h"
@@ -14,9 +17,20 @@ bool is_space(char32_t letter) {
          category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
+std::string normalized(std::string_view text, utf8proc_option_t form) {
+  utf8proc_uint8_t* made = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &made,
+                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | form));
+  const std::unique_ptr<void, void (*)(void*)> owner(made, std::free);
+  if (size < 0) throw std::runtime_error(utf8proc_errmsg(size));
+  return {made, made + size};
+}
+
 }  // namespace
 
-std::vector<std::string> words_of(std::string_view text) {
+std::vector<std::string> words_of(std::string_view typed) {
+  const std::string text = normalized(typed, UTF8PROC_COMPOSE);
   std::vector<std::string> words;
   bool in_word = false;
   for (size_t at = 0; at < text.size();) {
@@ -79,13 +93,26 @@ void Vocabulary::add(const std::string& token, Spelling& spelling) const {
   spelling.text += token == marks_.delimiter ? " " : token;
 }
 
+void Vocabulary::add_whole_or_in_parts(const std::string& token, Spelling& spelling) const {
+  if (find(token)) return add(token, spelling);
+  const std::string apart = normalized(token, UTF8PROC_DECOMPOSE);
+  std::vector<std::string> parts;
+  for (std::string_view rest = apart; !rest.empty();) {
+    const auto [part, bytes] = first_token(rest);
+    if (!find(part)) return add(token, spelling);
+    parts.push_back(part);
+    rest.remove_prefix(bytes);
+  }
+  for (const std::string& part : parts) add(part, spelling);
+}
+
 Vocabulary::Spelling Vocabulary::spell(std::string_view transcript) const {
   Spelling spelling;
   for (const std::string& word : words_of(transcript)) {
     if (!spelling.labels.empty()) add(marks_.delimiter, spelling);
     for (std::string_view rest = word; !rest.empty();) {
       const auto [token, bytes] = first_token(rest);
-      add(token, spelling);
+      add_whole_or_in_parts(token, spelling);
       rest.remove_prefix(bytes);
     }
   }

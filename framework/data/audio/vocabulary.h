@@ -8,8 +8,8 @@
 
 namespace trainer::data::audio {
 
-/// The runs of `text` between white space.
-std::vector<std::string> words_of(std::string_view text);
+/// The runs between white space, with their accents composed (NFC).
+std::vector<std::string> words_of(std::string_view typed);
 
 /// The classes of a CTC model: mostly letters, with a blank and a mark between words.
 class Vocabulary {
@@ -45,6 +45,8 @@ class Vocabulary {
   /// for.
   std::pair<std::string, size_t> first_token(std::string_view word) const;
   void add(const std::string& token, Spelling& spelling) const;
+  /// A vocabulary may have accents as tokens of their own.
+  void add_whole_or_in_parts(const std::string& token, Spelling& spelling) const;
 
   std::map<std::string, int32_t, std::less<>> ids_;
   std::vector<std::string> tokens_;

@@ -61,7 +61,7 @@ def write_model(folder: Path, settings: dict[str, Any]) -> None:
 
 
 def expectations(folder: Path, clips: list[Clip]) -> dict[str, Any]:
-    reference = Reference(folder, **NO_NOISE)
+    reference = Reference(folder, torch.float32, **NO_NOISE)
     reference.optimizer.param_groups[0]["lr"] = 3e-3
     logits = [reference.logits(clip) for clip in clips]
     steps = [reference.step([[clip] for clip in clips]) for _ in range(5)]
