@@ -17,6 +17,7 @@ class Corpus {
   /// Auto if there are no files.
   Format format() const { return format_; }
   bool has_text() const { return format_ == Format::Text || format_ == Format::Jsonl; }
+  bool has_prepared_prompts() const { return !mapped_.tokens.pairs.empty(); }
   /// The one that prepared files were made with. May be null.
   const std::shared_ptr<const Tokenizer>& own_tokenizer() const { return own_tokenizer_; }
 

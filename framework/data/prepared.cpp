@@ -152,6 +152,11 @@ Prepared map_prepared(const MappedFile& file) {
     out.tokens.pairs = {records->bytes};
   } else if (const auto spans = map_array(file, reader, "spans", 2, {8})) {
     out.tokens.shards = cut_spans(all, spans->bytes);
+  } else if (reader.find("loss_mask")) {
+    reject(
+        "{}: has a /loss_mask, but the mask is read from /records alone. Add /records, or remove "
+        "/loss_mask to train on every token.",
+        path.string());
   }
   file.expect_random_reads();
   return out;

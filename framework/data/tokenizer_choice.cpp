@@ -66,6 +66,15 @@ void check_same_ids(const Corpus& corpus, const Tokenizer& chosen) {
         "Prepare it again with this model and data.tokenizer.",
         corpus.name(), id);
   }
+  // A base model and its instruct edition often differ in this alone.
+  const std::optional<int32_t> taught = own.end_id();
+  const std::optional<int32_t> expected = chosen.end_id();
+  if (corpus.has_prepared_prompts() && taught && expected && !chosen.is_end(*taught)) {
+    reject(
+        "{} ends its completions with the id {}, but this run's EOS is {}, so generation would not "
+        "stop after them. Prepare it again with this model and data.tokenizer.",
+        corpus.name(), *taught, *expected);
+  }
 }
 
 }  // namespace

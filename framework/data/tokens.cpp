@@ -27,8 +27,10 @@ struct Sources {
 Sources list_sources(const Options& options) {
   if (options.weights.empty()) return {{Corpus("data.path", options.path, options)}, {1}};
   if (options.weights.size() != options.path.size()) {
-    reject("data.weights has {} numbers, but data.path has {} entries. Give one for each entry.",
-           options.weights.size(), options.path.size());
+    reject(
+        "data.weights has {} numbers, but data.path has {} entries. Give one for each entry, "
+        "or set data.weights=null.",
+        options.weights.size(), options.path.size());
   }
   Sources sources;
   for (size_t at = 0; at < options.path.size(); ++at) {

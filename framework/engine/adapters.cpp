@@ -36,10 +36,18 @@ void settle_lora(Job& job) {
     bind(options, job.config);
     job.settings.lora = options;
   }
-  if (!job.resuming || job.settings.mode == Mode::Train) return;
-  if (const std::string change = lora_change(job); !change.empty()) {
+  const std::string change = job.resuming ? lora_change(job) : "";
+  if (change.empty()) return;
+  if (job.settings.mode != Mode::Train) {
     reject("this job differs from the run in {} ({}); remove the key, or give it the run's value",
            job.checkpoint->description(), change);
+  }
+  // No checkpoint.allow_change would make the saved tensors fit.
+  if (saved_lora(job).rank != job.settings.lora.rank) {
+    reject(
+        "this job differs from the run in {0} ({1}); undo the change, or start from its weights "
+        "with another run.dir and model.pretrained={0}",
+        job.checkpoint->description(), change);
   }
 }
 

@@ -41,11 +41,27 @@ config::Node under_model(config::Node model) {
   return config::Node::map({{"model", std::move(model)}});
 }
 
+/// The config must give what a translated config.json leaves as `???`.
+void fill_gaps(const Job& job, Inherited& inherited) {
+  for (const auto& [key, value] : config::leaves(inherited.model)) {
+    if (!value.is_missing()) continue;
+    const config::Node* given = job.config.find("model." + key);
+    if (!given || given->is_null()) {
+      reject("{0} has no {1}; add it there, or add model.{1}=... to the command", inherited.source,
+             key);
+    }
+    inherited.model.set(key, *given);
+  }
+}
+
 /// Binds the inherited options, then those of the config, which must not contradict them.
 void bind_inherited(Job& job, Inherited inherited) {
   config::Schema schema;
   job.recipe->declare(schema.section("model"));
-  if (inherited.is_config_json) job.recipe->translate(inherited.model);
+  if (inherited.is_config_json) {
+    job.recipe->translate(inherited.model);
+    fill_gaps(job, inherited);
+  }
   schema.bind_known(under_model(inherited.model));
   const config::Node theirs = schema.dump();
 

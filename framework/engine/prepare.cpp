@@ -36,7 +36,10 @@ ExitCode prepare(Job& job) {
     job.pretrained->fetch_weights();
     job.console.info("the model is in {}", job.pretrained->folder().string());
   }
-  if (!settings.prepare_output) return kDone;
+  if (!settings.prepare_output) {
+    job.console.info("no data is prepared, as prepare.output is not set");
+    return kDone;
+  }
   agree_or_stop(job, [&] {
     if (job.world.is_root()) write_tokens(job, *settings.prepare_output);
   });

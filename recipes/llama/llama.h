@@ -9,7 +9,7 @@ namespace trainer::recipes {
 class Llama : public LanguageModel {
  public:
   void declare(config::Section model) final;
-  bool is_adjustable(const std::string& key) const final;
+  bool is_adjustable(const std::string& key) const override;
   std::unique_ptr<nn::Model> build() const final;
   std::optional<std::string> parameter_name(const std::string& stored) const final;
 

@@ -43,11 +43,11 @@ void RopeConfig::translate(config::Node& pretrained) {
   }
   if (const config::Node* type = scaling.find("rope_type")) {
     const bool llama3 = type->text() == "llama3";
-    for (const auto& [key, needed] : {std::pair{"factor", llama3 || type->text() == "linear"},
+    const bool linear = type->text() == "linear";
+    for (const auto& [key, needed] : {std::pair{"factor", llama3 || linear},
                                       {"low_freq_factor", llama3},
                                       {"high_freq_factor", llama3}}) {
-      if (needed && !scaling.find(key))
-        reject("{}: RoPE of type {} has no {}; add it", type->origin(), type->text(), key);
+      if (needed && !scaling.find(key)) scaling.set(key, config::Node::missing());
     }
     constexpr const char* kOriginal = "original_max_position_embeddings";
     const config::Node* original = pretrained.find(kOriginal);

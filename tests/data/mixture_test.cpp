@@ -30,7 +30,8 @@ TEST_CASE_FIXTURE(MixtureFixture, "the order and the fingerprint are those that 
   const Splits splits = open().splits;
   CHECK(splits.train->size() == 14);
   CHECK(drawn(*splits.train, 12, false) == Ids{0, 1, 100, 2, 3, 0, 101, 1, 2, 3, 102, 0});
-  CHECK(fmt::format("{}", fmt::join(drawn(*splits.train, 12, true), " ")) == "2 0 103 1 3 2 106 1 3 0 100 0");
+  CHECK(fmt::format("{}", fmt::join(drawn(*splits.train, 12, true), " ")) ==
+        "2 0 103 1 3 2 106 1 3 0 100 0");
   CHECK(splits.fingerprint == "16 tokens, 83fc66db87df92bb");
   testing::check_mentions(splits.notes.at(0), {"z.bin", "75%", "2.62 times", "4 samples"});
 
@@ -79,7 +80,7 @@ TEST_CASE_FIXTURE(MixtureFixture, "sources may differ in kind, and each gives up
 
 TEST_CASE_FIXTURE(MixtureFixture, "a weight of 0 leaves an entry out, and bad weights are named") {
   options.weights = {1};
-  check_refused({"data.weights has 1", "2 entries"});
+  check_refused({"data.weights has 1", "2 entries", "data.weights=null"});
   options.weights = {0, 0};
   check_refused({"data.weights", "all 0"});
   options.weights = {1, 1};

@@ -145,6 +145,37 @@ TEST_CASE_FIXTURE(PreparedFixture, "a model's tokenizer must give the file's ids
   check_refused({"out.h5", "another tokenizer"});
 }
 
+TEST_CASE_FIXTURE(PreparedFixture, "completions must end with a token that stops the model") {
+  const auto ending_with = [](const std::string& ids) {
+    return Tokenizer::from_files(
+        {{"config.json", R"({"eos_token_id": )" + ids + "}"},
+         {"tokenizer.json", R"({"model": {"merges": [], "vocab": {"a": 0, "$": 1, "#": 2}}})"}},
+        "org/model");
+  };
+  options.tokenizer = "auto";
+  request.tokenizer = ending_with("1");
+  use("a.jsonl", R"({"prompt": "a", "completion": "a"})");
+  prepare();
+  options.path = {output};
+  request.tokenizer = ending_with("[2, 1]");
+  CHECK(open().splits.train->size() == 1);
+  request.tokenizer = ending_with("2");
+  check_refused({"out.h5", "the id 1", "EOS is 2"});
+}
+
+TEST_CASE_FIXTURE(PreparedFixture, "a mask without records is refused, not passed over") {
+  for (const bool has_mask : {false, true}) {
+    options.path = {dir / fmt::format("{}.h5", has_mask)};
+    Hdf5File file(options.path[0], 2);
+    file.label("prepared_version", 1);
+    if (has_mask) file.reserve_bytes("loss_mask", 8);
+    file.reserve_unsigned("tokens", 2, {8});
+    file.close();
+    if (!has_mask) CHECK(training_tokens().size() == 8);
+  }
+  check_refused({"true.h5", "/loss_mask", "/records"});
+}
+
 TEST_CASE_FIXTURE(PreparedFixture, "a failure leaves the earlier file, and no other is replaced") {
   use("a.txt", "ab");
   prepare();

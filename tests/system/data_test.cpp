@@ -130,6 +130,8 @@ TEST_CASE("mode=prepare leaves all that a node without a network needs") {
   CHECK(space.train("prepared", job + Words{"data.path=a.h5"}).metric("loss") ==
         space.train("source", job).metric("loss"));
   space.refuses(small_job("a.jsonl") + Words{"mode=prepare"}, {"prepare.output"});
+  check_mentions(succeeded(space, {"conf=prepared/config.yaml", "mode=prepare"}).err,
+                 {"no data is prepared"});
 }
 
 TEST_CASE("a full disk or a kill leaves the prepared file that was there") {

@@ -118,6 +118,15 @@ TEST_CASE("a window is read as Transformers reads it") {
                 qwen.adding(R"("layer_types": ["full_attention", "full_attention"])")) == unused);
 }
 
+TEST_CASE("the keys of a window may contradict config.json only if it is unused") {
+  const Edited qwen("qwen2");
+  const Words defaults{"model.sliding_window=4096", "model.max_window_layers=28"};
+  qwen.space.refuses(qwen.model.finetune + defaults, {"model.sliding_window is 4096"});
+  const Words job = qwen.with("true", "false");
+  CHECK(loss_of(qwen.space, job + defaults) == loss_of(qwen.space, job));
+  qwen.space.refuses(job + Words{"model.use_sliding_window=true"}, {"use_sliding_window"});
+}
+
 TEST_CASE("other spellings of config.json give the same model") {
   const Edited gpt2("gpt2");
   const double four_heads = loss_of(gpt2.space, gpt2.model.finetune);
@@ -136,6 +145,15 @@ TEST_CASE("other spellings of config.json give the same model") {
   CHECK(loss_of(llama.space, llama.with(original, "}")) == context);
 }
 
+TEST_CASE("a RoPE factor that config.json lacks must come from the config") {
+  const Edited llama("llama3");
+  const double scaled = loss_of(llama.space, llama.model.finetune);
+  const Words job = llama.with(R"("factor": 8.0,)", "");
+  llama.space.refuses(job,
+                      {"config.json has no rope_scaling.factor", "model.rope_scaling.factor="});
+  CHECK(loss_of(llama.space, job + Words{"model.rope_scaling.factor=8"}) == scaled);
+}
+
 TEST_CASE("a setting that is not implemented is refused by name") {
   const Edited llama("llama3");
   llama.space.refuses(llama.adding(R"("is_causal": false)"), {"is_causal", "config.json"});
@@ -144,7 +162,6 @@ TEST_CASE("a setting that is not implemented is refused by name") {
   llama.space.refuses(llama.adding(R"("partial_rotary_factor": 0.5)"), {"partial_rotary_factor"});
   llama.space.refuses(llama.adding(R"("rope_scaling": {"full_attention": {"rope_theta": 9}})"),
                       {"RoPE", "full_attention"});
-  llama.space.refuses(llama.with(R"("factor": 8.0,)", ""), {"llama3", "no factor"});
 
   const Edited mistral("mistral");
   mistral.space.refuses(mistral.adding(R"("layer_types": ["full_attention"])"), {"layer_types"});

@@ -145,7 +145,7 @@ TEST_CASE_FIXTURE(Job, "a run keeps its adapters, whether or not the command rep
     space.refuses(job + Words{"run.dir=plain"}, {"lora.rank: 0 -> 3"});
   }
   space.refuses(lora + Words{"run.dir=run", "lora.rank=0", "checkpoint.allow_change=model"},
-                {"not in the model", "lora_A"});
+                {"lora.rank: 3 -> 0", "another run.dir", "model.pretrained="});
   space.train("run",
               lora + Words{"lora.targets=[o_proj,up_proj,v_proj,q_proj]", "train.stop_at_step=4"});
   check_identical(space.train("run", model.finetune + Words{"optim.lr=1e-2"}), whole, 6);
