@@ -13,7 +13,8 @@ function(trainer_test name)
   endif()
   add_executable(test_${name} ${ARG_SOURCES})
   target_link_libraries(test_${name} PRIVATE trainer::test_support ${ARG_LIBS})
-  target_compile_options(test_${name} PRIVATE -O1)  # half the compile time
+  # Half the compile time, at which g++ 12 sees overruns in std::string's operator+.
+  target_compile_options(test_${name} PRIVATE -O1 -Wno-array-bounds)
   if(NOT ARG_RANKS)
     add_test(NAME ${name} COMMAND test_${name})
     set(runs ${name})
@@ -23,7 +24,7 @@ function(trainer_test name)
                                            --bind-to none $<TARGET_FILE:test_${name}>)
     list(APPEND runs ${name}.${ranks})
   endforeach()
-  set_tests_properties(${runs} PROPERTIES TIMEOUT 900 ENVIRONMENT
+  set_tests_properties(${runs} PROPERTIES ENVIRONMENT
     "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_pml=ob1;OMPI_MCA_btl=self,vader;OMPI_MCA_mpi_yield_when_idle=1;OMP_WAIT_POLICY=passive")
 endfunction()
 

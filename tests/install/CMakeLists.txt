@@ -13,4 +13,3 @@ target_compile_definitions(test_install PRIVATE
   COMPILER="${CMAKE_CXX_COMPILER}" HAS_CUDA=$<TARGET_EXISTS:trainer_cuda>
   WERROR=$<BOOL:${TRAINER_WERROR}>)
 add_dependencies(test_install trainer_library)
-set_tests_properties(install PROPERTIES TIMEOUT 3600)  # the long run builds a clone

@@ -85,5 +85,8 @@ compile() {
 
 # run_tests FOLDER [CTEST_ARGUMENT ...]
 run_tests() {
-  ctest --test-dir "$1" --parallel "$(job_count)" --output-on-failure --no-tests=error "${@:2}"
+  local seconds=900
+  [[ -z ${TRAINER_TEST_LONG:-} ]] || seconds=14400
+  ctest --test-dir "$1" --parallel "$(job_count)" --timeout "$seconds" --output-on-failure \
+    --no-tests=error "${@:2}"
 }
