@@ -69,7 +69,7 @@ struct Vocabulary {
     Words all = search_path.groups();
     if (sign.empty()) all.insert(all.begin(), "conf");
     for (const KeyInfo& info : keys) all.push_back(info.key);
-    for (std::string& name : all) name = sign + name + (sign == "~" ? "" : "=");
+    for (std::string& name : all) name = fmt::format("{}{}{}", sign, name, sign == "~" ? "" : "=");
     return all;
   }
 };

@@ -187,7 +187,9 @@ int Sweep::run(const Arguments& arguments) const {
 std::string Sweep::table(const std::vector<int>& exit_codes) const {
   std::vector<Words> rows{{"job"}};
   for (const size_t axis : jobs_[0].swept) rows[0].push_back(job(0)[axis].key);
-  rows[0].insert(rows[0].end(), {"status", "step", "loss", "val_loss", "folder"});
+  rows[0].emplace_back("status");
+  const bool only_read = std::ranges::all_of(folders_, &fs::path::empty);
+  if (!only_read) rows[0].insert(rows[0].end(), {"step", "loss", "val_loss", "folder"});
   for (size_t index = 0; index < jobs_.size(); ++index) {
     Words& row = rows.emplace_back(Words{std::to_string(index)});
     for (const size_t axis : jobs_[index].swept) {
@@ -198,7 +200,7 @@ std::string Sweep::table(const std::vector<int>& exit_codes) const {
     for (std::string& cell : results(folders_[index])) row.push_back(std::move(cell));
     row.push_back(config::quote_path(folders_[index]));
   }
-  return align(rows);
+  return (only_read ? "\n" : "") + align(rows);  // generated text ends in no newline
 }
 
 }  // namespace trainer::cli

@@ -76,9 +76,10 @@ std::optional<Bytes> map_entry(const fs::path& entry) {
     const int64_t size = std::ssize(file.bytes()) - kSealBytes;
     if (size >= 0 && file.bytes().ends_with(seal_of(file.bytes().substr(0, size), entry)))
       return file.part(0, size);
-  } catch (const InputError&) {  // It is absent, or another user's.
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;  // It is absent, or another user's.
   }
-  return std::nullopt;
 }
 
 Bytes find_or_make(const fs::path& entry, const Make& make, const Work& work) {

@@ -32,13 +32,19 @@ std::vector<fs::path> matches_of(const fs::path& entry) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
+/// Hidden files, and what editors and Windows leave in a folder.
+bool is_clutter(std::string_view name) {
+  return name.starts_with('.') || name.ends_with('~') || name == "desktop.ini" ||
+         name == "Thumbs.db";
+}
+
 void collect(const fs::path& path, std::vector<fs::path>& files) {
   if (!fs::is_directory(path)) {
     files.push_back(path);
     return;
   }
   for (const fs::path& child : fs::directory_iterator(path)) {
-    if (!child.filename().native().starts_with('.')) collect(child, files);
+    if (!is_clutter(child.filename().native())) collect(child, files);
   }
 }
 

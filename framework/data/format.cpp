@@ -74,11 +74,13 @@ void check_looks_like_uint16(const MappedFile& file) {
   // No vocabulary reaches 2^19, so the upper half of a 32-bit id is tiny.
   bool upper_halves_tiny = true;
   bool lower_halves_large = false;
+  bool only_first_bytes = head.find_first_not_of('\0') != head.npos;  // as characters' ids have
   for (size_t at = 0; at < head.size(); at += 4) {
     upper_halves_tiny &= static_cast<unsigned char>(head[at + 2]) < 8 && head[at + 3] == 0;
     lower_halves_large |= head[at + 1] != 0;
+    only_first_bytes &= head[at + 2] == 0;
   }
-  if (upper_halves_tiny && lower_halves_large) {
+  if (upper_halves_tiny && (lower_halves_large || only_first_bytes)) {
     reject(
         "{}: seems to hold 32- or 64-bit ids, but a .bin with no header is uint16. Save it as "
         "uint16 or with llm.c's header, or set data.format=bin if it is uint16.",

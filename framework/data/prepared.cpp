@@ -164,11 +164,14 @@ Prepared map_prepared(const MappedFile& file) {
 
 void check_replaceable(const fs::path& output) {
   std::error_code unknown;
-  if (!exists(output, unknown)) return;
-  try {
-    if (is_regular_file(output) && Hdf5Reader(output).label(kVersionKey)) return;
-  } catch (const InputError&) {  // It is not HDF5.
-  }
+  const auto is_prepared = [&] {
+    try {
+      return is_regular_file(output) && Hdf5Reader(output).label(kVersionKey);
+    } catch (const InputError&) {
+      return false;  // It is not HDF5.
+    }
+  };
+  if (!exists(output, unknown) || is_prepared()) return;
   reject("prepare.output: {} exists, and is not prepared data. Name another file, or remove it.",
          output.string());
 }

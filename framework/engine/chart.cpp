@@ -73,7 +73,7 @@ struct Frame {
   }
 
   template <class Iterator>
-  std::string path(Iterator first, Iterator last, double Curve::Point::*value) const {
+  std::string path(Iterator first, const Iterator& last, double Curve::Point::*value) const {
     std::string out;
     for (; first != last; ++first)
       out += fmt::format("{:.2f},{:.1f} ", x(first->step), y((*first).*value));

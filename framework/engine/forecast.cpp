@@ -47,7 +47,7 @@ void forecast(Job& job) {
     try {
       const Simulation own = simulate(job, job.settings, job.layout);
       check_limit(job, own);
-      job.device.device_pool().expect(own.footprint_bytes());
+      job.device.device_pool().expect(own.placement);
       footprints[job.world.rank()] = own.footprint_bytes();
       line = describe(job, own);
     } catch (const StoppedAtStart&) {

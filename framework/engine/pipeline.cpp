@@ -50,9 +50,11 @@ bool has_work_left(Job& job) {
   const int64_t total = total_steps(job);
   if (owes_validation(job, step)) return true;
   if (step >= total && total > 0) {
-    job.console.info(
-        "this run is finished: {} is at step {} of {}; raise train.steps or train.epochs to go on",
-        job.checkpoint->description(), step, total);
+    // Otherwise no command would take a damaged last step again.
+    reading_checkpoint(job, [&] { job.checkpoint->verify(job.world); });
+    job.console.info("this run is finished: {} is at step {} of {}; raise train.{} to go on",
+                     job.checkpoint->description(), step, total,
+                     job.settings.train.steps ? "steps" : "epochs");
   }
   return step < total || total == 0;
 }

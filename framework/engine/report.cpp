@@ -17,6 +17,7 @@ namespace {
 /// The largest peaks of any rank, on rank 0.
 std::vector<ReportPage::Memory> fullest_peaks(Job& job) {
   std::vector<ReportPage::Memory> peaks;
+  peaks.reserve(job.phases.size() + 1);
   for (const Phase& phase : job.phases)
     peaks.push_back({phase.name, phase.device_peak_bytes, phase.host_peak_bytes});
   peaks.push_back(

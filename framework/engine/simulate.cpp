@@ -73,8 +73,6 @@ void train_once(Job& job, Traffic& traffic, Simulation& result) {
 
 }  // namespace
 
-int64_t Simulation::footprint_bytes() const { return phases.back().device_footprint_bytes; }
-
 const Phase& Simulation::fullest_phase() const {
   return *std::ranges::max_element(phases, {}, &Phase::device_peak_bytes);
 }
@@ -83,7 +81,9 @@ Simulation simulate(const Job& job, const Settings& settings, const parallel::La
   const auto traffic = std::make_shared<Traffic>();
   const parallel::World alone;
   Console silent(false);
+  std::vector<PoolEvent> events;
   Device device(kernels::meta::make_backend(job.device.info().target, traffic));
+  device.device_pool().record(events);
   std::optional<parallel::Mesh> mesh;
   Job twin{{job.config, job.recipes, job.command, alone, silent, device, layout, mesh, job.folder,
             job.damaged},
@@ -102,7 +102,9 @@ Simulation simulate(const Job& job, const Settings& settings, const parallel::La
   in_phase(twin, "shard", [&] { shard(twin); });
   in_phase(twin, "load", [&] { load(twin); });
   in_phase(twin, "train", [&] { train_once(twin, *traffic, result); });
+  result.placement = find_placement(events);
   result.phases = twin.phases;
+  result.phases.back().device_footprint_bytes = result.footprint_bytes();
   result.parameters = count_own_parameters(twin);
   for (const nn::Parameter* parameter : twin.model->parameters()) {
     if (parameter->shard.rows > 0) result.slices.push_back(parameter->shape());

@@ -16,9 +16,10 @@ struct Simulation {
   kernels::meta::Traffic traffic;
   /// The tensors of a checkpoint that it has a part of, with their whole sizes in bytes.
   std::map<std::string, int64_t> saved_tensors;
+  Placement placement;
 
   /// The device memory that it needs.
-  int64_t footprint_bytes() const;
+  int64_t footprint_bytes() const { return placement.footprint_bytes; }
   /// The phase with the highest device peak.
   const Phase& fullest_phase() const;
 };

@@ -61,6 +61,7 @@ void Linear::set_product(std::unique_ptr<ops::Product> product) {
 
 void Linear::add_adapter(const Adapter::Spec& spec) {
   std::vector<Output> outputs;
+  outputs.reserve(layer_names_.size());
   for (size_t i = 0; i < layer_names_.size(); ++i)
     outputs.push_back(
         {layer_names_[i], weight_->parts()[i].shape[projection_.input_major ? 1 : 0]});

@@ -101,7 +101,7 @@ std::span<nn::Unit* const> units_of_stage(const nn::Model& model, const Options&
   const auto start_of = [&](int stage) -> size_t {
     if (stage == 0) return 0;
     if (stage == layout.stages) return model.units().size();
-    return layers[std::accumulate(counts.begin(), counts.begin() + stage, size_t{0})];
+    return layers[std::accumulate(counts.begin(), counts.begin() + stage, int64_t{0})];
   };
   const size_t first = start_of(layout.stage());
   return std::span(model.units()).subspan(first, start_of(layout.stage() + 1) - first);

@@ -12,6 +12,7 @@ struct LoraOptions {
   std::vector<std::string> targets{kAllLinear};
   double dropout = 0;
 
+  bool operator==(const LoraOptions&) const = default;
   bool enabled() const { return rank > 0; }
   double scale() const { return alpha ? *alpha / static_cast<double>(rank) : 1; }
 

@@ -30,9 +30,9 @@ bool Arena::stands_alone(int64_t length) const {
   return space_ == Space::Host && length >= kLargeHostBlockBytes;
 }
 
-std::byte* Arena::take(int64_t length, End end) {
+std::byte* Arena::take(BlockKind kind) {
   const auto attempt = [&] {
-    return stands_alone(length) ? take_alone(length) : take_from_segments(length, end);
+    return stands_alone(kind.length) ? take_alone(kind.length) : take_from_segments(kind);
   };
   if (std::byte* block = attempt()) return block;
   backend_.synchronize(*backend_.record(kernels::Stream::Compute));
@@ -54,39 +54,34 @@ std::byte* Arena::take_alone(int64_t length) {
   return spare ? spare.mapped() : allocate(length, length);
 }
 
-std::byte* Arena::take_from_segments(int64_t length, End end) {
+std::byte* Arena::take_from_segments(BlockKind kind) {
   for (Segment& segment : segments_) {
-    if (std::byte* block = carve(segment, length, end)) return block;
+    if (std::byte* block = carve(segment, kind)) return block;
   }
   int64_t usual = backend_.info().segment_bytes;
   if (space_ == Space::Host) usual = std::min(usual, kHostSegmentBytes);
   // A segment larger than the block is only a convenience: near the limit, take what is needed.
-  for (const int64_t size : {std::exchange(expected_bytes_, 0), usual, length}) {
-    if (size < length) continue;
-    const int64_t backed = backed_on_demand_ ? length : size;
+  for (const auto& [size, at_high_end] :
+       {std::exchange(expected_, {}), Placement{usual}, Placement{kind.length}}) {
+    if (size < kind.length) continue;
+    const int64_t backed = backed_on_demand_ ? kind.length : size;
     if (std::byte* base = allocate(size, backed))
-      return carve(segments_.emplace_back(Segment{base, size, backed, {{0, size}}}), length, end);
+      return carve(segments_.emplace_back(Segment{base, size, backed, Gaps(size), at_high_end}),
+                   kind);
   }
   return nullptr;
 }
 
-std::byte* Arena::carve(Segment& segment, int64_t length, End end) {
-  auto& gaps = segment.gaps;
-  const auto gap = std::find_if(gaps.begin(), gaps.end(),
-                                [&](const auto& candidate) { return candidate.second >= length; });
-  if (gap == gaps.end()) return nullptr;
-  const int64_t untouched = std::max<int64_t>(gap->first + length - segment.backed_bytes, 0);
+std::byte* Arena::carve(Segment& segment, BlockKind kind) {
+  const End end = segment.at_high_end.contains(kind) ? End::High : End::Low;
+  const std::optional<int64_t> offset = segment.gaps.find(kind.length, end);
+  if (!offset) return nullptr;
+  const int64_t untouched = std::max<int64_t>(*offset + kind.length - segment.backed_bytes, 0);
   if (untouched > limit_bytes_ - footprint_bytes_) return nullptr;
   segment.backed_bytes += untouched;
   footprint_bytes_ += untouched;
-
-  auto node = gaps.extract(gap);
-  const bool high = end == End::High && node.key() + node.mapped() < segment.bytes;
-  node.mapped() -= length;
-  std::byte* block = segment.base + node.key() + (high ? node.mapped() : 0);
-  if (!high) node.key() += length;
-  if (node.mapped() > 0) gaps.insert(std::move(node));
-  return block;
+  segment.gaps.take(*offset, kind.length);
+  return segment.base + *offset;
 }
 
 void Arena::give_back(std::byte* block, int64_t length) noexcept {
@@ -97,21 +92,12 @@ void Arena::give_back(std::byte* block, int64_t length) noexcept {
   Segment& segment = *std::find_if(segments_.begin(), segments_.end(), [&](const Segment& owner) {
     return block >= owner.base && block < owner.base + owner.bytes;
   });
-  auto& gaps = segment.gaps;
-  const auto merge_with_next = [&](auto gap) {
-    const auto next = std::next(gap);
-    if (next == gaps.end() || gap->first + gap->second != next->first) return;
-    gap->second += next->second;
-    gaps.erase(next);
-  };
-  const auto freed = gaps.emplace(block - segment.base, length).first;
-  merge_with_next(freed);
-  if (freed != gaps.begin()) merge_with_next(std::prev(freed));
+  segment.gaps.give_back(block - segment.base, length);
 }
 
 void Arena::trim() {
   std::erase_if(segments_, [&](const Segment& segment) {
-    if (segment.gaps.empty() || segment.gaps.begin()->second < segment.bytes) return false;
+    if (segment.gaps.length_at(0) < segment.bytes) return false;
     backend_.release(space_, segment.base, segment.bytes);
     footprint_bytes_ -= segment.backed_bytes;
     return true;

@@ -16,9 +16,8 @@ Pool::~Pool() = default;
 
 std::byte* Pool::take(int64_t bytes, Use use) {
   if (bytes == 0) return nullptr;
-  // Gathered blocks come and go out of step with activations, and leave fewer gaps apart from them.
-  const Arena::End end = use == Use::Gathered ? Arena::End::High : Arena::End::Low;
-  std::byte* block = arena_->take(round_up(bytes, kernels::kAlignment), end);
+  const BlockKind kind{round_up(bytes, kernels::kAlignment), use};
+  std::byte* block = arena_->take(kind);
   if (!block) {
     throw OutOfMemory(
         fmt::format("out of {} memory: {} more was needed for {}, with {} in use ({}){}",
@@ -26,6 +25,7 @@ std::byte* Pool::take(int64_t bytes, Use use) {
                     kUseNames.at(static_cast<size_t>(use)), format_bytes(live_bytes_),
                     to_string(usage_), remedy_));
   }
+  if (events_) events_->push_back({block, kind, true});
   usage_[use] += bytes;
   live_bytes_ += bytes;
   if (live_bytes_ > peak_bytes_) {
@@ -40,11 +40,13 @@ void Pool::give_back(std::byte* block, int64_t bytes, Use use) noexcept {
   if (bytes == 0) return;
   usage_[use] -= bytes;
   live_bytes_ -= bytes;
-  arena_->give_back(block, round_up(bytes, kernels::kAlignment));
+  const BlockKind kind{round_up(bytes, kernels::kAlignment), use};
+  if (events_) events_->push_back({block, kind, false});
+  arena_->give_back(block, kind.length);
 }
 
 void Pool::trim() { arena_->trim(); }
-void Pool::expect(int64_t footprint_bytes) { arena_->expect(footprint_bytes); }
+void Pool::expect(Placement placement) { arena_->expect(std::move(placement)); }
 void Pool::set_limit(int64_t footprint_bytes) { arena_->set_limit(footprint_bytes); }
 int64_t Pool::backend_allocations() const { return arena_->backend_allocations(); }
 

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "framework/tensor/usage.h"
+#include "framework/tensor/placement.h"
 #include "kernels/api/backend.h"
 
 namespace trainer {
@@ -33,8 +33,10 @@ class Pool {
   /// Returns unused segments to the backend. No stream may still be using them.
   void trim();
 
-  /// Makes the next segment this large, so that a planned run lies in one piece, as its plan did.
-  void expect(int64_t footprint_bytes);
+  /// Notes each block that is taken or given back from now on. `events` must outlive the pool.
+  void record(std::vector<PoolEvent>& events) { events_ = &events; }
+  /// Makes the next segment this one, so that a planned run lies in one piece, as its plan did.
+  void expect(Placement placement);
   /// The footprint beyond which `take` throws, as it does when the backend has no more.
   void set_limit(int64_t footprint_bytes);
   /// Ends the message of an OutOfMemory.
@@ -53,6 +55,7 @@ class Pool {
  private:
   kernels::Space space_;
   std::unique_ptr<Arena> arena_;
+  std::vector<PoolEvent>* events_ = nullptr;
   std::string remedy_;
   Usage usage_, peak_usage_;
   int64_t live_bytes_ = 0;

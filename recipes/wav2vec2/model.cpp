@@ -85,6 +85,7 @@ class FeatureEncoder final : public SpeechUnit {
     ops::Context untaped = context;
     untaped.tape = nullptr;
     std::vector<ops::FrozenConvolution> convolutions;
+    convolutions.reserve(layers_.size());
     for (size_t i = 0; i < layers_.size(); ++i)
       convolutions.emplace_back(untaped, *layers_[i].weight, layers_[i].bias,
                                 config().conv_stride[i]);

@@ -8,7 +8,6 @@
 namespace trainer::testing {
 namespace {
 
-using kernels::Buffer;
 using kernels::Reduction;
 
 const parallel::World& world() {

@@ -1,5 +1,7 @@
 #include <bit>
 
+#include <fmt/ranges.h>
+
 #include "tests/system/memory_checks.h"
 
 namespace trainer::testing {

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "tests/system/memory_checks.h"
 
 namespace trainer::testing {
@@ -107,7 +109,11 @@ TEST_CASE_FIXTURE(Planner, "the footprint of a large job stays near its peak") {
   const Words large{"conf=llama3_70b", "plan.world_size=64"};
   const Words staged{"plan.world_size=512", "parallel.tensor=8", "parallel.sequence=true",
                      "parallel.pipeline=4"};
-  std::vector<Words> jobs{small + Words{"train.recompute=full", "fsdp.cpu_offload=true"}};
+  std::vector<Words> jobs{
+      small + Words{"train.recompute=full", "fsdp.cpu_offload=true"},
+      large + Words{"train.recompute=full", "parallel.pipeline=4"},
+      small + Words{"train.recompute=selective", "fsdp.sharding_strategy=shard_grad_op",
+                    "fp8.enabled=true"}};
   if (long_run()) {
     for (const Words& layout : {small, large, large + staged, Words{"conf=gpt2_124m"}}) {
       for (const std::string recompute : {"none", "selective", "full"}) {
@@ -119,11 +125,10 @@ TEST_CASE_FIXTURE(Planner, "the footprint of a large job stays near its peak") {
   for (const Words& job : jobs) {
     INFO(fmt::format("{}", fmt::join(job, " ")));
     const config::Node ranks = planned(job + Words{"device=cuda"}, "ranks");
-    const double slack = ranks.items().size() > 1 ? 1.15 : 1.05;  // stages leave more gaps
     for (const config::Node& rank : ranks.items()) {
       for (const std::string pool : {"phases.train.device", "phases.train.host"}) {
         CHECK(rank.find(pool + "_footprint_bytes")->number() <=
-              slack * rank.find(pool + "_peak_bytes")->number() + (32 << 20));
+              1.05 * rank.find(pool + "_peak_bytes")->number() + (32 << 20));
       }
     }
   }

@@ -70,7 +70,7 @@ TEST_CASE("the ledger keeps each use's bytes as they stood at the peak") {
 TEST_CASE("a pool reserves what it expects at once, but not before it is first used") {
   SpyBackend backend;
   Pool pool(backend, kernels::Space::Device);
-  pool.expect(1 << 20);
+  pool.expect({1 << 20});
   CHECK(backend.held_bytes == 0);
   const Tensor first(pool, DType::F32, {1});
   const Tensor second(pool, DType::F32, {200000});
@@ -78,6 +78,30 @@ TEST_CASE("a pool reserves what it expects at once, but not before it is first u
   CHECK(pool.peak_footprint_bytes() == 256 + 800000);
   pool.set_limit(pool.peak_footprint_bytes());
   CHECK_THROWS_AS(pool.take(1), OutOfMemory);
+}
+
+TEST_CASE("a placement keeps passing blocks from lasting ones, and a pool needs what it says") {
+  const auto footprint_of_job = [](Pool& pool) {
+    std::vector<Tensor> lasting;
+    for (int64_t turn = 1; turn <= 8; ++turn) {
+      const Tensor passing(pool, DType::F32, {turn * 25600});
+      lasting.emplace_back(pool, DType::F32, Shape{turn * 25600 + 64});
+    }
+    return pool.peak_footprint_bytes();
+  };
+  SpyBackend backend;
+  std::vector<PoolEvent> events;
+  Pool unplanned(backend, kernels::Space::Device);
+  unplanned.record(events);
+  unplanned.expect({16 << 20});
+  CHECK(footprint_of_job(unplanned) > 1.2 * unplanned.peak_bytes());
+
+  const Placement placement = find_placement(events);
+  CHECK(placement.footprint_bytes < 1.05 * unplanned.peak_bytes());
+  Pool planned(backend, kernels::Space::Device);
+  planned.expect(placement);
+  CHECK(footprint_of_job(planned) == placement.footprint_bytes);
+  CHECK(planned.backend_allocations() == 1);
 }
 
 TEST_CASE("a pool gives up unused memory before it fails") {
