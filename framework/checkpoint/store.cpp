@@ -39,7 +39,8 @@ std::vector<Entry> list(const fs::path& checkpoints) {
   const fs::directory_iterator listing(checkpoints, error);
   // A folder that cannot be read must not pass for an empty one: the run would start afresh.
   if (error && error != std::errc::no_such_file_or_directory) {
-    reject("cannot list the checkpoints in {}: {}", checkpoints.string(), error.message());
+    reject("cannot list the checkpoints in {}: {}{}", checkpoints.string(), error.message(),
+           error == std::errc::not_a_directory ? "; name a folder, and not a file" : "");
   }
   std::vector<Entry> entries;
   for (const fs::directory_entry& entry : listing) {

@@ -130,6 +130,10 @@ std::optional<fs::path> Composer::find_primary(const std::vector<Override>& over
     if (!files.empty()) return files[0];
   }
   if (is_file) return name;
+  if (fs::is_directory(name, ignored) && name.find('/') != name.npos) {
+    reject("{}: the folder has no config.yaml; name a run's folder, or a config file",
+           last->origin());
+  }
 
   const std::vector<fs::path> shipped = SearchPath({options_.shipped_dir}).find(name);
   reject("{}: there is no config or file '{}'; choose from {}{}", last->origin(), name,

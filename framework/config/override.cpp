@@ -22,6 +22,10 @@ bool is_key(std::string_view key) {
 }  // namespace
 
 Override Override::parse(const std::string& word) {
+  if (word.ends_with('\r')) {
+    reject("argument '{:.200}' ends in a carriage return; save the script with Unix line ends",
+           trim(std::string_view(word).substr(0, word.size() - 1)));
+  }
   Override result{.word = word};
   const size_t equals = word.find('=');
   std::string_view left = trim(std::string_view(word).substr(0, equals));

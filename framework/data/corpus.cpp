@@ -31,9 +31,10 @@ Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entr
     const Format found = format_of(file, options.format);
     if (format_ == Format::Auto) format_ = found;
     if (found != format_) {
-      reject("{} mixes {} and {} files: {} and {}. Choose one kind with a glob, such as '*.bin'.",
+      reject("{} mixes {} and {} files: {} and {}. Choose one kind with a glob, such as '*.bin'{}.",
              key, name_of(std::min(found, format_)), name_of(std::max(found, format_)),
-             paths_[0].string(), path.string());
+             paths_[0].string(), path.string(),
+             key == "data.path" ? ", or list each kind as an entry, with data.weights" : "");
     }
     if (found == Format::Bin) mapped_.tokens.shards.push_back(map_tokens(file));
     if (found == Format::Prepared) add_prepared(file);

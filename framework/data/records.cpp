@@ -12,6 +12,8 @@ constexpr std::string_view kShapes =
     R"(Write each record on one line, as {"text": "..."} or {"prompt": "...", "completion": "..."}.)";
 
 Json parse(std::string_view line) {
+  if (line.starts_with('['))
+    reject("begins a JSON array. {} jq -c '.[]' converts an array of records.", kShapes);
   try {
     return Json::parse(line);
   } catch (const Json::exception& error) {

@@ -155,7 +155,8 @@ void describe_model(Job& job) {
   const std::string preprocessor =
       job.checkpoint ? provenance_of(*job.checkpoint).preprocessor : "";
   job.recipe->restore_preprocessor(preprocessor);
-  if (job.pretrained && settings.mode != Mode::Plan) {
+  if (job.pretrained &&
+      (settings.mode != Mode::Plan || job.recipe->preprocessor_decides_shapes())) {
     job.recipe->read_preprocessor(
         settings.data, [&](const std::string& file) { return job.pretrained->read(file); },
         job.pretrained->folder());

@@ -7,6 +7,7 @@
 
 #include "framework/engine/simulate.h"
 #include "framework/engine/step.h"
+#include "framework/parallel/partition.h"
 
 namespace trainer::engine {
 namespace {
@@ -51,6 +52,7 @@ class Search {
       widen_micro_batch();
     }
     list_overrides();
+    list_other_means();
     return fit_;
   }
 
@@ -118,6 +120,17 @@ class Search {
     if (best_.offload != given_.offload) words.emplace_back("fsdp.cpu_offload=true");
   }
 
+  void list_other_means() {
+    std::vector<std::string>& means = fit_.other_means;
+    const std::unique_ptr<nn::Model> model = job_.recipe->build();
+    if (job_.layout.tensor < parallel::most_tensor_ranks(*model))
+      means.emplace_back("raise parallel.tensor");
+    if (job_.layout.stages < parallel::most_stages(*model))
+      means.emplace_back("raise parallel.pipeline");
+    if (job_.settings.optim.precision == optim::Precision::Fp32)
+      means.emplace_back("set optim.precision=bf16");
+  }
+
   const Job& job_;
   int64_t limit_bytes_;
   Choice given_, best_{};
@@ -135,9 +148,9 @@ std::string Fit::advice() const {
   const std::string even = fmt::format(": even with {}, a rank needs {}", fmt::join(overrides, " "),
                                        format_bytes(footprint_bytes));
   return fmt::format(
-      "No micro-batch, recomputation, sharding or offload fits{}.\nAdd ranks, raise "
-      "parallel.tensor or parallel.pipeline, lower data.seq_len, or set optim.precision=bf16.",
-      overrides.empty() ? "" : even);
+      "No micro-batch, recomputation, sharding or offload fits{}.\nAdd ranks, {}{}or lower "
+      "data.seq_len.",
+      overrides.empty() ? "" : even, fmt::join(other_means, ", "), other_means.empty() ? "" : ", ");
 }
 
 Fit find_fit(const Job& job, int64_t limit_bytes) { return Search(job, limit_bytes).run(); }

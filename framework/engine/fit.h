@@ -7,9 +7,10 @@ namespace trainer::engine {
 /// The cheapest change that brings a job within a memory limit.
 struct Fit {
   bool found = false;
-  std::vector<std::string> overrides;  ///< If none fits, those that need the least.
-  int64_t footprint_bytes = 0;         ///< Of a rank under them: the fullest, if they fit.
-  int trials = 0;                      ///< How many settings were simulated.
+  std::vector<std::string> overrides;    ///< If none fits, those that need the least.
+  int64_t footprint_bytes = 0;           ///< Of a rank under them: the fullest, if they fit.
+  int trials = 0;                        ///< How many settings were simulated.
+  std::vector<std::string> other_means;  ///< That the search leaves to the user.
 
   /// What to tell the user, ending in a line of overrides if any fit.
   std::string advice() const;

@@ -41,6 +41,8 @@ class Recipe {
   /// Or takes the pretrained model's, unless `options` choose another. `source` is for messages.
   virtual void read_preprocessor(const data::Options& options, const ReadFile& read,
                                  const std::string& source) = 0;
+  /// Whether a plan must read the preprocessor, and so may have to download it.
+  virtual bool preprocessor_decides_shapes() const { return false; }
   /// Also settles the options that the data decides.
   virtual data::Splits open_data(const data::Options& options, DataUse use) = 0;
   /// In its place for mode=plan, if the samples' shapes depend on the files.

@@ -8,6 +8,8 @@
 namespace trainer::parallel {
 namespace {
 
+constexpr int kMostTensorRanks = 1024;
+
 /// The places of the units at which a stage may begin.
 std::vector<size_t> layers_of(const nn::Model& model) {
   std::vector<size_t> places;
@@ -31,6 +33,8 @@ std::string obstacle(const nn::Model& model, const Options& options, int ranks) 
       !reason.empty())
     return fmt::format("parallel.tensor={}: {}", options.tensor, reason);
   if (options.pipeline > std::max<int64_t>(layers, 1)) {
+    if (layers == 0)
+      return fmt::format("parallel.pipeline={}: this model has no stages", options.pipeline);
     return fmt::format("parallel.pipeline={}: the model has {} layers at which a stage can begin",
                        options.pipeline, layers);
   }
@@ -41,12 +45,11 @@ std::string obstacle(const nn::Model& model, const Options& options, int ranks) 
 
 /// A line for each number of tensor ranks, with the stages that go with it.
 std::string working_layouts(const nn::Model& model, int ranks) {
-  const int64_t most_stages = std::max<int64_t>(std::ssize(layers_of(model)), 1);
   std::string lines;
-  for (int tensor = 1; tensor <= std::min(ranks, 1024); ++tensor) {
+  for (int tensor = 1; tensor <= std::min(ranks, kMostTensorRanks); ++tensor) {
     if (ranks % tensor != 0 || !split_obstacle(model, tensor).empty()) continue;
     std::vector<int> choices;
-    for (int stages = 1; stages <= most_stages; ++stages) {
+    for (int stages = 1; stages <= most_stages(model); ++stages) {
       if (ranks / tensor % stages == 0) choices.push_back(stages);
     }
     lines += fmt::format("\n  parallel.tensor={} parallel.pipeline={}", tensor,
@@ -64,6 +67,16 @@ std::vector<int64_t> equal_stages(int64_t layers, int stages) {
 }
 
 }  // namespace
+
+int most_tensor_ranks(const nn::Model& model) {
+  int parts = kMostTensorRanks;
+  while (!split_obstacle(model, parts).empty()) --parts;
+  return parts;
+}
+
+int most_stages(const nn::Model& model) {
+  return std::max(static_cast<int>(layers_of(model).size()), 1);
+}
 
 void check_layout(const nn::Model& model, const Options& options, int ranks) {
   if (const std::string reason = obstacle(model, options, ranks); !reason.empty()) {

@@ -7,6 +7,9 @@
 
 namespace trainer::parallel {
 
+int most_tensor_ranks(const nn::Model& model);
+int most_stages(const nn::Model& model);
+
 /// Rejects a layout that these ranks cannot run the model in, and lists those that they can.
 void check_layout(const nn::Model& model, const Options& options, int ranks);
 

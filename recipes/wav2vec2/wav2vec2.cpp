@@ -62,6 +62,8 @@ class Recipe final : public engine::Recipe {
     new_head_ = lacks_head(config::parse_json(read("config.json").value_or("{}"), source));
   }
 
+  bool preprocessor_decides_shapes() const override { return true; }
+
   std::string preprocessor() const override { return processor_.serialize(); }
 
   data::Splits open_data(const data::Options& options, engine::DataUse use) override {
@@ -174,7 +176,10 @@ class Recipe final : public engine::Recipe {
     learns ? chosen.learn_vocabulary(train) : chosen.read_vocabulary(options.tokenizer);
     if (own == chosen.vocabulary()) return;
     if (origin_ == Origin::Checkpoint) {
-      if (learns) return;  // other transcripts are spelled with the letters that it knows
+      const auto can_spell = [&](const audio::Utterance& utterance) {
+        return own && own->spell(utterance.text).first_unknown.empty();
+      };
+      if (learns && std::ranges::all_of(train, can_spell)) return;
       reject(
           "data.tokenizer is not the vocabulary that the checkpoint was trained with; set it to "
           "auto, or start from an export of the checkpoint");
@@ -199,6 +204,10 @@ class Recipe final : public engine::Recipe {
           "model.vocab_size is {}, but the vocabulary and model.pad_token_id take {} classes; "
           "use the vocab.json that the model was trained with",
           *config_.vocab_size, needed);
+    }
+    if (vocabulary && vocabulary->spells_with(config_.pad_token_id)) {
+      reject("model.pad_token_id is CTC's blank, but {} is a token of the vocabulary; set it to {}",
+             config_.pad_token_id, vocabulary->blank());
     }
   }
 

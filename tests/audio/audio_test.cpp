@@ -61,6 +61,7 @@ TEST_CASE("a damaged sound is named") {
     return message_of<InputError>([&] { read_sound(sound, 16000); });
   };
   check_mentions(fault({flac, 2}), {"a.flac", "offset"});
+  check_mentions(fault({flac, 0.25, 2}), {"a.flac", "duration"});
   check_mentions(fault({folder.path()}), {"not a file"});
   const std::string bytes = read_file(flac);
   check_mentions(fault({folder.write("b.flac", bytes.substr(0, bytes.size() / 2))}),
@@ -130,15 +131,18 @@ TEST_CASE("a vocabulary spells in its own case, and decodes runs") {
   const TempDir folder;
   Processor processor;
   processor.read_vocabulary(folder.write(
-      "vocab.json", R"({"É": 0, "ch": 1, "|": 2, "[UNK]": 3, "[PAD]": 4, "c": 5, "\u0327": 6})"));
+      "vocab.json",
+      R"({"É": 0, "ch": 1, "|": 2, "[UNK]": 3, "[PAD]": 4, "c": 5, "\u0327": 6, "\u095b": 7})"));
   const Vocabulary vocabulary = Processor::restore(processor.serialize()).vocabulary().value();
   const Vocabulary::Spelling spelling = vocabulary.spell(" éch\t\u00a0C? ");
   CHECK(spelling.labels == std::vector{0, 1, 2, 5, 3});
   CHECK(spelling.text == "Éch c?");
   CHECK(spelling.first_unknown == "?");
   CHECK(vocabulary.spell("e\u0301\u00e7").labels == std::vector{0, 5, 6});
+  CHECK(vocabulary.spell("\u095b\u091c\u093c").labels == std::vector{7, 7});
   CHECK(vocabulary.decode(std::vector{2, 0, 0, 4, 0, 2, 2, 1, 4, 2}) == "ÉÉ ch");
-  for (const char* bad : {R"({"a": 0})", R"({"eng": {"<pad>": 0}})", R"({"<pad>": -1})", "[]"}) {
+  for (const char* bad : {R"({"a": 0})", R"({"eng": {"<pad>": 0}})", R"({"<pad>": -1})", "[]",
+                          R"({"<pad>": 0, "a": 0})"}) {
     const fs::path path = folder.write("bad.json", bad);
     check_mentions(message_of<InputError>([&] { processor.read_vocabulary(path); }), {"bad.json"});
   }

@@ -21,8 +21,8 @@ TEST_CASE_FIXTURE(DataFixture, "a folder, a glob and a list give one stream in s
   const auto b = dir.write(root / "b.bin", packed<uint16_t>({3, 4}));
   const auto c = dir.write(root / "more/c.bin", packed<uint16_t>({5}));
   const auto a = dir.write(root / "a.bin", packed<uint16_t>({1, 2}));
-  dir.write(root / ".DS_Store", "hidden");
-  dir.write(root / ".git/HEAD", "hidden");
+  for (const char* clutter : {".DS_Store", ".git/HEAD", "a.bin~", "desktop.ini", "Thumbs.db"})
+    dir.write(root / clutter, "hidden");
 
   options.path = {root};
   CHECK(training_tokens() == Ids{1, 2, 3, 4, 5});
@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(DataFixture, "a folder, a glob and a list give one stream in s
   check_refused({"data.path", "*.txt", "no file"});
   options.path = {root};
   dir.write(root / "README", "Tokens.\n");
-  check_refused({"README", "a.bin", "mixes", "glob"});
+  check_refused({"README", "a.bin", "mixes", "glob", "data.weights"});
 }
 
 TEST_CASE_FIXTURE(DataFixture, "a pipe or a broken link is refused") {
@@ -106,6 +106,8 @@ TEST_CASE_FIXTURE(DataFixture, "a .bin that is not uint16 is refused") {
   check_refused({"odd.bin", "odd number"});
   use("text.bin", std::string(2000, 'a'));
   check_refused({"text.bin", "data.format=text"});
+  use("small.bin", packed<uint32_t>(Ids(1000, 60)));
+  check_refused({"small.bin", "32-"});
   use("wide.bin", packed<int64_t>(rising(1000, 300)));
   check_refused({"wide.bin", "64-bit"});
   use("wide.bin", packed<uint32_t>(rising(1000, 300)));

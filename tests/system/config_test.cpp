@@ -35,6 +35,20 @@ TEST_CASE_FIXTURE(Workspace, "a sweep starts no job if one has impossible sizes 
   CHECK(!std::filesystem::exists(path() / "sweep"));
 }
 
+TEST_CASE_FIXTURE(Workspace, "slips in a job script are named") {
+  refuses(kJob + Words{"run.dir=run\r"}, {"'run.dir=run'", "Unix line ends"});
+  write("notes/todo.txt", "");
+  refuses(kJob + Words{"run.dir=notes/todo.txt"}, {"todo.txt", "name a folder"});
+  refuses({"conf=./notes"}, {"no config.yaml"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "keys that have no effect are warned of") {
+  const Words plan = kJob + Words{"mode=plan", "data.tokenizer=bytes"};
+  CHECK(train("plain", plan).log.find("no effect") == std::string::npos);
+  check_mentions(train("idle", plan + Words{"train.epochs=2", "lora.alpha=3"}).log,
+                 {"train.epochs has no effect", "the lora keys have no effect"});
+}
+
 TEST_CASE_FIXTURE(Workspace, "a variable may have the name of a section that was added later") {
   write("job.yaml", R"(
 defaults: [quickstart]

@@ -5,7 +5,6 @@ namespace trainer::testing {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::string_literals;
 
 const Words kFromHub{"model.pretrained=owner/tiny", "train.steps=1", "optim.lr=0"};
 
@@ -111,7 +110,8 @@ TEST_CASE("a name may lack its owner, and may have a revision") {
   space.refuses(job + Words{"model.pretrained=owner/tiny@gone"}, {"at gone"});
 
   space.environment.emplace_back("HF_HUB_OFFLINE=1");
-  space.train("commit", job + Words{"model.pretrained=owner/tiny@"s + LoopbackHub::kCommit});
+  space.train("commit",
+              job + Words{fmt::format("model.pretrained=owner/tiny@{}", LoopbackHub::kCommit)});
   space.refuses(job, {"does not hold it"});
   space.train("branch",
               {"conf=branch/config.yaml", "mode=export", "export.dir=out", "export.lora=adapter"});

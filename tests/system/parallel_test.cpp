@@ -287,7 +287,7 @@ TEST_CASE("a bad token ends a pipeline on every stage, and costs none of the ste
   const Workspace space;
   const TinyModel model(space, Family::Gpt2);
   constexpr int64_t kBad = 3 * 120 * 24 + 100;  // beyond what start-up looks at
-  const auto path = space.write("long.bin", std::string(2 * kBad, '\0') + "\xFF\xFF");
+  const auto path = space.write("long.bin", std::string(2 * kBad, '\0').append("\xFF\xFF"));
   std::filesystem::resize_file(path, 1L << 30);
   space.refuses(model.finetune + Mesh{1, 2, 2}.words() +
                     Words{"data.path=long.bin", "train.global_batch_size=120", "run.dir=run"},

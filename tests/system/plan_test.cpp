@@ -75,7 +75,10 @@ TEST_CASE_FIXTURE(Planner, "each means of fitting is taken only when the cheaper
       overrides_for(job, footprint(job + Words{one, "train.recompute=full", sharded}) - 1).back() ==
       "fsdp.cpu_offload=true");
   check_mentions(space.run(job + Words{"mode=plan", "memory.limit=1 MB"}).out,
-                 {"No micro-batch", "fsdp.cpu_offload=true", "Add ranks"});
+                 {"No micro-batch", "fsdp.cpu_offload=true", "raise parallel.tensor", "bf16"});
+  const Words spent{"model.n_layer=1", "model.n_head=1", "optim.precision=bf16"};
+  check_mentions(space.run(job + spent + Words{"mode=plan", "memory.limit=1 MB"}).out,
+                 {"Add ranks, or lower data.seq_len."});
 }
 
 TEST_CASE_FIXTURE(Planner, "a run over its limit says why and what fits, and that does fit") {

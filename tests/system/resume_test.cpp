@@ -202,6 +202,10 @@ TEST_CASE("a damaged checkpoint is passed over and kept, but never for a fresh s
   check_mentions(space.train("run", job).log, {"DAMAGED", "is kept as"});
   check_same_run(run, whole, 6);
   CHECK(std::distance(fs::directory_iterator(run.folder() / "checkpoints"), {}) == 4);
+
+  damage(run.checkpoint(6));
+  check_mentions(space.train("run", job).log, {"DAMAGED"});
+  check_same_run(run, whole, 6);
 }
 
 TEST_CASE("a signal or the time limit saves, exits 75 and prints the command that continues") {

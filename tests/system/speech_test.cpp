@@ -112,6 +112,9 @@ TEST_CASE("a new vocabulary is learned, scored on any layout and exported") {
   const Run run = space.train("run", train + Words{"train.steps=250", "optim.lr=1e-2"});
   check_mentions(run.log, {"drawn from seed 1337: lm_head.bias and 2 more"});
 
+  space.refuses(train + Words{"model.pretrained=run", setting("data.path", kClips)},
+                {"data.tokenizer", "an export"});
+
   output_of(space, train + Words{"mode=export", "run.dir=run", "export.dir=out"});
   const Words exported = job(space / "out");
   CHECK(output_of(space, exported + Words{"mode=generate", "generate.input=new.jsonl"}) ==
@@ -198,6 +201,11 @@ TEST_CASE("a plan bounds the peak, and is the peak when all clips are the longes
                       "model.layerdrop=0"};
   CHECK(space.train("longest", job() + longest).summary(key).integer() == peak);
   CHECK(planned(job() + Words{"data.path=absent.jsonl", "data.seq_len=40"}) > peak);
+
+  const fs::path slower = edited_model(space, "{", "{");
+  space.write("edited/preprocessor_config.json", R"({"sampling_rate": 32000})");
+  CHECK(space.train("slower", job(slower) + longest).summary(key).integer() ==
+        planned(job(slower)));
 }
 
 TEST_CASE("bad clips and settings are named") {
@@ -210,6 +218,8 @@ TEST_CASE("bad clips and settings are named") {
   refuses(line("bad.jsonl", "A"), {"bad.jsonl: line 3", "as audio"});
   refuses(line(kFixture / "1.wav", "AAAAAAA"), {"line 3", "too long", "13 frames", "has 11"});
   space.refuses(job() + Words{"data.seq_len=20"}, {"line 1", "data.seq_len", "0.wav"});
+  space.refuses(job() + Words{"model.pad_token_id=5"}, {"model.pad_token_id", "set it to 0"});
+  space.refuses(job() + Words{"parallel.pipeline=2", "launcher.nproc=2"}, {"has no stages"});
   space.refuses(job() + Words{"mode=generate"}, {"generate.input"});
   space.refuses(job() + Words{"parallel.tensor=2", "launcher.nproc=2"}, {"parallel.tensor=2"});
   space.refuses(job(edited_model(space, "{", R"({"add_adapter": true, )")),

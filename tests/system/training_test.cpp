@@ -165,7 +165,7 @@ TEST_CASE("a bad token that start-up did not see costs none of the steps before 
   const Workspace space;
   const TinyModel model(space, Family::Gpt2);
   constexpr int64_t kBad = 60 * 6 * 24 + 100;
-  const auto path = space.write("long.bin", std::string(2 * kBad, '\0') + "\xFF\xFF");
+  const auto path = space.write("long.bin", std::string(2 * kBad, '\0').append("\xFF\xFF"));
   std::filesystem::resize_file(path, 1L << 30);
   space.refuses(model.finetune + Words{"data.path=long.bin", "train.steps=99", "launcher.nproc=2",
                                        "run.dir=run"},

@@ -89,14 +89,20 @@ void Processor::set_spelling(const std::string& tokens, const std::string& setti
                              const std::string& source) {
   const Json table = parse_object(tokens, source);
   std::map<std::string, int32_t, std::less<>> ids;
+  std::map<int32_t, std::string> owners;
   for (const auto& [token, id] : table.items()) {
     if (!id.is_number_unsigned() || id.get<uint64_t>() >= kMostClasses ||
         token.size() > kLongestToken) {
-      reject(R"({}: "{:.40}" is not a token of up to {} bytes with an id below {}; write one )"
-             R"(language's vocabulary, as in {{"<pad>": 0, "|": 1, "a": 2}})",
-             source, token, kLongestToken, kMostClasses);
+      reject(
+          R"({}: "{:.40}": {:.40} is not a token of up to {} bytes with an id below {}; write one )"
+          R"(language's vocabulary, as in {{"<pad>": 0, "|": 1, "a": 2}})",
+          source, token, id.dump(-1, ' ', true), kLongestToken, kMostClasses);
     }
     ids[token] = id.get<int32_t>();
+    if (const auto [owner, is_new] = owners.emplace(ids[token], token); !is_new) {
+      reject(R"({}: "{}" and "{}" share the id {}; give each token its own)", source, owner->second,
+             token, owner->first);
+    }
   }
 
   const std::string its_settings = fmt::format("{}, with its {}", source, kSpellingFile);

@@ -30,6 +30,13 @@ class OpenSound {
       reject("{} is {:.2f} s long, so it ends before the offset of {} s; correct the offset", name_,
              all / rate, sound.offset_seconds);
     }
+    // Manifests round their times.
+    if (sound.seconds && sound.offset_seconds + *sound.seconds > all / rate + 0.5) {
+      reject(
+          "{} is {:.2f} s long, so it ends before {} s from the offset of {} s; correct the "
+          "duration, or copy the file again",
+          name_, all / rate, *sound.seconds, sound.offset_seconds);
+    }
     const double count =
         std::min(all - first, sound.seconds ? std::round(*sound.seconds * rate) : all);
     if (count > kLongestSeconds * rate) {

@@ -51,17 +51,27 @@ std::string lower_case(std::string_view text) {
 }
 
 Vocabulary::Vocabulary(std::map<std::string, int32_t, std::less<>> ids, Marks marks)
-    : ids_(std::move(ids)), marks_(std::move(marks)) {
+    : ids_(std::move(ids)), spelled_ids_(ids_), marks_(std::move(marks)) {
   for (const auto& [token, id] : ids_) {
     if (id >= size()) tokens_.resize(id + 1, marks_.unknown);
     tokens_[id] = token;
-    longest_token_ = std::max(longest_token_, token.size());
   }
+  // Transcripts arrive in NFC, which takes some letters apart, such as U+095B.
+  for (const auto& [token, id] : ids_)
+    spelled_ids_.emplace(normalized(token, UTF8PROC_COMPOSE), id);
+  for (const auto& [token, id] : spelled_ids_)
+    longest_token_ = std::max(longest_token_, token.size());
+}
+
+bool Vocabulary::spells_with(int64_t id) const {
+  if (id == blank() || id >= size()) return false;
+  const std::string& token = tokens_[id];
+  return token.size() < 3 || (token[0] != '<' && token[0] != '[');
 }
 
 std::optional<int32_t> Vocabulary::find(std::string_view token) const {
-  const auto found = ids_.find(token);
-  if (found == ids_.end() || found->second == blank()) return std::nullopt;
+  const auto found = spelled_ids_.find(token);
+  if (found == spelled_ids_.end() || found->second == blank()) return std::nullopt;
   return found->second;
 }
 

@@ -31,6 +31,8 @@ class Vocabulary {
   int64_t size() const { return std::ssize(tokens_); }
   int32_t blank() const { return ids_.at(marks_.blank); }
   const Marks& marks() const { return marks_; }
+  /// Whether `id` is a letter or the delimiter. Models from fairseq take `<s>` as their blank.
+  bool spells_with(int64_t id) const;
 
   /// A letter that is missing is taken in its other case, and failing that as the unknown token.
   Spelling spell(std::string_view transcript) const;
@@ -48,7 +50,7 @@ class Vocabulary {
   /// A vocabulary may have accents as tokens of their own.
   void add_whole_or_in_parts(const std::string& token, Spelling& spelling) const;
 
-  std::map<std::string, int32_t, std::less<>> ids_;
+  std::map<std::string, int32_t, std::less<>> ids_, spelled_ids_;
   std::vector<std::string> tokens_;
   Marks marks_;
   size_t longest_token_ = 0;
