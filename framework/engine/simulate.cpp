@@ -71,6 +71,17 @@ void train_once(Job& job, Traffic& traffic, Simulation& result) {
       .save(1, state);
 }
 
+/// A model that chooses shapes by the sample leaves gaps that its longest sample does not.
+int64_t room_for_other_shapes(const Job& job, const std::vector<PoolEvent>& events) {
+  if (std::ranges::none_of(job.data.train->fields(), &data::Field::on_host)) return 0;
+  int64_t largest = 0;
+  for (const PoolEvent& event : events) {
+    if (event.kind.use == Use::Activations || event.kind.use == Use::Workspace)
+      largest = std::max(largest, event.kind.length);
+  }
+  return 2 * largest;
+}
+
 }  // namespace
 
 const Phase& Simulation::fullest_phase() const {
@@ -103,6 +114,7 @@ Simulation simulate(const Job& job, const Settings& settings, const parallel::La
   in_phase(twin, "load", [&] { load(twin); });
   in_phase(twin, "train", [&] { train_once(twin, *traffic, result); });
   result.placement = find_placement(events);
+  result.placement.footprint_bytes += room_for_other_shapes(job, events);
   result.phases = twin.phases;
   result.phases.back().device_footprint_bytes = result.footprint_bytes();
   result.parameters = count_own_parameters(twin);

@@ -208,6 +208,24 @@ TEST_CASE("a plan bounds the peak, and is the peak when all clips are the longes
         planned(job(slower)));
 }
 
+TEST_CASE("clips of all lengths train within the planned footprint") {
+  const Workspace space;
+  for (const std::string name : {"fp32", "bf16", "fp8"}) {
+    for (const int64_t size : {1, 2, 3}) {
+      const std::string run = name + std::to_string(size);
+      const Words words =
+          job() + precision(name) +
+          Words{setting("train.global_batch_size", size), "data.shuffle=true", "train.steps=15"};
+      const config::Node footprint =
+          space.train("plan", words + Words{"mode=plan"})
+              .summary("ranks.0.phases.train.device_footprint_bytes", "plan.json");
+      CHECK(space.train(run, words + Words{setting("memory.limit", footprint.integer()) + "B"})
+                .metric("loss")
+                .size() == 15);
+    }
+  }
+}
+
 TEST_CASE("bad clips and settings are named") {
   const Workspace space;
   const std::string good = line(kFixture / "0.wav", "A") + "\n";
