@@ -8,18 +8,17 @@
 
 namespace trainer::kernels::cpu {
 
-constexpr int64_t kWidestTile = 32;  ///< Floats in a row of the widest register tile.
+constexpr int64_t kWidestTile = 32;  ///< Floats in a row of attention's widest register tile.
 
-// A matrix product packs a depth x width block of B for L2, and streams slabs of A past it.
-constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockWidth = 256;
+// A matrix product packs a block of B for L2, and streams slabs of A past it.
+constexpr int64_t kBlockSide = 384;  ///< At most.
 constexpr int64_t kSlabRows = 48;
-constexpr int64_t kSlabStride = kBlockDepth + 16;
+constexpr int64_t kSlabStride = kBlockSide + 16;
 constexpr int64_t kTaskRows = 1056;
 
 inline int64_t floats_per_thread(const Matmul& call) {
   const int64_t sums = call.out.dtype == DType::F32 ? 0 : std::min(call.out.rows, kTaskRows);
-  return (kBlockDepth + 1 + sums) * kBlockWidth + kSlabRows * kSlabStride;
+  return (kBlockSide + 1 + sums) * kBlockSide + kSlabRows * kSlabStride;
 }
 
 constexpr int64_t kQueryBlock = 32;

@@ -27,10 +27,10 @@ void multiply(InstructionSet isa, Strided a, const float* b, float* c, int64_t r
       // Eight rows go as 4 + 4: a tile of 2 has too few sums to hide the FMA's latency.
       const int64_t left = rows - row;
       const int64_t height = left == 7 || left == 8 ? 4 : std::min<int64_t>(left, kTileRows);
-      for (int64_t col = 0; col < cols; col += kTileCols<S>) {
+      for (int64_t col = 0; col < cols; col += 2 * S::kLanes) {
         float* out = c + row * width + col;
-        multiply_rows<S>(height, {depth, a.data + row * a.row, a.row, a.step, b + col, width, out,
-                                  width, accumulate ? out : nullptr, width});
+        multiply_rows<S, 2>(height, {depth, a.data + row * a.row, a.row, a.step, b + col, width,
+                                     out, width, accumulate ? out : nullptr, width});
       }
       row += height;
     }

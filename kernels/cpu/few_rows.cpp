@@ -12,7 +12,7 @@ constexpr int64_t kFewRows = 8;
 /// Rows of the large operand that are read side by side, while as many more are prefetched.
 constexpr int kStreams = 4;
 constexpr int64_t kWidestStrip = 4096;  ///< Columns of the output in one task.
-static_assert(kFewRows * kWidestStrip <= kBlockDepth * kBlockWidth, "sums must fit the workspace");
+static_assert(kFewRows * kWidestStrip <= kBlockSide * kBlockSide, "sums must fit the workspace");
 
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);

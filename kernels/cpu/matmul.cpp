@@ -9,12 +9,23 @@
 namespace trainer::kernels::cpu {
 namespace {
 
+/// A tile's sums, a row of B and a broadcast of A fill 15 of 16 registers, or 29 of AVX-512's 32.
+template <class S>
+constexpr int kTileVectors = S::kLanes == 16 ? 4 : 2;
+template <class S>
+constexpr int kTileCols = kTileVectors<S>* S::kLanes;
+
+/// Of a packed block. Processors with AVX-512 have 1 MiB of L2 or more, and others often half that.
+int64_t block_side(InstructionSet isa) { return isa == InstructionSet::Avx512 ? kBlockSide : 256; }
+
 struct Grid {
   int64_t task_rows, task_cols, row_parts, col_parts;
 };
 
 /// The cut whose busiest thread has the least to do, counting what each task must pack.
-Grid choose_grid(const Matmul& call, int threads) {
+Grid choose_grid(const Matmul& call, const Team& team) {
+  const int threads = team.threads;
+  const int64_t side = block_side(team.isa);
   const int64_t rows = call.out.rows;
   const int64_t cols = call.out.cols;
   // Packing an element costs as much as this many multiply-adds.
@@ -27,7 +38,7 @@ Grid choose_grid(const Matmul& call, int threads) {
       Grid grid{};
       grid.task_rows = round_up(ceil_div(rows, ceil_div(rows, kTaskRows) + more_rows), kTileRows);
       grid.task_cols =
-          round_up(ceil_div(cols, ceil_div(cols, kBlockWidth) + more_cols), kWidestTile);
+          round_up(ceil_div(cols, ceil_div(cols, side) + more_cols), kTileCols<Simd<16>>);
       grid.row_parts = ceil_div(rows, grid.task_rows);
       grid.col_parts = ceil_div(cols, grid.task_cols);
       const int64_t cost = ceil_div(grid.row_parts * grid.col_parts, threads) *
@@ -49,7 +60,8 @@ void pack_b(const Matrix& b, float* packed) {
   for (int64_t k = 0; k < b.rows; ++k) {
     const T* row = b.row<T>(k);
     for (int64_t col = 0; col < whole; col += kCols) {
-      __builtin_prefetch(row + 4 * b.stride + col);
+      for (int i = 0; i < kCols; i += 64 / sizeof(T))
+        __builtin_prefetch(row + 4 * b.stride + col + i);
       convert_row(row + col, packed + col * b.rows + k * kCols, kCols);
     }
     if (whole == b.cols) continue;
@@ -59,15 +71,15 @@ void pack_b(const Matrix& b, float* packed) {
   }
 }
 
-/// The same layout from a block of B's transpose. `wide` has room for a panel's rows.
+/// The same layout from a block of B's transpose. `wide` has room for a vector's worth of rows.
 template <class S, class T>
 void pack_b_transposed(const Matrix& b, float* packed, float* wide) {
   constexpr int kCols = kTileCols<S>;
   const int64_t depth = b.cols;
-  for (int64_t col = 0; col < b.rows; col += kCols) {
-    const int64_t count = std::min<int64_t>(kCols, b.rows - col);
-    float* panel = packed + col * depth;
-    if (count < kCols) std::fill_n(panel, depth * kCols, 0.0F);
+  for (int64_t col = 0; col < b.rows; col += S::kLanes) {
+    const int64_t count = std::min<int64_t>(S::kLanes, b.rows - col);
+    float* panel = packed + col / kCols * kCols * depth + col % kCols;
+    if (col % kCols == 0 && b.rows - col < kCols) std::fill_n(panel, depth * kCols, 0.0F);
     for (int64_t row = 0; row < count; ++row) {
       const T* from = b.row<T>(col + row);
       for (int64_t k = 0; k < depth; k += 64 / sizeof(T)) {
@@ -118,8 +130,10 @@ void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
       float* c = tile.c + row * tile.c_row + col;
       const float* start = tile.start ? tile.start + row * tile.start_row + col : nullptr;
       for (int r = 0; r < kTileRows; ++r) {
-        __builtin_prefetch(c + r * tile.c_row + kCols - 1, 1);
-        if constexpr (AStep == 1) __builtin_prefetch(a + a_panel + r * a_row + col, 0, 2);
+        for (int i = 0; i < kCols; i += 16) {
+          __builtin_prefetch(c + r * tile.c_row + i + 15, 1);
+          if constexpr (AStep == 1) __builtin_prefetch(a + a_panel + r * a_row + col + i, 0, 2);
+        }
       }
       Tile one{depth, a, a_row,      AStep, tile.b + col * depth,
                kCols, c, tile.c_row, start, tile.start_row};
@@ -129,7 +143,7 @@ void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
         one.c_row = kCols;
         one.start = nullptr;
       }
-      multiply_rows<S>(height, one);
+      multiply_rows<S, kTileVectors<S>>(height, one);
       for (int64_t r = 0; width < kCols && r < height; ++r) {
         for (int64_t i = 0; i < width; ++i) {
           c[r * tile.c_row + i] =
@@ -151,16 +165,16 @@ class Task {
         first_col_(first_col),
         out_(out),
         packed_(scratch),
-        slab_(packed_ + kBlockDepth * kBlockWidth),
+        slab_(packed_ + kBlockSide * kBlockSide),
         bias_(slab_ + kSlabRows * kSlabStride),
         sums_(out.dtype == DType::F32
                   ? out
-                  : Matrix{bias_ + kBlockWidth, DType::F32, out.rows, out.cols, kBlockWidth}) {}
+                  : Matrix{bias_ + kBlockSide, DType::F32, out.rows, out.cols, kBlockSide}) {}
 
   void run() const {
     const int64_t inner = call_.inner();
     const int64_t step =
-        round_up(ceil_div(inner, std::max<int64_t>(1, ceil_div(inner, kBlockDepth))), 16);
+        round_up(ceil_div(inner, std::max<int64_t>(1, ceil_div(inner, block_side(isa_)))), 16);
     if (call_.bias) widen_bias();
     int64_t first = 0;
     do {
@@ -261,7 +275,7 @@ class Task {
 void run(const Matmul& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (has_few_rows(call)) return multiply_in_place(call, team);
-  const Grid grid = choose_grid(call, team.threads);
+  const Grid grid = choose_grid(call, team);
   for_tasks(team, grid.row_parts * grid.col_parts, floats_per_thread(call),
             [&](int64_t task, float* scratch) {
               const int64_t row = task % grid.row_parts * grid.task_rows;

@@ -6,12 +6,9 @@
 
 namespace trainer::kernels::cpu {
 
-/// Six rows of two vectors: 12 sums, 2 of B and a broadcast of A fill AVX2's 16 registers.
 constexpr int kTileRows = 6;
-template <class S>
-constexpr int kTileCols = 2 * S::kLanes;
 
-/// C = start + A B, for a few rows of A and kTileCols columns of B.
+/// C = start + A B, for a few rows of A and a few vectors of B.
 struct Tile {
   int64_t depth;
   const float* a;
@@ -24,45 +21,39 @@ struct Tile {
   int64_t start_row = 0;
 };
 
-template <class S, int Rows>
+template <class S, int Vectors, int Rows>
 void multiply_tile(const Tile& tile) {
   using Vector = typename S::Vector;
-  Vector left[Rows] = {};
-  Vector right[Rows] = {};
+  Vector sums[Rows][Vectors] = {};
+  const auto for_sums = [&](const auto& visit) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 4
+      for (int part = 0; part < Vectors; ++part) visit(sums[row][part], row, part * S::kLanes);
+    }
+  };
   const float* a = tile.a;
   const float* b = tile.b;
 #pragma GCC unroll 4
   for (int64_t k = 0; k < tile.depth; ++k, a += tile.a_step, b += tile.b_step) {
-    const Vector b_left = S::at(b);
-    const Vector b_right = S::at(b + S::kLanes);
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      left[row] += a[row * tile.a_row] * b_left;
-      right[row] += a[row * tile.a_row] * b_right;
-    }
+    for_sums([&](Vector& sum, int row, int col) { sum += a[row * tile.a_row] * S::at(b + col); });
   }
   if (tile.start) {
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      left[row] += S::at(tile.start + row * tile.start_row);
-      right[row] += S::at(tile.start + row * tile.start_row + S::kLanes);
-    }
+    for_sums([&](Vector& sum, int row, int col) {
+      sum += S::at(tile.start + row * tile.start_row + col);
+    });
   }
   float* const c = tile.c;
   const int64_t c_row = tile.c_row;
-#pragma GCC unroll 6
-  for (int row = 0; row < Rows; ++row) {
-    S::at(c + row * c_row) = left[row];
-    S::at(c + row * c_row + S::kLanes) = right[row];
-  }
+  for_sums([&](const Vector& sum, int row, int col) { S::at(c + row * c_row + col) = sum; });
 }
 
-template <class S, int Rows = kTileRows>
+template <class S, int Vectors, int Rows = kTileRows>
 void multiply_rows(int64_t rows, const Tile& tile) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_rows<S, Rows - 1>(rows, tile);
+    if (rows < Rows) return multiply_rows<S, Vectors, Rows - 1>(rows, tile);
   }
-  multiply_tile<S, Rows>(tile);
+  multiply_tile<S, Vectors, Rows>(tile);
 }
 
 template <class From, class To>
