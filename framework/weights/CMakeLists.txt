@@ -5,4 +5,4 @@ trainer_room(weights PUBLIC trainer::parallel
                              OpenSSL::Crypto)
 # Fresh weights must not depend on whether the processor can fuse a multiplication and an addition.
 set_source_files_properties(initializer.cpp convert.cpp merged.cpp PROPERTIES COMPILE_OPTIONS
-  "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
+  "${TRAINER_HOT_FLAGS};-ffp-contract=off;-fno-math-errno;-fno-trapping-math")

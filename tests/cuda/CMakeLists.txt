@@ -35,7 +35,7 @@ add_library(trainer_emulator OBJECT ${kernels} ${sources})
 target_link_libraries(trainer_emulator PUBLIC trainer::api fmt::fmt Boost::context)
 set_target_properties(trainer_emulator PROPERTIES CXX_VISIBILITY_PRESET hidden)
 set_source_files_properties(emulator/cublas_lt.cpp emulator/tensor_cores.cpp
-                            PROPERTIES COMPILE_OPTIONS -O3)
+                            PROPERTIES COMPILE_OPTIONS "${TRAINER_HOT_FLAGS}")
 
 add_library(trainer_cuda_emulated MODULE)
 target_link_libraries(trainer_cuda_emulated PRIVATE trainer_emulator)

@@ -25,6 +25,9 @@ if(TRAINER_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TRAINER_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
+else()
+  # For hot loops. Not above a header that was precompiled at -O1, which can crash g++ 12.
+  set(TRAINER_HOT_FLAGS -O3)
 endif()
 
 # trainer_room(NAME [PUBLIC lib...] [PRIVATE lib...]): this folder's sources as trainer::NAME.
