@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <random>
 
@@ -54,6 +55,16 @@ TEST_CASE("any format, rate and channel count gives the same sound") {
   }
 }
 
+TEST_CASE("a WAV file that was written to a pipe is read to its end") {
+  const TempDir folder;
+  const fs::path path = write_tone(folder / "a.wav", SF_FORMAT_WAV | SF_FORMAT_PCM_16, 16000, 1);
+  std::string bytes = read_file(path);
+  for (const uint32_t promised : {0x7FFFF000U, 0xFFFFFFFFU}) {
+    std::memcpy(&bytes[bytes.find("data") + 4], &promised, sizeof(promised));
+    CHECK(read_sound({folder.write("b.wav", bytes)}, 16000) == read_sound({path}, 16000));
+  }
+}
+
 TEST_CASE("a damaged sound is named") {
   const TempDir folder;
   const fs::path flac = write_tone(folder / "a.flac", SF_FORMAT_FLAC | SF_FORMAT_PCM_16, 44100, 1);
@@ -68,6 +79,8 @@ TEST_CASE("a damaged sound is named") {
                  {"b.flac", "cut short"});
   std::string floats =
       read_file(write_tone(folder / "c.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT, 8000, 1));
+  check_mentions(fault({folder.write("d.wav", floats.substr(0, floats.size() * 9 / 10))}),
+                 {"d.wav", "cut short"});
   floats.replace(floats.size() - 4, 4, "\xFF\xFF\xFF\x7F");
   check_mentions(fault({folder.write("c.wav", floats)}), {"c.wav", "not numbers"});
 }

@@ -19,6 +19,7 @@ class OpenSound {
  public:
   explicit OpenSound(const Sound& sound) : name_(sound.path.string()) {
     open(sound.path);
+    check_is_whole(sound.path);
     if (info_.samplerate < kLowestRate || info_.samplerate > kHighestRate) {
       reject("{} has {} samples a second; convert it to a rate from {} to {}", name_,
              info_.samplerate, kLowestRate, kHighestRate);
@@ -89,6 +90,16 @@ class OpenSound {
     file_.reset(sf_open(path.c_str(), SFM_READ, &info_));
     if (!file_)
       reject("cannot read {} as audio: {} Save it as WAV or FLAC.", name_, sf_strerror(nullptr));
+  }
+
+  /// libsndfile takes a WAV file that was cut short for a shorter sound.
+  void check_is_whole(const std::filesystem::path& path) const {
+    // What writes to a pipe cannot know the length, and promises about 2 or 4 GiB.
+    constexpr uint32_t kLeastUnknownBytes = 0x7F000000;
+    SF_CHUNK_INFO samples{.id = "data", .id_size = 4};
+    const SF_CHUNK_ITERATOR* chunk = sf_get_chunk_iterator(file_.get(), &samples);
+    if (!chunk || sf_get_chunk_size(chunk, &samples) != SF_ERR_NO_ERROR) return;
+    if (samples.datalen < kLeastUnknownBytes && samples.datalen > file_size(path)) fail_to_read();
   }
 
   [[noreturn]] void fail_to_read() const {
