@@ -30,7 +30,7 @@ import torch
 from transformers import Wav2Vec2ForCTC, Wav2Vec2Processor
 
 RATE = 16000
-LR = 3e-5
+LR = 1e-5  # at 3e-5, Transformers' own losses move by 2e-2 between float32 and float64
 SENTENCES = ["THE SUN IS WARM", "WE WALK HOME", "OPEN THE DOOR PLEASE", "IT WILL RAIN SOON"]
 NO_NOISE = dict.fromkeys(
     [f"{place}_dropout" for place in ("feat_proj", "hidden", "attention", "activation", "final")]
