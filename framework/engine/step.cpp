@@ -6,6 +6,8 @@
 namespace trainer::engine {
 namespace {
 
+constexpr int64_t kMostPlannedPasses = 1024;
+
 RankBatch training_batch(Job& job, const Batching& batching) {
   return {*job.data.train, batching, job.layout, job.device};
 }
@@ -72,8 +74,8 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   const Tensor totals = device.zeros(DType::F64, {2});  // the loss, and the gradient's squares
   context.loss_sum = totals.rows(0, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
-  // A plan needs no more: once the pipeline is full, every micro-batch takes the same memory.
-  const int64_t enough = job_.layout.stages - job_.layout.stage() + 2;
+  // Once the pipeline is full, each micro-batch takes the same memory, but may leave other gaps.
+  const int64_t enough = job_.layout.stages + kMostPlannedPasses;
   const int64_t passes = device.info().has_memory ? batching_.micro_batches
                                                   : std::min(batching_.micro_batches, enough);
   {

@@ -29,7 +29,7 @@ class Stepper {
 
   /// Takes the step after job.cursor, and advances it. An InputError is about that step's data, is
   /// thrown on every rank, and leaves the state as the previous step left it.
-  /// On a meta device, it leaves out the passes that would only repeat the ones before.
+  /// On a meta device, it leaves out the passes beyond the first thousand or so.
   StepResult step(
       double lr, const std::function<void()>& before_pass = [] {});
 

@@ -9,6 +9,8 @@ namespace trainer {
 namespace {
 
 constexpr int64_t kVast = int64_t{1} << 60;
+/// Later micro-batches mostly repeat the first, so the search starts with this many events.
+constexpr size_t kOpeningEvents = 30000;
 
 class Search {
  public:
@@ -33,11 +35,13 @@ class Search {
   }
 
   Placement run() {
-    consider(best_);
+    replay_only(std::min(kOpeningEvents, moves_.size()));
     // Large blocks apart from small ones is mostly enough.
     Ends ends = best_;
     for (const size_t kind : movable_) consider(ends = moved(ends, kind));
     for (bool is_better = true; is_better;) is_better = move_one() || move_two();
+    replay_only(moves_.size());
+    for (bool is_better = true; is_better;) is_better = !is_within(4) && move_one();
 
     Placement placement{least_, {}};
     for (const size_t kind : movable_) {
@@ -61,6 +65,12 @@ class Search {
 
   bool is_within(int64_t percent) const { return least_ <= peak_ + peak_ / 100 * percent; }
 
+  void replay_only(size_t events) {
+    replayed_ = events;
+    least_ = kVast;
+    consider(best_);
+  }
+
   bool move_one() {
     bool is_better = false;
     for (const size_t kind : movable_) is_better |= consider(moved(best_, kind));
@@ -81,9 +91,9 @@ class Search {
   bool consider(const Ends& ends) {
     if (is_within(1)) return false;
     Gaps gaps(kVast);
-    std::vector<int64_t> offsets(moves_.size());
+    std::vector<int64_t> offsets(replayed_);
     int64_t footprint = 0;
-    for (size_t at = 0; at < moves_.size(); ++at) {
+    for (size_t at = 0; at < replayed_; ++at) {
       const auto [kind, taken_by] = moves_[at];
       const int64_t length = kinds_[kind].length;
       if (taken_by != at) {
@@ -103,6 +113,7 @@ class Search {
   std::vector<BlockKind> kinds_;
   std::vector<size_t> movable_;  // largest first
   std::vector<Move> moves_;
+  size_t replayed_ = 0;
   int64_t peak_ = 0;
   Ends best_;
   int64_t least_ = kVast;

@@ -27,6 +27,7 @@ inline std::vector<std::pair<Family, Words>> memory_variants() {
   if (!long_run()) {
     return {{Family::Gpt2, layouts[0] + precision("fp8") + validated},
             {Family::Llama, layouts[5] + precision("fp8") + Words{"fsdp.cpu_offload=true"}},
+            {Family::Llama, layouts[5] + precision("fp32")},
             {Family::Gpt2, layouts[4] + Words{"parallel.sequence=true", "train.recompute=selective",
                                               "optim.precision=bf16"}}};
   }

@@ -51,10 +51,11 @@ TEST_CASE_FIXTURE(Planner, "a plan's figures are those that follow from the mode
   CHECK(flops ==
         doctest::Approx(run.metric("tflops_per_s").at(0) * 1e12 * run.metric("step_time_s").at(0)));
 
-  // Of 9 micro-batches, each sends 24 tokens of 32 features on, or their gradient back.
-  const Run staged = plan(job + Words{"parallel.pipeline=2", "train.global_batch_size=9"});
+  // Of more micro-batches than a plan runs, each sends 24 tokens of 32 features on, or their
+  // gradient back.
+  const Run staged = plan(job + Words{"parallel.pipeline=2", "train.global_batch_size=1100"});
   for (const std::string key : {"ranks.0.step.sent_bytes", "ranks.1.step.sent_bytes"})
-    CHECK(staged.summary(key, "plan.json").integer() == 9 * 24 * 32 * 4 + 16);
+    CHECK(staged.summary(key, "plan.json").integer() == 1100 * 24 * 32 * 4 + 16);
   CHECK(staged.summary("checkpoint_bytes", "plan.json").number() == 12 * count);
 }
 
