@@ -31,10 +31,7 @@ std::optional<Evaluation> evaluate(Job& job) {
       job.device.info().has_memory ? job.recipe->scorer() : std::make_unique<Scorer>();
   int64_t terms = 0;
   for (int64_t first = 0; first < dataset.size(); first += batching.global_size) {
-    if (stop_agreed(job.world)) {
-      job.fsdp->release_weights();
-      return std::nullopt;
-    }
+    if (stop_agreed(job.world)) return std::nullopt;
     batch.fill([&](int64_t place) { return first + place < dataset.size() ? first + place : -1; },
                job.world, Stream::Compute);
     for (int64_t index = 0; index < in_flight; ++index) {
@@ -44,10 +41,10 @@ std::optional<Evaluation> evaluate(Job& job) {
       scorer->add(sample, std::min(micro_size, dataset.size() - sample),
                   read_floats(job.device, output));
     }
+    job.fsdp->release_weights();  // so that each batch lands in memory as the planned one did
     job.device.synchronize();
     terms += batch.weight();
   }
-  job.fsdp->release_weights();
   job.device.all_reduce(job.mesh->everyone(), context.loss_sum, kernels::Reduction::Sum);
   double sum = 0;
   job.device.read(&sum, context.loss_sum);

@@ -28,6 +28,8 @@ inline std::vector<std::pair<Family, Words>> memory_variants() {
     return {{Family::Gpt2, layouts[0] + precision("fp8") + validated},
             {Family::Llama, layouts[5] + precision("fp8") + Words{"fsdp.cpu_offload=true"}},
             {Family::Llama, layouts[5] + precision("fp32")},
+            {Family::Llama, layouts[5] + precision("fp8") + validated +
+                                Words{"train.recompute=full", "fsdp.cpu_offload=true"}},
             {Family::Gpt2, layouts[4] + Words{"parallel.sequence=true", "train.recompute=selective",
                                               "optim.precision=bf16"}}};
   }
@@ -79,7 +81,8 @@ inline void check_plans_equal_runs(const Words& device) {
           // A GPU has reserved the footprint of training by the time that it loads.
           if (phase == "load" && field == "device_footprint_bytes") continue;
           const std::string key = fmt::format("phases.{}.{}", phase, field);
-          CHECK_MESSAGE(*planned.find(key) == *actual.find(key), key);
+          CHECK_MESSAGE(*planned.find(key) == *actual.find(key), key, ": ",
+                        planned.find(key)->text(), " and ", actual.find(key)->text());
         }
         for (const std::string pool : {"device", "host"}) {
           const auto bytes = [&](const char* what) {
