@@ -127,7 +127,11 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x
 }
 
 void Fsdp::before_backward(size_t unit, const ops::Context& context) {
-  if (plan_.units[unit]->backward_reads_weights()) gather(units_[unit], context);
+  if (plan_.units[unit]->backward_reads_weights()) {
+    gather(units_[unit], context);
+  } else {
+    finish_reduction();  // a lookup has no work to hide it behind, and its own gradient is large
+  }
   if (unit > 0 && plan_.units[unit - 1]->backward_reads_weights())
     gather(units_[unit - 1], context);
   if (unit > 1 && plan_.units[unit - 2]->backward_reads_weights()) fetch(units_[unit - 2]);
