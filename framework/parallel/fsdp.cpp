@@ -64,9 +64,11 @@ void Fsdp::begin_step() {
 void Fsdp::backward(Tape& tape, bool last_of_step) {
   const Device::Charge charge(device_, Use::Activations);
   last_micro_batch_ = last_of_step;
+  device_.device_pool().set_in_backward(true);
   tape.backward();
   reduce(root_);
   finish_reduction();
+  device_.device_pool().set_in_backward(false);
   first_micro_batch_ = false;
 }
 

@@ -61,27 +61,28 @@ std::byte* Arena::take_from_segments(BlockKind kind) {
   int64_t usual = backend_.info().segment_bytes;
   if (space_ == Space::Host) usual = std::min(usual, kHostSegmentBytes);
   // A segment larger than the block is only a convenience: near the limit, take what is needed.
-  for (const auto& [size, at_high_end] :
+  for (const auto& [size, preferences] :
        {std::exchange(expected_, {}), Placement{usual}, Placement{kind.length}}) {
     if (size < kind.length) continue;
     const int64_t backed = backed_on_demand_ ? kind.length : size;
     if (std::byte* base = allocate(size, backed))
-      return carve(segments_.emplace_back(Segment{base, size, backed, Gaps(size), at_high_end}),
+      return carve(segments_.emplace_back(Segment{base, size, backed, Gaps(size), preferences}),
                    kind);
   }
   return nullptr;
 }
 
 std::byte* Arena::carve(Segment& segment, BlockKind kind) {
-  const End end = segment.at_high_end.contains(kind) ? End::High : End::Low;
-  const std::optional<int64_t> offset = segment.gaps.find(kind.length, end);
-  if (!offset) return nullptr;
-  const int64_t untouched = std::max<int64_t>(*offset + kind.length - segment.backed_bytes, 0);
+  const auto planned = segment.preferences.find(kind);
+  const auto spot = segment.gaps.find(
+      kind.length, planned == segment.preferences.end() ? Preference{} : planned->second);
+  if (!spot) return nullptr;
+  const int64_t untouched = std::max<int64_t>(spot->offset + kind.length - segment.backed_bytes, 0);
   if (untouched > limit_bytes_ - footprint_bytes_) return nullptr;
   segment.backed_bytes += untouched;
   footprint_bytes_ += untouched;
-  segment.gaps.take(*offset, kind.length);
-  return segment.base + *offset;
+  segment.gaps.take(*spot, kind.length);
+  return segment.base + spot->offset;
 }
 
 void Arena::give_back(std::byte* block, int64_t length) noexcept {
@@ -97,7 +98,7 @@ void Arena::give_back(std::byte* block, int64_t length) noexcept {
 
 void Arena::trim() {
   std::erase_if(segments_, [&](const Segment& segment) {
-    if (segment.gaps.length_at(0) < segment.bytes) return false;
+    if (segment.gaps.piled_bytes() > 0) return false;
     backend_.release(space_, segment.base, segment.bytes);
     footprint_bytes_ -= segment.backed_bytes;
     return true;

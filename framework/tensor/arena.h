@@ -11,7 +11,7 @@
 namespace trainer {
 
 /// Where a pool's blocks lie: in the first gap that fits, oldest segment first. A planned segment
-/// fills from both ends. Lengths are multiples of kAlignment.
+/// fills from both ends, as its Placement says. Lengths are multiples of kAlignment.
 ///
 /// Large host blocks are each an allocation of their own, kept for the next block of that length:
 /// they are long-lived or come again alike, and pinned memory is too dear to leave in gaps.
@@ -38,7 +38,7 @@ class Arena {
     int64_t bytes;
     int64_t backed_bytes;  // its part of the footprint
     Gaps gaps;
-    std::set<BlockKind> at_high_end;
+    std::map<BlockKind, Preference> preferences;
   };
 
   bool stands_alone(int64_t length) const;

@@ -4,40 +4,58 @@
 
 namespace trainer {
 
-std::optional<int64_t> Gaps::find(int64_t length, End end) const {
-  const auto fits = [&](const auto& gap) { return gap.second >= length; };
-  if (end == End::Low) {
-    const auto gap = std::find_if(lengths_.begin(), lengths_.end(), fits);
-    return gap == lengths_.end() ? std::nullopt : std::optional(gap->first);
+std::optional<Gaps::Spot> Gaps::find_gap(int64_t length, End end, bool tightest) const {
+  const Gap* found = nullptr;
+  for (const Gap& gap : pile(end).gaps) {
+    if (gap.length < length || (found && gap.length >= found->length)) continue;
+    found = &gap;
+    if (!tightest) break;
   }
-  const auto gap = std::find_if(lengths_.rbegin(), lengths_.rend(), fits);
-  return gap == lengths_.rend() ? std::nullopt : std::optional(gap->first + gap->second - length);
+  if (!found) return std::nullopt;
+  return Spot{from(end, found->distance, length), end};
 }
 
-void Gaps::take(int64_t offset, int64_t length) {
-  auto gap = lengths_.extract(std::prev(lengths_.upper_bound(offset)));
-  if (gap.key() == offset) gap.key() += length;
-  gap.mapped() -= length;
-  if (gap.mapped() > 0) lengths_.insert(std::move(gap));
+std::optional<Gaps::Spot> Gaps::find(int64_t length, Preference preference) const {
+  const auto [end, tightest, borrows] = preference;
+  if (const auto own = find_gap(length, end, tightest)) return own;
+  const bool fits_on_top = length <= bytes_ - piled_bytes();
+  if (borrows || !fits_on_top) {
+    if (const auto other = find_gap(length, opposite(end), tightest)) return other;
+  }
+  if (!fits_on_top) return std::nullopt;
+  return Spot{from(end, pile(end).height, length), end};
+}
+
+void Gaps::take(Spot spot, int64_t length) {
+  auto& [height, gaps] = pile(spot.end);
+  const int64_t distance = from(spot.end, spot.offset, length);
+  if (distance == height) {
+    height += length;
+    return;
+  }
+  const auto gap = std::ranges::lower_bound(gaps, distance, {}, &Gap::distance);
+  *gap = {distance + length, gap->length - length};
+  if (gap->length == 0) gaps.erase(gap);
 }
 
 void Gaps::give_back(int64_t offset, int64_t length) {
-  const auto merge_with_next = [&](auto gap) {
-    const auto next = std::next(gap);
-    if (next == lengths_.end() || gap->first + gap->second != next->first) return;
-    gap->second += next->second;
-    lengths_.erase(next);
-  };
-  const auto freed = lengths_.emplace(offset, length).first;
-  merge_with_next(freed);
-  if (freed != lengths_.begin()) merge_with_next(std::prev(freed));
-}
-
-int64_t Gaps::length_at(int64_t offset) const {
-  const auto after = lengths_.upper_bound(offset);
-  if (after == lengths_.begin()) return 0;
-  const auto [first, length] = *std::prev(after);
-  return offset < first + length ? length : 0;
+  const End end = offset < pile(End::Low).height ? End::Low : End::High;
+  auto& [height, gaps] = pile(end);
+  Gap freed{from(end, offset, length), length};
+  auto next = std::ranges::lower_bound(gaps, freed.distance, {}, &Gap::distance);
+  if (next != gaps.end() && next->distance == freed.distance + freed.length) {
+    freed.length += next->length;
+    next = gaps.erase(next);
+  }
+  if (next != gaps.begin() && next[-1].distance + next[-1].length == freed.distance) {
+    freed = {next[-1].distance, next[-1].length + freed.length};
+    next = gaps.erase(next - 1);
+  }
+  if (freed.distance + freed.length == height) {
+    height = freed.distance;
+  } else {
+    gaps.insert(next, freed);
+  }
 }
 
 }  // namespace trainer

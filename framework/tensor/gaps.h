@@ -1,28 +1,60 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <map>
 #include <optional>
+#include <vector>
 
 namespace trainer {
 
 enum class End : uint8_t { Low, High };
 
-/// The free parts of a range of addresses. Neighbours coalesce.
+/// Where a block goes: into a gap among the blocks at its end, or else on top of them.
+struct Preference {
+  End end = End::Low;
+  bool tightest = false;  ///< The smallest gap that fits, and not the one nearest to the end.
+  bool borrows = false;   ///< A gap at the other end, sooner than the top of its own.
+};
+
+/// The free parts of a range of addresses that fills from both ends. Neighbours coalesce. Blocks
+/// lie at the same distances from the ends in any range that has room between the two piles.
 class Gaps {
  public:
-  explicit Gaps(int64_t bytes) : lengths_{{0, bytes}} {}
+  struct Spot {
+    int64_t offset;
+    End end;
+  };
 
-  /// The offset nearest to `end` at which there is room.
-  std::optional<int64_t> find(int64_t length, End end) const;
+  explicit Gaps(int64_t bytes) : bytes_(bytes) {}
+
+  std::optional<Spot> find(int64_t length, Preference preference) const;
   /// Takes what `find` found.
-  void take(int64_t offset, int64_t length);
+  void take(Spot spot, int64_t length);
   void give_back(int64_t offset, int64_t length);
-  /// The length of the gap that holds `offset`, or 0.
-  int64_t length_at(int64_t offset) const;
+  /// The heights of both piles together, their gaps included.
+  int64_t piled_bytes() const { return piles_[0].height + piles_[1].height; }
 
  private:
-  std::map<int64_t, int64_t> lengths_;  // by offset
+  struct Gap {
+    int64_t distance, length;
+  };
+  struct Pile {
+    int64_t height = 0;
+    std::vector<Gap> gaps;  // by distance from the end; none reaches the top
+  };
+
+  std::optional<Spot> find_gap(int64_t length, End end, bool tightest) const;
+  /// Turns an offset into a distance from `end`, and back.
+  int64_t from(End end, int64_t place, int64_t length) const {
+    return end == End::Low ? place : bytes_ - place - length;
+  }
+  Pile& pile(End end) { return piles_[static_cast<size_t>(end)]; }
+  const Pile& pile(End end) const { return piles_[static_cast<size_t>(end)]; }
+
+  int64_t bytes_;
+  std::array<Pile, 2> piles_;
 };
+
+inline End opposite(End end) { return end == End::Low ? End::High : End::Low; }
 
 }  // namespace trainer

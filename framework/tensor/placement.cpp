@@ -1,16 +1,25 @@
 #include "framework/tensor/placement.h"
 
 #include <algorithm>
+#include <random>
 #include <unordered_map>
-
-#include "framework/tensor/gaps.h"
 
 namespace trainer {
 namespace {
 
 constexpr int64_t kVast = int64_t{1} << 60;
 /// Later micro-batches mostly repeat the first, so the search starts with this many events.
-constexpr size_t kOpeningEvents = 30000;
+constexpr size_t kOpeningEvents = 30'000;
+/// Random changes end after this many replayed events: a few seconds, which very few jobs need.
+constexpr size_t kPatienceEvents = 150'000'000;
+
+/// The parts of a Preference, as bits that the search can flip.
+enum Trait : uint8_t { kHigh = 1, kTightest = 2, kBorrows = 4 };
+
+Preference preference_of(uint8_t traits) {
+  return {traits & kHigh ? End::High : End::Low, (traits & kTightest) != 0,
+          (traits & kBorrows) != 0};
+}
 
 class Search {
  public:
@@ -19,104 +28,137 @@ class Search {
     std::unordered_map<const std::byte*, size_t> taken_by;
     int64_t live = 0;
     for (const auto& [block, kind, is_taken] : events) {
-      const auto [number, is_new] = numbers.try_emplace(kind, kinds_.size());
-      if (is_new) kinds_.push_back(kind);
-      if (is_taken) taken_by[block] = moves_.size();
-      moves_.push_back({number->second, taken_by.at(block)});
+      if (is_taken) {
+        const auto [number, is_new] = numbers.try_emplace(kind, kinds_.size());
+        if (is_new) kinds_.push_back(kind);
+        taken_by[block] = moves_.size();
+        moves_.push_back({number->second, moves_.size()});
+      } else {
+        moves_.push_back(moves_[taken_by.at(block)]);
+      }
       live += is_taken ? kind.length : -kind.length;
       peak_ = std::max(peak_, live);
     }
     for (auto entry = numbers.rbegin(); entry != numbers.rend(); ++entry) {
-      const auto [length, use] = entry->first;
+      const Use use = entry->first.use;
       const bool stays = use == Use::Weights || use == Use::Gradients || use == Use::Moments;
-      if (!stays && length > peak_ / 4096) movable_.push_back(entry->second);
+      if (!stays && entry->first.length > peak_ / 4096) movable_.push_back(entry->second);
     }
-    best_.assign(kinds_.size(), End::Low);
+    best_.traits.resize(kinds_.size());
+    offsets_.resize(moves_.size());
   }
 
   Placement run() {
     replay_only(std::min(kOpeningEvents, moves_.size()));
     // Large blocks apart from small ones is mostly enough.
-    Ends ends = best_;
-    for (const size_t kind : movable_) consider(ends = moved(ends, kind));
-    for (bool is_better = true; is_better;) is_better = move_one() || move_two();
-    replay_only(moves_.size());
-    for (bool is_better = true; is_better;) is_better = !is_within(4) && move_one();
-
-    Placement placement{least_, {}};
-    for (const size_t kind : movable_) {
-      if (best_[kind] == End::High) placement.at_high_end.insert(kinds_[kind]);
+    Traits traits = best_.traits;
+    for (const size_t kind : movable_) consider(traits = flipped(traits, kind, kHigh));
+    while (flip_each(kHigh)) continue;
+    insist();
+    while (replayed_ < moves_.size()) {
+      replay_only(std::min(2 * replayed_, moves_.size()));
+      insist();
     }
+
+    Placement placement{best_.footprint, {}};
+    for (const size_t kind : movable_)
+      placement.preferences[kinds_[kind]] = preference_of(best_.traits[kind]);
     return placement;
   }
 
  private:
-  using Ends = std::vector<End>;  // by kind
+  using Traits = std::vector<uint8_t>;  // by kind
 
+  struct Candidate {
+    Traits traits;
+    int64_t footprint = kVast;
+  };
   struct Move {
     size_t kind;
     size_t taken_by;  // its own index, unless it gives a block back
   };
 
-  static Ends moved(Ends ends, size_t kind) {
-    ends[kind] = ends[kind] == End::Low ? End::High : End::Low;
-    return ends;
+  static Traits flipped(Traits traits, size_t kind, Trait trait) {
+    traits[kind] ^= trait;
+    return traits;
   }
 
-  bool is_within(int64_t percent) const { return least_ <= peak_ + peak_ / 100 * percent; }
+  bool is_tight() const { return best_.footprint <= peak_ + peak_ / 100; }
+  /// The bound that the manual states, less a little for the blocks' alignment.
+  bool is_acceptable() const { return best_.footprint <= peak_ + peak_ / 20 + (24 << 20); }
 
   void replay_only(size_t events) {
     replayed_ = events;
-    least_ = kVast;
-    consider(best_);
+    best_.footprint = replay(best_.traits, kVast);
   }
 
-  bool move_one() {
+  bool consider(const Traits& traits) {
+    if (is_tight()) return false;
+    const int64_t footprint = replay(traits, best_.footprint);
+    if (footprint >= best_.footprint) return false;
+    best_ = {traits, footprint};
+    return true;
+  }
+
+  bool flip_each(Trait trait) {
     bool is_better = false;
-    for (const size_t kind : movable_) is_better |= consider(moved(best_, kind));
+    for (const size_t kind : movable_) is_better |= consider(flipped(best_.traits, kind, trait));
     return is_better;
   }
 
-  bool move_two() {
-    if (is_within(4)) return false;  // not worth this many replays
-    for (size_t first = 0; first < movable_.size(); ++first) {
-      for (size_t second = 0; second < first; ++second) {
-        if (consider(moved(moved(best_, movable_[first]), movable_[second]))) return true;
-      }
-    }
-    return false;
+  /// The dearer means, for the jobs that need them.
+  void insist() {
+    while (!is_acceptable() && (flip_each(kHigh) || flip_each(kTightest) || flip_each(kBorrows)))
+      continue;
+    wander();
   }
 
-  /// Replays the events in a vast segment. With its middle cut out, every block lands as it did.
-  bool consider(const Ends& ends) {
-    if (is_within(1)) return false;
+  /// Leaves a dead end by random changes, of which it keeps even those that cost a little. The
+  /// generator's sequence is fixed, so a run finds what its plan did.
+  void wander() {
+    std::minstd_rand random;
+    const int64_t slack = peak_ / 200;
+    Candidate here = best_;
+    while (!is_acceptable() && !movable_.empty() && events_replayed_ < kPatienceEvents) {
+      Traits traits = here.traits;
+      for (size_t left = 1 + random() % 3; left > 0; --left) {
+        const size_t kind = movable_[random() % movable_.size()];
+        traits[kind] = random() & (kHigh | kTightest | kBorrows);
+      }
+      const int64_t too_much = std::min(here.footprint, best_.footprint + slack) + slack + 1;
+      const int64_t footprint = replay(traits, too_much);
+      if (footprint < too_much) here = {traits, footprint};
+      if (here.footprint < best_.footprint) best_ = here;
+    }
+  }
+
+  /// The footprint in a vast segment, with its middle cut out. Stops once that is `too_much`.
+  int64_t replay(const Traits& traits, int64_t too_much) {
     Gaps gaps(kVast);
-    std::vector<int64_t> offsets(replayed_);
     int64_t footprint = 0;
-    for (size_t at = 0; at < replayed_; ++at) {
+    for (size_t at = 0; at < replayed_ && footprint < too_much; ++at, ++events_replayed_) {
       const auto [kind, taken_by] = moves_[at];
       const int64_t length = kinds_[kind].length;
       if (taken_by != at) {
-        gaps.give_back(offsets[taken_by], length);
+        gaps.give_back(offsets_[taken_by], length);
         continue;
       }
-      offsets[at] = gaps.find(length, ends[kind]).value();
-      gaps.take(offsets[at], length);
-      footprint = std::max(footprint, kVast - gaps.length_at(kVast / 2));
-      if (footprint >= least_) return false;
+      const Gaps::Spot spot = gaps.find(length, preference_of(traits[kind])).value();
+      gaps.take(spot, length);
+      offsets_[at] = spot.offset;
+      footprint = std::max(footprint, gaps.piled_bytes());
     }
-    least_ = footprint;
-    best_ = ends;
-    return true;
+    return footprint;
   }
 
   std::vector<BlockKind> kinds_;
   std::vector<size_t> movable_;  // largest first
   std::vector<Move> moves_;
+  std::vector<int64_t> offsets_;  // by move, in the latest replay
   size_t replayed_ = 0;
+  size_t events_replayed_ = 0;  // in all replays together
   int64_t peak_ = 0;
-  Ends best_;
-  int64_t least_ = kVast;
+  Candidate best_;
 };
 
 }  // namespace

@@ -1,12 +1,13 @@
 #pragma once
 
 // Blocks that come and go out of step with each other leave gaps. A job's requests are known before
-// it runs, so such blocks can be sent to opposite ends of one segment.
+// it runs, so such blocks can be sent to opposite ends of one segment, or into each other's gaps.
 
 #include <compare>
-#include <set>
+#include <map>
 #include <vector>
 
+#include "framework/tensor/gaps.h"
 #include "framework/tensor/usage.h"
 
 namespace trainer {
@@ -15,6 +16,7 @@ namespace trainer {
 struct BlockKind {
   int64_t length;
   Use use;
+  bool in_backward = false;  ///< What that pass takes it soon gives back, unlike the forward pass.
 
   auto operator<=>(const BlockKind&) const = default;
 };
@@ -27,10 +29,10 @@ struct PoolEvent {
 
 struct Placement {
   int64_t footprint_bytes = 0;
-  std::set<BlockKind> at_high_end;
+  std::map<BlockKind, Preference> preferences;  ///< Other kinds have the default one.
 };
 
-/// Searches until the footprint is near the peak, or no small change lowers it.
+/// Searches until the footprint is near the peak, or for a bounded number of steps.
 Placement find_placement(const std::vector<PoolEvent>& events);
 
 }  // namespace trainer

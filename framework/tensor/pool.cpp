@@ -16,7 +16,7 @@ Pool::~Pool() = default;
 
 std::byte* Pool::take(int64_t bytes, Use use) {
   if (bytes == 0) return nullptr;
-  const BlockKind kind{round_up(bytes, kernels::kAlignment), use};
+  const BlockKind kind{round_up(bytes, kernels::kAlignment), use, in_backward_};
   std::byte* block = arena_->take(kind);
   if (!block) {
     throw OutOfMemory(

@@ -37,6 +37,8 @@ class Pool {
   void record(std::vector<PoolEvent>& events) { events_ = &events; }
   /// Makes the next segment this one, so that a planned run lies in one piece, as its plan did.
   void expect(Placement placement);
+  /// Tells the blocks of the backward pass from others, for a placement to keep them apart.
+  void set_in_backward(bool in_backward) { in_backward_ = in_backward; }
   /// The footprint beyond which `take` throws, as it does when the backend has no more.
   void set_limit(int64_t footprint_bytes);
   /// Ends the message of an OutOfMemory.
@@ -56,6 +58,7 @@ class Pool {
   kernels::Space space_;
   std::unique_ptr<Arena> arena_;
   std::vector<PoolEvent>* events_ = nullptr;
+  bool in_backward_ = false;
   std::string remedy_;
   Usage usage_, peak_usage_;
   int64_t live_bytes_ = 0;

@@ -116,6 +116,9 @@ TEST_CASE_FIXTURE(Planner, "the footprint of a large job stays near its peak") {
   std::vector<Words> jobs{
       small + Words{"train.recompute=full", "fsdp.cpu_offload=true"},
       large + Words{"train.recompute=full", "parallel.pipeline=4"},
+      small + Words{"train.recompute=full", "fsdp.cpu_offload=true", "parallel.pipeline=4",
+                    "fsdp.sharding_strategy=shard_grad_op"},
+      small + Words{"fsdp.cpu_offload=true", "parallel.pipeline=8", "fp8.enabled=true"},
       small + Words{"train.recompute=selective", "fsdp.sharding_strategy=shard_grad_op",
                     "fp8.enabled=true"}};
   if (long_run()) {

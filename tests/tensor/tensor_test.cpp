@@ -104,6 +104,57 @@ TEST_CASE("a placement keeps passing blocks from lasting ones, and a pool needs 
   CHECK(planned.backend_allocations() == 1);
 }
 
+TEST_CASE("blocks never overlap, and lie alike in a vast range and in one that just holds them") {
+  // Gives each block's distance from its end, then the most that was piled.
+  const auto churn = [](int64_t bytes, unsigned seed) {
+    std::mt19937 random(seed);
+    Gaps gaps(bytes);
+    std::vector<std::pair<int64_t, int64_t>> live;
+    std::vector<int64_t> results;
+    int64_t most = 0;
+    for (int turn = 0; turn < 300; ++turn) {
+      if (random() % 12 < live.size()) {
+        const auto block = live.begin() + static_cast<int64_t>(random() % live.size());
+        gaps.give_back(block->first, block->second);
+        live.erase(block);
+        continue;
+      }
+      const auto length = static_cast<int64_t>(1 + random() % 9);
+      const Preference preference{static_cast<End>(random() % 2), random() % 2 == 0,
+                                  random() % 2 == 0};
+      const Gaps::Spot spot = gaps.find(length, preference).value();
+      gaps.take(spot, length);
+      for (const auto& [offset, other] : live)
+        REQUIRE((spot.offset + length <= offset || offset + other <= spot.offset));
+      live.emplace_back(spot.offset, length);
+      results.push_back(spot.end == End::Low ? spot.offset : bytes - spot.offset - length);
+      most = std::max(most, gaps.piled_bytes());
+    }
+    for (const auto& [offset, length] : live) gaps.give_back(offset, length);
+    CHECK(gaps.piled_bytes() == 0);
+    results.push_back(most);
+    return results;
+  };
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    const std::vector<int64_t> vast = churn(1 << 20, seed);
+    CHECK(churn(vast.back(), seed) == vast);
+  }
+}
+
+TEST_CASE("a block takes the gap that it prefers, and any gap in a full range") {
+  Gaps gaps(20);
+  for (const int64_t length : {4, 1, 2, 1}) gaps.take(gaps.find(length, {}).value(), length);
+  gaps.give_back(0, 4);
+  gaps.give_back(5, 2);
+  CHECK(gaps.find(2, {})->offset == 0);
+  CHECK(gaps.find(2, {.tightest = true})->offset == 5);
+  CHECK(gaps.find(2, {.end = End::High})->offset == 18);
+  CHECK(gaps.find(2, {.end = End::High, .borrows = true})->offset == 0);
+  gaps.take(gaps.find(12, {}).value(), 12);
+  CHECK(gaps.find(2, {.end = End::High})->offset == 0);
+  CHECK(!gaps.find(5, {}));
+}
+
 TEST_CASE("a pool gives up unused memory before it fails") {
   for (const auto space : {kernels::Space::Device, kernels::Space::Host}) {
     SpyBackend backend;
