@@ -7,6 +7,7 @@
 
 #include "framework/cli/completion.h"
 #include "framework/cli/help.h"
+#include "framework/cli/hydra_settings.h"
 #include "framework/cli/installation.h"
 #include "framework/cli/launch.h"
 #include "framework/cli/multirun.h"
@@ -69,11 +70,7 @@ class Program {
           "a sweep starts its own ranks: use launcher.nproc=N in place of the launcher, or run "
           "one job with --job-index N");
     }
-    const Sweep sweep(jobs(), [this](const Overrides& job) {
-      Node settings = check(job).settings;
-      engine::try_model(settings, recipes_);
-      return settings;
-    });
+    const Sweep sweep(jobs(), [this](const Overrides& job) { return check(job, false).settings; });
     if (!arguments_.job_index) return sweep.run(arguments_);
     const Overrides& job = sweep.job(*arguments_.job_index);
     return start(job, arguments_.command_for(job));
@@ -92,7 +89,7 @@ class Program {
     config::Problems problems;
     for (const std::string& message : arguments_.malformed) problems.add(message);
     if (!arguments_.multirun && !only_prints())
-      problems.check([&] { check(arguments_.overrides); });
+      problems.check([&] { check(arguments_.overrides, false); });
     problems.raise();
   }
 
@@ -137,6 +134,12 @@ class Program {
     return all;
   }
 
+  config::Composition compose(const Overrides& overrides, config::Problems& problems) {
+    config::Composition composition = composer_.compose(overrides, problems);
+    adopt_hydra_settings(composition, arguments_.multirun);
+    return composition;
+  }
+
   /// What `--cfg` and `--explain` print: a document for each job.
   std::string inspect() {
     std::vector<config::Job> chosen = jobs();
@@ -144,7 +147,7 @@ class Program {
     std::string out;
     for (const config::Job& job : chosen) {
       config::Problems problems;
-      const config::Composition composition = composer_.compose(job.overrides, problems);
+      const config::Composition composition = compose(job.overrides, problems);
       problems.raise();
       if (arguments_.multirun) out += "---\n";
       out += arguments_.explain ? explain(*arguments_.explain, composition) : to_text(composition);
@@ -160,21 +163,24 @@ class Program {
                    arguments_.resolve ? config::Strings::Verbatim : config::Strings::Escaped);
   }
 
-  /// Throws all that is wrong with the overrides and with the values, at once.
-  Checked check(const Overrides& overrides) {
+  /// Throws all that is wrong with the overrides and with the values, at once. A sound job that is
+  /// about to run tries its model itself.
+  Checked check(const Overrides& overrides, bool is_about_to_run) {
     config::Problems problems;
-    const config::Composition composition = composer_.compose(overrides, problems);
+    const config::Composition composition = compose(overrides, problems);
     Checked checked;
     problems.check([&] {
       checked.settings = composition.settings(problems);
       checked.ranks = engine::validate(checked.settings, recipes_);
     });
+    if ((!is_about_to_run || !problems.empty()) && composition.is_as_chosen)
+      problems.check([&] { engine::try_model(checked.settings, recipes_); });
     problems.raise();
     return checked;
   }
 
   int start(const Overrides& overrides, const Words& command) {
-    const auto [settings, ranks] = check(overrides);
+    const auto [settings, ranks] = check(overrides, true);
     if (ranks > 1 && !parallel::World::under_launcher()) return launch_ranks(ranks, command);
     return engine::run(settings, recipes_, command);
   }

@@ -54,7 +54,7 @@ bool is_variable(const std::string& key, const Node& resolved, const Node& defau
 
 /// As expand_defaults, but a choice that fails is noted and passed over. So are the `edits` of its
 /// section, which were meant for another file.
-std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override> choices,
+std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override>& choices,
                                      std::vector<Override>& edits, const SearchPath& search_path,
                                      FileCache& cache, const Context& context, Problems& problems) {
   for (;;) {
@@ -180,6 +180,7 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
+  const size_t asked = choices.size();
   for (const Layer& layer :
        expand_what_works(root, choices, edits, search_path, cache_, context, problems)) {
     editor.merge(layer);
@@ -198,7 +199,7 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   }
   declared = declarations();
   context.defaults = default_values(declared);
-  return {editor.config(), editor.history(), std::move(declared), context};
+  return {editor.config(), editor.history(), std::move(declared), context, choices.size() == asked};
 }
 
 }  // namespace trainer::config

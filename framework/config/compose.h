@@ -12,6 +12,7 @@ struct Composition {
   std::vector<Assignment> history;
   std::vector<KeyInfo> declared;
   Context context;
+  bool is_as_chosen = true;  ///< False if the choice of some group failed, and its default stands.
 
   Node resolved() const { return resolve(config, context); }
   /// Resolved, and without the user's own variables: `vars`, and any key outside the declared

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "framework/config/error.h"
+#include "framework/config/hydra.h"
 #include "framework/config/limits.h"
 #include "framework/config/suggest.h"
 
@@ -301,6 +302,7 @@ class Expander {
     for (const auto& [key, choice] : choices_) {
       if (choice.used) continue;
       const std::string group = key.substr(0, key.find('@'));
+      if (is_idle_hydra_setting(group, choice.option)) continue;
       if (group.starts_with("hydra/")) {
         problems.add(fmt::format("{}: Hydra's group {} has no counterpart here; remove this line",
                                  choice.origin, group));

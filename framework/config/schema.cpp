@@ -55,10 +55,15 @@ void Schema::bind(const Node& config, bool strict) {
   for (const Option& option : options_) names.push_back(option.key_);
 
   Problems problems;
+  refused_.clear();
   std::map<std::string, const Node*> seen;
   const std::function<void(const std::string&, const Node&)> visit = [&](const std::string& key,
                                                                          const Node& value) {
-    const auto complain = [&](const std::string& text) { problems.add(located(value, text)); };
+    const auto complain = [&](const std::string& text) {
+      problems.add(located(value, text));
+      std::ranges::copy_if(names, std::back_inserter(refused_),
+                           [&](const std::string& name) { return is_within(name, key); });
+    };
     const auto member = std::ranges::find_if(names, [&](auto& n) { return is_within(n, key); });
     if (Option* option = find(key)) {
       if (const auto [first, is_new] = seen.emplace(key, &value); !is_new) {
@@ -86,6 +91,7 @@ void Schema::bind(const Node& config, bool strict) {
         found == seen.end() || found->second->is_null() || *found->second == Node::list();
     if (option.required_ && !option.given_ && unset) {
       problems.add(needs_value(option.key_, option.help_));
+      refused_.push_back(option.key_);
     }
   }
   problems.raise();

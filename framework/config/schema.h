@@ -114,6 +114,8 @@ class Schema {
   void bind(const Node& config);
   /// As bind, but passes over keys that are not declared.
   void bind_known(const Node& config);
+  /// The declared keys whose values the last bind did not take, so that their fields say nothing.
+  const std::vector<std::string>& refused() const { return refused_; }
 
   /// The fields' present values.
   Node dump() const;
@@ -126,6 +128,7 @@ class Schema {
   void bind(const Node& config, bool strict);
 
   std::deque<Option> options_;
+  std::vector<std::string> refused_;
 };
 
 }  // namespace trainer::config

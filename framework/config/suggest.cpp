@@ -147,6 +147,7 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
   if (keys.empty()) return "";
   if (unknown.ends_with("num_nodes") || unknown.ends_with("num_machines"))
     return "; remove it: the nodes are those on which srun or mpirun starts ranks";
+  if (unknown == "hydra.mode") return "; remove it, and start a sweep with --multirun";
   if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
     return "; that setting of Hydra's has no counterpart here, so remove it";
   const std::string best = nearest(unknown, keys);

@@ -24,6 +24,7 @@ class Problems {
   void add(const std::string& message);
   /// Runs `work`, and notes the InputError that it may throw.
   void check(const std::function<void()>& work);
+  bool empty() const { return messages_.empty(); }
   /// Throws an InputError with a line for each fault, if there is any.
   void raise() const;
 

@@ -24,7 +24,8 @@ std::vector<config::KeyInfo> known_keys(const Recipes& recipes, const std::strin
 /// Checks a resolved config without opening any file, and returns how many ranks it asks to start.
 int64_t validate(const config::Node& config, const Recipes& recipes);
 
-/// Checks a valid config's model sizes and layout too, if the config alone describes the model.
+/// Checks the model's sizes, adapters and layout too, as far as the config's valid keys describe
+/// them. What `validate` finds is not told again.
 void try_model(const config::Node& config, const Recipes& recipes);
 
 /// Runs this process's part of the job. It reports its own failures, once for all ranks.

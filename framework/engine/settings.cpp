@@ -6,36 +6,46 @@
 
 #include <fmt/ranges.h>
 
-#include "framework/config/suggest.h"
-
 namespace trainer::engine {
 namespace {
 
 constexpr std::array<std::string_view, 5> kChangeable{"model", "pretrained", "data", "tokenizer",
                                                       "seed"};
 
-void cross_check(const Settings& settings) {
-  const TrainOptions& train = settings.train;
-  config::Problems problems;
-  if (settings.mode == Mode::Train && !train.steps && !train.epochs) {
+void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
+  const Settings& settings = reading.settings;
+  const auto in_mode = [&](Mode mode, std::initializer_list<std::string_view> keys) {
+    return settings.mode == mode && reading.knows({"mode"}) && reading.knows(keys);
+  };
+  if (in_mode(Mode::Train, {"train.steps", "train.epochs"}) && !settings.train.steps &&
+      !settings.train.epochs) {
     problems.add("train.steps: the run has no length; set train.steps or train.epochs");
   }
-  if (settings.mode == Mode::Train && !settings.model.recipe && !settings.model.pretrained) {
+  if (in_mode(Mode::Train, {"model.recipe", "model.pretrained"}) && !settings.model.recipe &&
+      !settings.model.pretrained) {
     problems.add("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
   }
-  if (settings.mode == Mode::Plan && settings.plan_world_size && settings.launcher.nproc == 1 &&
+  if (in_mode(Mode::Plan, {"launcher.nproc", "fsdp.shard_size"}) && settings.plan_world_size &&
+      settings.launcher.nproc == 1 &&
       settings.fsdp.sharding_strategy == parallel::Strategy::HybridShard &&
       !settings.fsdp.shard_size) {
     problems.add("fsdp.shard_size: a plan cannot tell how many ranks a node has; set it");
   }
-  if (settings.mode == Mode::Export && settings.exporting.dir.value_or("").empty())
+  if (in_mode(Mode::Export, {"export.dir"}) && settings.exporting.dir.value_or("").empty())
     problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
-  if (settings.mode == Mode::Prepare &&
+  if (in_mode(Mode::Prepare, {"prepare.output", "model.pretrained"}) &&
       (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
     problems.add("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
-  problems.check([&] { train.time_limit_seconds(); });
+}
+
+/// A rule that would read a refused key's default is passed over, lest it find a false fault.
+void cross_check(const Reading& reading, config::Problems& problems) {
+  const Settings& settings = reading.settings;
+  check_needs_of_mode(reading, problems);
+  problems.check([&] { settings.train.time_limit_seconds(); });
   problems.check([&] { settings.memory.limit_bytes(); });
-  if (settings.optim.schedule != optim::Schedule::Constant &&
+  if (reading.knows({"optim.schedule", "optim.min_lr", "optim.lr"}) &&
+      settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
     problems.add(
         fmt::format("optim.min_lr: {} is above optim.lr ({}), so the rate would rise; lower it",
@@ -46,7 +56,6 @@ void cross_check(const Settings& settings) {
     problems.add(fmt::format("checkpoint.allow_change: '{}' is unknown; list any of {}", name,
                              fmt::join(kChangeable, ", ")));
   }
-  problems.raise();
 }
 
 }  // namespace
@@ -229,12 +238,16 @@ config::Node without_unused_data(config::Node config) {
   return config;
 }
 
-Settings read_settings(const config::Node& config, const Recipes& recipes) {
-  Settings settings;
+bool Reading::knows(std::initializer_list<std::string_view> keys) const {
+  return std::ranges::find_first_of(refused, keys, config::is_within) == refused.end();
+}
+
+Reading read_what_binds(const config::Node& config, const Recipes& recipes,
+                        config::Problems& problems) {
+  Reading reading;
   config::Schema schema;
-  settings.declare(schema.root());
+  reading.settings.declare(schema.root());
   config::Node checked = without_unused_data(config);
-  config::Problems problems;
   std::unique_ptr<Recipe> recipe;
   if (const config::Node* name = config.find("model.recipe"); name && name->is_string()) {
     problems.check([&] {
@@ -252,12 +265,18 @@ Settings read_settings(const config::Node& config, const Recipes& recipes) {
       });
     }
   }
-  problems.check([&] {
-    schema.bind(checked);
-    cross_check(settings);
-  });
+  problems.check([&] { schema.bind(checked); });
+  reading.refused = schema.refused();
+  if (reading.settings.model.recipe && !recipe) reading.refused.emplace_back("model.recipe");
+  cross_check(reading, problems);
+  return reading;
+}
+
+Settings read_settings(const config::Node& config, const Recipes& recipes) {
+  config::Problems problems;
+  Reading reading = read_what_binds(config, recipes, problems);
   problems.raise();
-  return settings;
+  return std::move(reading.settings);
 }
 
 int64_t validate(const config::Node& config, const Recipes& recipes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "framework/config/suggest.h"
 #include "framework/engine/engine.h"
 #include "framework/engine/memory_options.h"
 #include "framework/engine/profile_options.h"
@@ -102,6 +103,19 @@ struct Settings {
 
 /// `config`, less a `data.path: ???` that its mode has no use for.
 config::Node without_unused_data(config::Node config);
+
+/// As much of a config as could be bound.
+struct Reading {
+  Settings settings;
+  std::vector<std::string> refused;
+
+  /// Whether these keys, or all keys of these sections, hold what the config meant.
+  bool knows(std::initializer_list<std::string_view> keys) const;
+};
+
+/// As read_settings, but notes the faults in `problems`.
+Reading read_what_binds(const config::Node& config, const Recipes& recipes,
+                        config::Problems& problems);
 
 /// Binds and cross-checks a config. Until a pretrained model names the recipe, any recipe's keys
 /// pass.

@@ -1,5 +1,6 @@
 #include "framework/engine/settings.h"
 #include "framework/parallel/partition.h"
+#include "framework/passes/lora.h"
 
 namespace trainer::engine {
 namespace {
@@ -24,16 +25,33 @@ std::unique_ptr<nn::Model> build_from_config(const config::Node& config, Setting
   return recipe->build();
 }
 
+void try_layout(const nn::Model& model, const Reading& reading) {
+  const Settings& settings = reading.settings;
+  if (parallel::World::under_launcher() || !reading.knows({"parallel", "launcher.nproc", "plan"}))
+    return;
+  const auto per_node = static_cast<int>(settings.launcher.nproc);
+  const auto ranks = static_cast<int>(
+      settings.mode == Mode::Plan ? settings.plan_world_size.value_or(per_node) : per_node);
+  config::Problems problems;
+  problems.check([&] { parallel::check_layout(model, settings.parallel, ranks); });
+  if (settings.parallel.fits(ranks) && reading.knows({"fsdp.shard_size"}))
+    problems.check([&] { settings.parallel.layout(settings.fsdp, 0, ranks, per_node); });
+  problems.raise();
+}
+
 }  // namespace
 
 void try_model(const config::Node& config, const Recipes& recipes) {
-  const Settings settings = read_settings(config, recipes);
-  const auto model = build_from_config(config, settings, recipes);
-  if (!model || parallel::World::under_launcher()) return;
-  const int64_t ranks = settings.mode == Mode::Plan
-                            ? settings.plan_world_size.value_or(settings.launcher.nproc)
-                            : settings.launcher.nproc;
-  parallel::check_layout(*model, settings.parallel, static_cast<int>(ranks));
+  config::Problems told_by_validate;
+  const Reading reading = read_what_binds(config, recipes, told_by_validate);
+  if (!reading.knows({"mode", "model", "data.seq_len", "data.tokenizer"})) return;
+  const auto model = build_from_config(config, reading.settings, recipes);
+  if (!model) return;
+  config::Problems problems;
+  problems.check([&] { try_layout(*model, reading); });
+  if (reading.knows({"lora"}) && reading.settings.lora.enabled())
+    problems.check([&] { passes::find_lora_targets(*model, reading.settings.lora); });
+  problems.raise();
 }
 
 }  // namespace trainer::engine

@@ -114,6 +114,37 @@ TEST_CASE_FIXTURE(Shell, "a job script's settings for Hydra itself work, or are 
     check_mentions(trainer(words).err, {"Hydra's", "has no counterpart"});
 }
 
+TEST_CASE_FIXTURE(Shell, "a file's hydra block works as the same arguments do") {
+  write("job.yaml", R"(
+defaults: [demo, override hydra/job_logging: disabled, _self_]
+hydra:
+  job: {name: trial, chdir: false}
+  run: {dir: "one/${hydra.job.name}"}
+  sweep: {dir: many}
+  job_logging: {handlers: {file: {filename: "${hydra.runtime.output_dir}/log"}}}
+)");
+  REQUIRE(trainer("conf=job.yaml note=a").code == 0);
+  CHECK(seen("one/trial").find("note")->text() == "a");
+  REQUIRE(trainer("conf=job.yaml note=b run.dir=mine").code == 0);
+  CHECK(seen("mine").find("note")->text() == "b");
+  REQUIRE(trainer("conf=job.yaml -m note=c,d").code == 0);
+  CHECK(seen("many/note=d").find("note")->text() == "d");
+  check_mentions(trainer("conf=job.yaml --explain run.dir").out, {"one/trial", "job.yaml:5"});
+
+  write("refused.yaml", "defaults: [demo]\nhydra: {mode: MULTIRUN, job: {chdir: true}}\n");
+  check_mentions(trainer("conf=refused.yaml").err, {"--multirun", "'hydra.job.chdir'"});
+}
+
+TEST_CASE_FIXTURE(Shell, "either spelling of the run's folder may name the other") {
+  write("ours.yaml", "defaults: [demo]\nrun: {dir: a}\nhydra: {run: {dir: '${run.dir}'}}\n");
+  write("theirs.yaml",
+        "defaults: [demo]\nrun: {dir: '${hydra.run.dir}/c'}\nhydra: {run: {dir: b}}\n");
+  for (const auto& [file, folder] : {std::pair{"ours", "a"}, {"theirs", "b/c"}}) {
+    REQUIRE(trainer(fmt::format("conf={0}.yaml note={0}", file)).code == 0);
+    CHECK(seen(folder).find("note")->text() == file);
+  }
+}
+
 TEST_CASE_FIXTURE(Shell, "any folder that a sweep prints can be pasted back") {
   const std::vector<std::string> pieces{" ", ",", "'", "\"", "\\", "${x}", "$HOME",
                                         "[", "}", "(", "=",  "*",  "é",    "#"};

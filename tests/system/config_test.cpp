@@ -14,6 +14,30 @@ TEST_CASE_FIXTURE(Workspace, "keys that conflict are told together") {
            "checkpoint.allow_change: 'weather'"});
 }
 
+TEST_CASE_FIXTURE(Workspace, "a bad value hides no conflict, size, target or layout") {
+  const Words slips = kJob + Words{"seed=x", "optim.lrr=1"};
+  refuses(slips + Words{"optim.min_lr=1", "model.num_key_value_heads=5"},
+          {"seed cannot be", "'optim.lr'", "optim.min_lr: 1", "5 does not divide"});
+  refuses(slips + Words{"parallel.pipeline=2", "lora.rank=2", "lora.targets=[gate]"},
+          {"seed cannot be", "multiple of 2 ranks", "is named 'gate'"});
+  refuses(slips + Words{"fsdp.sharding_strategy=hybrid_shard", "fsdp.shard_size=2"},
+          {"seed cannot be", "cannot form groups of 2"});
+}
+
+TEST_CASE_FIXTURE(Workspace, "the default of a refused key causes no second fault") {
+  for (const Words& words : {Words{"train.steps=many"},
+                             {"model.recipe=gtp2"},
+                             {"mode=evl", "train.steps=null"},
+                             {"optim.lr=fast", "optim.min_lr=1"},
+                             {"launcher.nproc=two", "parallel.pipeline=2"},
+                             {"model.num_attention_heads=x", "model.num_key_value_heads=5"},
+                             {"model=gtp2", "launcher.nproc=64", "parallel.pipeline=64"}}) {
+    const std::string log = run(kJob + words).err;
+    CAPTURE(log);
+    CHECK(std::ranges::count(log, '\n') == 1);
+  }
+}
+
 TEST_CASE_FIXTURE(Workspace, "an unknown model or recipe hides no other fault") {
   for (const char* choice : {"model=gtp2", "model.recipe=gtp2"}) {
     refuses(kJob + Words{choice, "optim.lrr=1", "train.steps=many"},
