@@ -7,6 +7,7 @@
 
 #include "framework/cli/installation.h"
 #include "framework/cli/supervisor.h"
+#include "framework/parallel/world.h"
 
 namespace trainer::cli {
 namespace {
@@ -33,14 +34,19 @@ void describe_terminal() {
   setenv("TRAINER_TERMINAL", std::to_string(size.ws_col ? size.ws_col : kUsualColumns).c_str(), 1);
 }
 
+Words local_launcher(const std::string& count) {
+  const std::string host = "localhost:" + count;
+  if (parallel::World::is_open_mpi())
+    return {mpirun(), "-n", count, "--host", host, "--oversubscribe", "--bind-to", "none"};
+  return {mpirun(), "-n", count, "-hosts", host, "-launcher", "fork"};
+}
+
 }  // namespace
 
 int launch_ranks(int64_t ranks, const Words& command) {
   for (const auto& [name, value] : kMpiDefaults) setenv(name, value, 0);
   describe_terminal();
-  const std::string count = std::to_string(ranks);
-  const Words launcher{mpirun(),          "-n",        count, "--host", "localhost:" + count,
-                       "--oversubscribe", "--bind-to", "none"};
+  const Words launcher = local_launcher(std::to_string(ranks));
   Words words = launcher;
   words.push_back(executable());
   words.insert(words.end(), command.begin() + 1, command.end());

@@ -44,10 +44,16 @@ World::World(World&&) noexcept = default;
 World& World::operator=(World&&) noexcept = default;
 World::~World() = default;
 
-bool World::under_launcher() {
-#ifndef OPEN_MPI  // which aborts under srun --mpi=pmi2
-  if (std::getenv("PMI_RANK")) return true;
+bool World::is_open_mpi() {
+#ifdef OPEN_MPI
+  return true;
+#else
+  return false;
 #endif
+}
+
+bool World::under_launcher() {
+  if (!is_open_mpi() && std::getenv("PMI_RANK")) return true;  // it aborts under srun --mpi=pmi2
   return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK");
 }
 

@@ -32,6 +32,8 @@ class World {
   /// Whether mpirun or srun started this process.
   static bool under_launcher();
   static bool under_srun();
+  /// Else it is taken for MPICH or one of its kin.
+  static bool is_open_mpi();
   /// The ranks that the launcher started, or a single process if there is none. Once per process.
   /// A rank that dies, or gives no sign of life for `timeout_seconds`, ends them all with code 1.
   static World join(double timeout_seconds = kDefaultTimeoutSeconds);
