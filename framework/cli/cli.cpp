@@ -169,12 +169,14 @@ class Program {
     config::Problems problems;
     const config::Composition composition = compose(overrides, problems);
     Checked checked;
+    Words doubtful;
     problems.check([&] {
       checked.settings = composition.settings(problems);
-      checked.ranks = engine::validate(checked.settings, recipes_);
+      doubtful = composition.doubtful_keys(checked.settings);
+      checked.ranks = engine::validate(checked.settings, recipes_, doubtful);
     });
-    if ((!is_about_to_run || !problems.empty()) && composition.is_as_chosen)
-      problems.check([&] { engine::try_model(checked.settings, recipes_); });
+    if (!is_about_to_run || !problems.empty())
+      problems.check([&] { engine::try_model(checked.settings, recipes_, doubtful); });
     problems.raise();
     return checked;
   }

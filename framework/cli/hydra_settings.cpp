@@ -16,12 +16,16 @@ using config::Override;
 std::string folder_key(bool multirun) { return multirun ? "hydra.sweep.dir" : "hydra.run.dir"; }
 
 bool is_without_effect(std::string_view key, const Node& value, bool multirun) {
-  return config::is_within(key, multirun ? "hydra.run" : "hydra.sweep") ||
-         config::is_idle_hydra_setting(key, value);
+  // A job's folder is named after its values, which serves the purpose of these two.
+  const bool is_usual =
+      value.text() == "${hydra.job.num}" || value.text() == "${hydra.job.override_dirname}";
+  if (key == "hydra.sweep.subdir") return !multirun || is_usual;
+  return key == folder_key(!multirun) || config::is_idle_hydra_setting(key, value);
 }
 
-/// The keys of the `hydra` block that no value outside it depends on, even through the block.
-std::map<std::string, Node> unread_settings(const Node& config) {
+/// The keys of the `hydra` block that nothing in `section` depends on, even through the block.
+/// The empty section is all that lies outside the block.
+std::map<std::string, Node> unread_by(const Node& config, std::string_view section) {
   std::map<std::string, Node> unread;
   Words named;
   const auto note_references = [&](const std::string& key, const Node& value) {
@@ -30,7 +34,7 @@ std::map<std::string, Node> unread_settings(const Node& config) {
   for (const auto& [key, value] : config::leaves(config)) {
     if (config::is_within(key, "hydra")) {
       unread.emplace(key, value);
-    } else {
+    } else if (section.empty() || config::is_within(key, section)) {
       note_references(key, value);
     }
   }
@@ -46,19 +50,20 @@ std::map<std::string, Node> unread_settings(const Node& config) {
   return unread;
 }
 
-/// Of the two spellings, the one that was set last holds.
+/// Of the two spellings, the one that was set last holds, unless one is made from the other.
 void adopt_folder(config::Composition& composition, const std::string& key) {
-  const auto unread = unread_settings(composition.config);
-  if (!unread.contains(key)) return;
+  Node& config = composition.config;
+  const auto unread = unread_by(config, "run.dir");
+  const Node* section = config.child("run");
+  if (!unread.contains(key) || (section && !section->is_map() && !section->is_null())) return;
   const Node& folder = unread.at(key);
-  composition.config.erase(key);
   std::vector<config::Assignment>& history = composition.history;
   const auto last = std::find_if(history.rbegin(), history.rend(), [&](const auto& assignment) {
     return assignment.key == key || assignment.key == "run.dir";
   });
   const bool follows_ours = std::ranges::count(config::references(key, folder), "run.dir") > 0;
   if (last == history.rend() || last->key != key || follows_ours) return;
-  composition.config.set("run.dir", folder);
+  config.set("run.dir", folder);
   history.push_back({"run.dir", folder});
 }
 
@@ -71,25 +76,38 @@ void adopt_hydra_settings(Arguments& arguments) {
   };
   if (std::erase_if(overrides, asks_for_sweep) > 0) arguments.multirun = true;
 
-  std::erase_if(overrides, [&](const Override& o) {
+  // One value for a key joins the files' block, where it may replace or feed another.
+  const auto joins_block = [](const Override& o) {
+    return o.key.starts_with("hydra.") && o.action != Override::Action::Delete &&
+           o.value.kind == config::Value::Kind::Single;
+  };
+  const auto is_idle = [&](const Override& o) {
     return is_without_effect(o.key, o.value.node, arguments.multirun);
-  });
+  };
+  std::erase_if(overrides, [&](const Override& o) { return is_idle(o) && !joins_block(o); });
   for (Override& change : overrides) {
-    if (change.key == folder_key(arguments.multirun) && change.has_value)
+    const bool is_folder = change.key == folder_key(arguments.multirun);
+    if (joins_block(change) && (is_folder || is_idle(change))) {
+      change.action = Override::Action::Force;
+    } else if (is_folder && change.has_value) {
       change = Override::parse("++run.dir" + change.word.substr(change.word.find('=')));
+    }
   }
 }
 
 void adopt_hydra_settings(config::Composition& composition, bool multirun) {
   Node& config = composition.config;
-  if (const Node* block = config.child("hydra"); !block || !block->is_map()) return;
-  adopt_folder(composition, folder_key(multirun));
-  const auto unread = unread_settings(config);
-  const auto block = config::leaves(*config.child("hydra"));
+  const Node* block = config.child("hydra");
+  if (!block || (!block->is_map() && !block->is_null())) return;
+  const auto settings = config::leaves(*block);
+  const std::string folder = folder_key(multirun);
+  if (!composition.declared.empty()) adopt_folder(composition, folder);
+  const auto unread = unread_by(config, "");
   config.erase("hydra");
-  for (const auto& [name, value] : block) {
+  for (const auto& [name, value] : settings) {
     const std::string key = "hydra." + name;
-    if (!unread.contains(key) || !is_without_effect(key, value, multirun)) config.set(key, value);
+    const bool is_settled = key == folder || is_without_effect(key, value, multirun);
+    if (!is_settled || !unread.contains(key)) config.set(key, value);
   }
 }
 

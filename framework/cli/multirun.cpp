@@ -140,17 +140,23 @@ void Sweep::assign_folders(const std::vector<Node>& configs) {
     const std::string mode = config::lower_case(text_at(configs[index], "mode"));
     if (!mode.empty() && mode != "train" && fs::exists(folder / "config.yaml")) {
       folders_.emplace_back();
+      send_to(index, folder);
       continue;
     }
     if (is_unset || !is_own) {
       folder /= folder_name(jobs_[index]);
       if (const int use = ++uses[folder]; use > 1) folder += fmt::format("+{}", use);
       if (sharers.size() == 1) root_ = base;
-      jobs_[index].overrides.push_back(
-          config::Override::parse("run.dir=" + config::to_override_value(folder.string())));
     }
+    send_to(index, folder);
     folders_.push_back(folder);
   }
+}
+
+/// A job runs as no sweep, so it would not find a folder that `hydra.sweep.dir` gave.
+void Sweep::send_to(size_t index, const fs::path& folder) {
+  jobs_[index].overrides.push_back(
+      config::Override::parse("run.dir=" + config::to_override_value(folder.string())));
 }
 
 int Sweep::run(const Arguments& arguments) const {

@@ -22,6 +22,7 @@ class Sweep {
 
  private:
   void assign_folders(const std::vector<config::Node>& configs);
+  void send_to(size_t index, const std::filesystem::path& folder);
   std::string table(const std::vector<int>& exit_codes) const;
 
   std::vector<config::Job> jobs_;

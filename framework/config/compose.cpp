@@ -99,6 +99,30 @@ Node Composition::settings(Problems& problems) const {
   return settings;
 }
 
+std::vector<std::string> Composition::doubtful_keys(const Node& settings) const {
+  constexpr size_t kMostGuesses = 50;  // each is compared with every key
+  std::vector<std::string> names;
+  std::vector<std::string> doubtful;
+  std::vector<std::string> failed = passed_over;
+  names.reserve(declared.size());
+  for (const KeyInfo& info : declared) names.push_back(info.key);
+  for (const auto& [key, value] : leaves(config)) {
+    if (value.is_null()) continue;
+    const bool is_declared = std::ranges::any_of(
+        names, [&, &key = key](const auto& name) { return is_within(name, key); });
+    const bool is_kept = settings.find(key) != nullptr;
+    if (is_declared != is_kept && failed.size() < kMostGuesses) failed.push_back(key);
+  }
+  for (const std::string& key : failed) {
+    const size_t before = doubtful.size();
+    std::ranges::copy_if(names, std::back_inserter(doubtful),
+                         [&](const std::string& name) { return is_within(name, key); });
+    if (doubtful.size() == before) doubtful.push_back(meant_key(key, names));
+  }
+  std::erase(doubtful, "");
+  return doubtful;
+}
+
 Composer::Composer(Options options) : options_(std::move(options)) {
   for (const fs::path& folder : options_.config_dirs) {
     std::error_code ignored;
@@ -158,9 +182,11 @@ SearchPath Composer::search_path(const std::vector<Override>& overrides) const {
 }
 
 Composition Composer::compose(const std::vector<Override>& overrides, Problems& problems) {
+  std::vector<std::string> passed_over;
   const auto is_single = [](const Override& o) { return o.value.kind == Value::Kind::Single; };
   for (const Override& change : overrides) {
     if (is_single(change)) continue;
+    passed_over.push_back(change.key);
     problems.add(
         fmt::format("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
                     change.origin(), change.quoting_hint()));
@@ -180,10 +206,15 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
-  const size_t asked = choices.size();
+  const std::vector<Override> asked = choices;
   for (const Layer& layer :
        expand_what_works(root, choices, edits, search_path, cache_, context, problems)) {
     editor.merge(layer);
+  }
+
+  for (const Override& choice : asked) {
+    if (std::ranges::count(choices, choice.word, &Override::word) == 0)
+      passed_over.push_back(choice.key);
   }
 
   const auto declarations = [&] {
@@ -195,11 +226,12 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
       editor.apply(change, declared);
     } catch (const InputError& error) {
       problems.add(error.what());
+      passed_over.push_back(change.key);
     }
   }
   declared = declarations();
   context.defaults = default_values(declared);
-  return {editor.config(), editor.history(), std::move(declared), context, choices.size() == asked};
+  return {editor.config(), editor.history(), std::move(declared), context, std::move(passed_over)};
 }
 
 }  // namespace trainer::config

@@ -12,12 +12,15 @@ struct Composition {
   std::vector<Assignment> history;
   std::vector<KeyInfo> declared;
   Context context;
-  bool is_as_chosen = true;  ///< False if the choice of some group failed, and its default stands.
+  std::vector<std::string> passed_over;  ///< The keys and groups of the overrides that failed.
 
   Node resolved() const { return resolve(config, context); }
   /// Resolved, and without the user's own variables: `vars`, and any key outside the declared
   /// sections that an interpolation names.
   Node settings(Problems& problems) const;
+  /// The declared keys for which `settings` lack what the user meant: an override or interpolation
+  /// failed, or the key was misspelt.
+  std::vector<std::string> doubtful_keys(const Node& settings) const;
 };
 
 /// Makes configs from a command line's overrides, of which `conf=` names the primary config.

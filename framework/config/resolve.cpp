@@ -241,6 +241,8 @@ class Resolver {
   }
 
   [[noreturn]] static void refuse(const std::string& name, const Node::List& arguments) {
+    if (name == "hydra" && arguments.size() == 1 && arguments[0].text() == "runtime.output_dir")
+      reject("the run's folder is run.dir here; set that, and write ${{run.dir}}");
     reject(
         "no resolver '{}' takes {}; there are oc.env:NAME[,DEFAULT], oc.select:KEY[,DEFAULT], "
         "oc.decode:TEXT, oc.create:VALUE, oc.dict.keys:KEY, oc.dict.values:KEY, now:FORMAT, "

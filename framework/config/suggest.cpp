@@ -116,6 +116,15 @@ bool resembles(std::string_view key, std::string_view other) {
          edit_distance(a, b) <= std::max<size_t>(2, a.size() / 2);
 }
 
+const Spelling* find_spelling(const std::string& unknown, const std::vector<std::string>& keys) {
+  for (const Spelling& spelling : kSpellings) {
+    const bool matches =
+        unknown == spelling.theirs || unknown.ends_with(fmt::format(".{}", spelling.theirs));
+    if (matches && std::ranges::find(keys, spelling.ours) != keys.end()) return &spelling;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::string nearest(const std::string& word, const std::vector<std::string>& candidates) {
@@ -137,21 +146,23 @@ std::string nearest(const std::string& word, const std::vector<std::string>& can
   return best;
 }
 
+std::string meant_key(const std::string& unknown, const std::vector<std::string>& keys) {
+  if (const Spelling* spelling = find_spelling(unknown, keys)) return std::string(spelling->ours);
+  std::string best = nearest(unknown, keys);
+  return resembles(unknown, best) ? best : "";
+}
+
 std::string suggest_key(const std::string& unknown, const std::vector<std::string>& keys) {
-  for (const auto& [program, theirs, ours] : kSpellings) {
-    const bool matches = unknown == theirs || unknown.ends_with(fmt::format(".{}", theirs));
-    if (matches && std::ranges::find(keys, ours) != keys.end()) {
-      return fmt::format("; that is the {} spelling, use '{}'", program, ours);
-    }
-  }
+  if (const Spelling* spelling = find_spelling(unknown, keys))
+    return fmt::format("; that is the {} spelling, use '{}'", spelling->program, spelling->ours);
   if (keys.empty()) return "";
   if (unknown.ends_with("num_nodes") || unknown.ends_with("num_machines"))
     return "; remove it: the nodes are those on which srun or mpirun starts ranks";
   if (unknown == "hydra.mode") return "; remove it, and start a sweep with --multirun";
   if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
     return "; that setting of Hydra's has no counterpart here, so remove it";
-  const std::string best = nearest(unknown, keys);
-  if (!resembles(unknown, best)) return "; --help lists the sections and their keys";
+  const std::string best = meant_key(unknown, keys);
+  if (best.empty()) return "; --help lists the sections and their keys";
   return fmt::format("; did you mean '{}'?", best);
 }
 

@@ -10,6 +10,7 @@
 #include "framework/engine/step.h"
 #include "framework/engine/summary.h"
 #include "framework/parallel/partition.h"
+#include "framework/passes/lora.h"
 #include "framework/passes/recompute.h"
 
 namespace trainer::engine {
@@ -59,6 +60,19 @@ bool has_work_left(Job& job) {
   return step < total || total == 0;
 }
 
+/// The passes would each stop at their own fault.
+void check_passes(Job& job) {
+  const Settings& settings = job.settings;
+  job.world.agree([&] {
+    config::Problems problems;
+    problems.check(
+        [&] { parallel::check_layout(*job.model, settings.parallel, job.layout.ranks); });
+    if (settings.lora.enabled())
+      problems.check([&] { passes::find_lora_targets(*job.model, settings.lora); });
+    problems.raise();
+  });
+}
+
 ExitCode verify(Job& job) {
   if (!job.checkpoint)
     reject("mode=verify checks checkpoints, and {} is not one; set run.dir",
@@ -91,6 +105,7 @@ ExitCode run_pipeline(Job& job) {
   }
   in_phase(job, "build", [&] { job.model = job.recipe->build(); });
   if (job.settings.mode == Mode::Export) return export_model(job);
+  check_passes(job);
   in_phase(job, "convert", [&] { convert(job); });
   in_phase(job, "shard", [&] { shard(job); });
   log_setup(job);

@@ -243,7 +243,7 @@ bool Reading::knows(std::initializer_list<std::string_view> keys) const {
 }
 
 Reading read_what_binds(const config::Node& config, const Recipes& recipes,
-                        config::Problems& problems) {
+                        const std::vector<std::string>& doubtful, config::Problems& problems) {
   Reading reading;
   config::Schema schema;
   reading.settings.declare(schema.root());
@@ -267,6 +267,7 @@ Reading read_what_binds(const config::Node& config, const Recipes& recipes,
   }
   problems.check([&] { schema.bind(checked); });
   reading.refused = schema.refused();
+  reading.refused.insert(reading.refused.end(), doubtful.begin(), doubtful.end());
   if (reading.settings.model.recipe && !recipe) reading.refused.emplace_back("model.recipe");
   cross_check(reading, problems);
   return reading;
@@ -274,13 +275,16 @@ Reading read_what_binds(const config::Node& config, const Recipes& recipes,
 
 Settings read_settings(const config::Node& config, const Recipes& recipes) {
   config::Problems problems;
-  Reading reading = read_what_binds(config, recipes, problems);
+  Reading reading = read_what_binds(config, recipes, {}, problems);
   problems.raise();
   return std::move(reading.settings);
 }
 
-int64_t validate(const config::Node& config, const Recipes& recipes) {
-  const Settings settings = read_settings(config, recipes);
+int64_t validate(const config::Node& config, const Recipes& recipes,
+                 const std::vector<std::string>& doubtful) {
+  config::Problems problems;
+  const Settings settings = read_what_binds(config, recipes, doubtful, problems).settings;
+  problems.raise();
   const Mode mode = settings.mode;
   return mode == Mode::Plan || mode == Mode::Export || mode == Mode::Prepare
              ? 1

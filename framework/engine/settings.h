@@ -115,7 +115,7 @@ struct Reading {
 
 /// As read_settings, but notes the faults in `problems`.
 Reading read_what_binds(const config::Node& config, const Recipes& recipes,
-                        config::Problems& problems);
+                        const std::vector<std::string>& doubtful, config::Problems& problems);
 
 /// Binds and cross-checks a config. Until a pretrained model names the recipe, any recipe's keys
 /// pass.

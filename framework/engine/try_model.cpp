@@ -10,16 +10,25 @@ std::unique_ptr<nn::Model> build_from_config(const config::Node& config, Setting
                                              const Recipes& recipes) {
   const bool is_fresh = settings.mode == Mode::Train || settings.mode == Mode::Plan;
   if (!is_fresh || settings.model.pretrained || !settings.model.recipe) return nullptr;
-  const auto recipe = make_recipe(recipes, *settings.model.recipe, "model.recipe");
-  config::Schema schema;
-  recipe->declare(schema.section("model"));
-  schema.bind_known(config);
   settings.data.path.clear();
   // Any vocabulary will do for one that the text decides.
   if (settings.data.tokenizer == "chars") settings.data.tokenizer = "bytes";
-  try {
-    recipe->open_data(settings.data, DataUse::Placeholder);
-  } catch (const InputError&) {
+  const auto opened = [&](const data::Options& options) {
+    auto recipe = make_recipe(recipes, *settings.model.recipe, "model.recipe");
+    config::Schema schema;
+    recipe->declare(schema.section("model"));
+    schema.bind_known(config);
+    recipe->open_data(options, DataUse::Placeholder);
+    return recipe;
+  };
+  std::unique_ptr<Recipe> recipe;
+  config::Problems problems;
+  problems.check([&] { recipe = opened(settings.data); });
+  if (!recipe) {
+    // The recipe may only miss its data. If another length will do, the length is at fault.
+    settings.data.seq_len.reset();
+    config::Problems().check([&] { recipe = opened(settings.data); });
+    if (recipe) problems.raise();
     return nullptr;
   }
   return recipe->build();
@@ -41,9 +50,10 @@ void try_layout(const nn::Model& model, const Reading& reading) {
 
 }  // namespace
 
-void try_model(const config::Node& config, const Recipes& recipes) {
+void try_model(const config::Node& config, const Recipes& recipes,
+               const std::vector<std::string>& doubtful) {
   config::Problems told_by_validate;
-  const Reading reading = read_what_binds(config, recipes, told_by_validate);
+  const Reading reading = read_what_binds(config, recipes, doubtful, told_by_validate);
   if (!reading.knows({"mode", "model", "data.seq_len", "data.tokenizer"})) return;
   const auto model = build_from_config(config, reading.settings, recipes);
   if (!model) return;

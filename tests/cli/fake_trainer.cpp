@@ -49,13 +49,15 @@ std::vector<config::KeyInfo> known_keys(const Recipes& /*recipes*/, const std::s
   return Settings(recipe).schema.keys();
 }
 
-int64_t validate(const config::Node& config, const Recipes& /*recipes*/) {
+int64_t validate(const config::Node& config, const Recipes& /*recipes*/,
+                 const std::vector<std::string>& /*doubtful*/) {
   Settings settings("");
   settings.schema.bind(config);
   return settings.ranks;
 }
 
-void try_model(const config::Node& /*config*/, const Recipes& /*recipes*/) {}
+void try_model(const config::Node& /*config*/, const Recipes& /*recipes*/,
+               const std::vector<std::string>& /*doubtful*/) {}
 
 ExitCode run(const config::Node& config, const Recipes& /*recipes*/,
              const std::vector<std::string>& /*command*/) {

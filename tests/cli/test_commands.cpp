@@ -120,7 +120,7 @@ defaults: [demo, override hydra/job_logging: disabled, _self_]
 hydra:
   job: {name: trial, chdir: false}
   run: {dir: "one/${hydra.job.name}"}
-  sweep: {dir: many}
+  sweep: {dir: many, subdir: "${hydra.job.num}"}
   job_logging: {handlers: {file: {filename: "${hydra.runtime.output_dir}/log"}}}
 )");
   REQUIRE(trainer("conf=job.yaml note=a").code == 0);
@@ -129,10 +129,23 @@ hydra:
   CHECK(seen("mine").find("note")->text() == "b");
   REQUIRE(trainer("conf=job.yaml -m note=c,d").code == 0);
   CHECK(seen("many/note=d").find("note")->text() == "d");
+  REQUIRE(trainer("conf=job.yaml hydra.job.name=other note=e").code == 0);
+  CHECK(seen("one/other").find("note")->text() == "e");
   check_mentions(trainer("conf=job.yaml --explain run.dir").out, {"one/trial", "job.yaml:5"});
 
   write("refused.yaml", "defaults: [demo]\nhydra: {mode: MULTIRUN, job: {chdir: true}}\n");
   check_mentions(trainer("conf=refused.yaml").err, {"--multirun", "'hydra.job.chdir'"});
+}
+
+TEST_CASE_FIXTURE(Shell, "Hydra's folders may differ by job, and feed other keys") {
+  write("job.yaml", "defaults: [demo]\nhydra: {run: {dir: one}, sweep: {dir: 'many/${note}'}}\n");
+  REQUIRE(trainer("conf=job.yaml -m note=a,b").code == 0);
+  CHECK(seen("many/b").find("note")->text() == "b");
+  REQUIRE(trainer("conf=job.yaml hydra.run.dir=two 'note=${hydra.run.dir}/x'").code == 0);
+  CHECK(seen("two").find("note")->text() == "two/x");
+
+  write("slip.yaml", "defaults: [demo]\nrun: fast\nhydra: {run: {dir: one}}\n");
+  check_mentions(trainer("conf=slip.yaml").err, {"run cannot be 'fast'"});
 }
 
 TEST_CASE_FIXTURE(Shell, "either spelling of the run's folder may name the other") {

@@ -15,18 +15,26 @@ TEST_CASE_FIXTURE(Workspace, "keys that conflict are told together") {
 }
 
 TEST_CASE_FIXTURE(Workspace, "a bad value hides no conflict, size, target or layout") {
-  const Words slips = kJob + Words{"seed=x", "optim.lrr=1"};
+  const Words slips = kJob + Words{"seed=x", "train.grad_clp=1"};
   refuses(slips + Words{"optim.min_lr=1", "model.num_key_value_heads=5"},
-          {"seed cannot be", "'optim.lr'", "optim.min_lr: 1", "5 does not divide"});
+          {"seed cannot be", "'train.grad_clip'", "optim.min_lr: 1", "5 does not divide"});
   refuses(slips + Words{"parallel.pipeline=2", "lora.rank=2", "lora.targets=[gate]"},
           {"seed cannot be", "multiple of 2 ranks", "is named 'gate'"});
   refuses(slips + Words{"fsdp.sharding_strategy=hybrid_shard", "fsdp.shard_size=2"},
           {"seed cannot be", "cannot form groups of 2"});
+  refuses(slips + Words{"data.seq_len=100000"}, {"seed cannot be", "lower data.seq_len"});
+  refuses(kJob + Words{"parallel.pipeline=2", "lora.rank=2", "lora.targets=[gate]"},
+          {"multiple of 2 ranks", "is named 'gate'"});
 }
 
 TEST_CASE_FIXTURE(Workspace, "the default of a refused key causes no second fault") {
   for (const Words& words : {Words{"train.steps=many"},
                              {"model.recipe=gtp2"},
+                             {"model.hidden_size=${nope}"},
+                             {"train.steps=${nope}"},
+                             {"launcher.nproc=2,4", "parallel.pipeline=2"},
+                             {"launcher.nprc=2", "parallel.pipeline=2"},
+                             {"+trainer.max_steps=2", "train.steps=null"},
                              {"mode=evl", "train.steps=null"},
                              {"optim.lr=fast", "optim.min_lr=1"},
                              {"launcher.nproc=two", "parallel.pipeline=2"},
