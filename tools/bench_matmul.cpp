@@ -1,16 +1,19 @@
-// The CPU backend's fp32 products against oneDNN's sgemm (Debian's libdnnl-dev), in turn.
+// The CPU backend's fp32 products against oneDNN's sgemm (Debian's libdnnl-dev), in turn,
+// and the cores' FMA peak.
 // Usage: cmake --build build --target bench_matmul && OMP_NUM_THREADS=2 build/tools/bench_matmul
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
+#include <thread>
 
 #include <dlfcn.h>
 #include <fmt/core.h>
 
 #include "framework/tensor/device.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/team.h"
 
 namespace trainer {
 namespace {
@@ -23,6 +26,43 @@ double seconds_of(const Work& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// Independent multiply-adds that never leave the registers. Returns how many FLOPs they were.
+double multiply_in_registers() {
+  constexpr int kChains = 12;
+  constexpr int kRounds = 20'000'000;
+  double flops = 0;
+  kernels::cpu::vectorized(kernels::cpu::best_instruction_set(), [&]<class S>(S) {
+    volatile float opaque = 0.5F;
+    typename S::Vector sums[kChains] = {};
+    const auto half = sums[0] + opaque;
+    for (auto& sum : sums) sum += opaque;
+    for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 12
+      for (auto& sum : sums) sum = sum * half + half;
+    }
+    for (const auto& sum : sums) {
+      for (int lane = 0; lane < S::kLanes; ++lane) opaque = sum[lane];
+    }
+    flops = 2.0 * S::kLanes * kChains * kRounds;
+  });
+  return flops;
+}
+
+/// In GFLOP/s, at the best of several runs.
+double fma_peak(int threads) {
+  double best = 0;
+  for (int run = 0; run < 20; ++run) {
+    double flops = 0;
+    const double seconds = seconds_of([&] {
+      std::vector<std::jthread> others(threads - 1);
+      for (std::jthread& other : others) other = std::jthread(multiply_in_registers);
+      flops = threads * multiply_in_registers();
+    });
+    best = std::max(best, 1e-9 * flops / seconds);
+  }
+  return best;
 }
 
 /// Prints a row for the three products of one linear layer, each at its best of several runs.
@@ -81,6 +121,7 @@ int main() {
                "This needs libdnnl.so (apt install libdnnl-dev), and OMP_NUM_THREADS set.\n");
     return 2;
   }
+  fmt::print("FMA peak: {:.0f} GFLOP/s\n\n", trainer::fma_peak(std::atoi(threads)));
   trainer::Device device(trainer::kernels::cpu::make_backend(std::atoi(threads)));
   fmt::print("| Tokens x in x out | GFLOP/s | oneDNN | Ratio |\n| --- | --- | --- | --- |\n");
   constexpr int64_t kLayers[][3] = {
