@@ -1,7 +1,9 @@
 // The output is cut into independent tasks, so threads never wait for each other and the result
-// does not depend on how many there are. Narrow operands are widened as they are packed.
+// does not depend on how many there are. A thread with no task left takes over rows of the others'.
+// Narrow operands are widened as they are packed.
 
 #include <limits>
+#include <vector>
 
 #include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/tile.h"
@@ -109,6 +111,7 @@ void pack_a_transposed(const Matrix& a, float* slab) {
     } else {
       convert_row(row, wide, kSlabRows);
     }
+#pragma GCC unroll 8
     for (int64_t first = 0; first < kSlabRows; first += kTileRows) {
       std::memcpy(slab + first * a.rows + k * kTileRows, from + first, kTileRows * sizeof(float));
     }
@@ -154,39 +157,56 @@ void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
   }
 }
 
+/// A task's last pass over its rows, in which any thread may take the next slab.
+struct alignas(64) LastPass {
+  std::atomic<float*> scratch = nullptr;  ///< The owner's, once it holds the packed block.
+  std::atomic<int64_t> next_row = 0;
+};
+
 /// One block of the output, from first to last of the inner extent.
 class Task {
  public:
-  Task(const Matmul& call, InstructionSet isa, int64_t first_row, int64_t first_col,
-       const Matrix& out, float* scratch)
+  /// Of the thread's `own` scratch memory, only the slab is used unless it is the `owners`.
+  Task(const Matmul& call, InstructionSet isa, const Grid& grid, int64_t index, float* owners,
+       float* own)
       : call_(call),
         isa_(isa),
-        first_row_(first_row),
-        first_col_(first_col),
-        out_(out),
-        packed_(scratch),
-        slab_(packed_ + kBlockSide * kBlockSide),
-        bias_(slab_ + kSlabRows * kSlabStride),
-        sums_(out.dtype == DType::F32
-                  ? out
-                  : Matrix{bias_ + kBlockSide, DType::F32, out.rows, out.cols, kBlockSide}) {}
+        first_row_(index % grid.row_parts * grid.task_rows),
+        first_col_(index / grid.row_parts * grid.task_cols),
+        out_(call.out.block(first_row_, first_col_,
+                            std::min(grid.task_rows, call.out.rows - first_row_),
+                            std::min(grid.task_cols, call.out.cols - first_col_))),
+        step_(round_up(
+            ceil_div(call.inner(), std::max<int64_t>(1, ceil_div(call.inner(), block_side(isa)))),
+            16)),
+        last_(call.inner() == 0 ? 0 : (call.inner() - 1) / step_ * step_),
+        packed_(owners),
+        slab_(own + kBlockSide * kBlockSide),
+        bias_(owners + kBlockSide * kBlockSide + kSlabRows * kSlabStride),
+        sums_(out_.dtype == DType::F32
+                  ? out_
+                  : Matrix{bias_ + kBlockSide, DType::F32, out_.rows, out_.cols, kBlockSide}) {}
 
-  void run() const {
-    const int64_t inner = call_.inner();
-    const int64_t step =
-        round_up(ceil_div(inner, std::max<int64_t>(1, ceil_div(inner, block_side(isa_)))), 16);
+  void run(LastPass& pass) const {
     if (call_.bias) widen_bias();
-    int64_t first = 0;
-    do {
-      multiply_block(first, std::min(step, inner - first));
-      first += step;
-    } while (first < inner);
-    if (out_.dtype == DType::F32) return;
-    vectorized(isa_, [&](auto) {
-      for (int64_t r = 0; r < out_.rows; ++r) {
-        convert_row(sums_.row<float>(r), out_.row<Bf16>(r), out_.cols);
-      }
-    });
+    for (int64_t first = 0; first < last_; first += step_) {
+      pack_block(first, step_);
+      for (int64_t row = 0; row < out_.rows; row += kSlabRows) multiply(row, first, step_);
+    }
+    pack_block(last_, call_.inner() - last_);
+    pass.scratch = packed_;
+    finish(pass);
+  }
+
+  void finish(LastPass& pass) const {
+    for (int64_t row = 0; (row = pass.next_row.fetch_add(kSlabRows)) < out_.rows;) {
+      multiply(row, last_, call_.inner() - last_);
+      if (out_.dtype == DType::F32) continue;
+      vectorized(isa_, [&](auto) {
+        for (int64_t r = row; r < std::min(row + kSlabRows, out_.rows); ++r)
+          convert_row(sums_.row<float>(r), out_.row<Bf16>(r), out_.cols);
+      });
+    }
   }
 
  private:
@@ -240,23 +260,21 @@ class Task {
     });
   }
 
-  void multiply_block(int64_t first, int64_t depth) const {
-    pack_block(first, depth);
-    for (int64_t row = 0; row < out_.rows; row += kSlabRows) {
-      const int64_t rows = std::min(kSlabRows, out_.rows - row);
-      Tile tile{.depth = depth, .b = packed_, .c = sums_.row<float>(row), .c_row = sums_.stride};
-      if (first > 0 || call_.accumulate) {
-        tile.start = tile.c;
-        tile.start_row = tile.c_row;
-      } else if (call_.bias) {
-        tile.start = bias_;
-      }
-      fetch_slab(tile, row, rows, first);
-      if (call_.transpose_a) {
-        vectorized(isa_, [&]<class S>(S) { multiply_slab<S, kTileRows>(tile, rows, out_.cols); });
-      } else {
-        vectorized(isa_, [&]<class S>(S) { multiply_slab<S, 1>(tile, rows, out_.cols); });
-      }
+  /// The slab of A that starts at `row`, against the packed block.
+  void multiply(int64_t row, int64_t first, int64_t depth) const {
+    const int64_t rows = std::min(kSlabRows, out_.rows - row);
+    Tile tile{.depth = depth, .b = packed_, .c = sums_.row<float>(row), .c_row = sums_.stride};
+    if (first > 0 || call_.accumulate) {
+      tile.start = tile.c;
+      tile.start_row = tile.c_row;
+    } else if (call_.bias) {
+      tile.start = bias_;
+    }
+    fetch_slab(tile, row, rows, first);
+    if (call_.transpose_a) {
+      vectorized(isa_, [&]<class S>(S) { multiply_slab<S, kTileRows>(tile, rows, out_.cols); });
+    } else {
+      vectorized(isa_, [&]<class S>(S) { multiply_slab<S, 1>(tile, rows, out_.cols); });
     }
   }
 
@@ -264,6 +282,7 @@ class Task {
   InstructionSet isa_;
   int64_t first_row_, first_col_;
   Matrix out_;
+  int64_t step_, last_;  // of the blocks along the inner extent
   float* packed_;
   float* slab_;
   float* bias_;
@@ -276,15 +295,20 @@ void run(const Matmul& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (has_few_rows(call)) return multiply_in_place(call, team);
   const Grid grid = choose_grid(call, team);
-  for_tasks(team, grid.row_parts * grid.col_parts, floats_per_thread(call),
-            [&](int64_t task, float* scratch) {
-              const int64_t row = task % grid.row_parts * grid.task_rows;
-              const int64_t col = task / grid.row_parts * grid.task_cols;
-              const Matrix out =
-                  call.out.block(row, col, std::min(grid.task_rows, call.out.rows - row),
-                                 std::min(grid.task_cols, call.out.cols - col));
-              Task(call, team.isa, row, col, out, scratch).run();
-            });
+  std::vector<LastPass> passes(grid.row_parts * grid.col_parts);
+  const int64_t tasks = std::ssize(passes);
+  const int parts = static_cast<int>(std::min<int64_t>(tasks, team.threads));
+  std::atomic<int64_t> next = parts;
+  in_parallel(team, parts, [&](int part) {
+    float* own = team.workspace + part * floats_per_thread(call);
+    for (int64_t task = part; task < tasks; task = next++)
+      Task(call, team.isa, grid, task, own, own).run(passes[task]);
+    // No task is left, so no owner will pack over a block that still has rows to serve.
+    for (int64_t task = tasks - 1; task >= 0; --task) {
+      if (float* owners = passes[task].scratch)
+        Task(call, team.isa, grid, task, owners, own).finish(passes[task]);
+    }
+  });
 }
 
 }  // namespace trainer::kernels::cpu

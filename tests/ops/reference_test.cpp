@@ -62,6 +62,23 @@ TEST_CASE("matrix products are exact on exact data, across block edges") {
   }
 }
 
+TEST_CASE("threads that take over each other's rows give one thread's product") {
+  const auto product = [](int threads, DType type) {
+    Device device(kernels::cpu::make_backend(threads));
+    const Tensor a = upload(device, seeded_values(1100 * 400, 1), type, {1100, 400});
+    const Tensor b = upload(device, seeded_values(400 * 400, 2), type, {400, 400});
+    const Tensor bias = upload(device, seeded_values(400, 3), type, {400});
+    const Tensor out = device.zeros(type, {1100, 400});
+    device.launch(
+        kernels::Matmul{a.matrix(), b.matrix(), out.matrix(), false, true, false, bias.matrix()});
+    return download(device, out);
+  };
+  for (const DType type : {DType::F32, DType::BF16}) {
+    const Values alone = product(1, type);
+    for (const int threads : {2, 3, 7}) CHECK(product(threads, type) == alone);
+  }
+}
+
 void check_attention(ops::Reach reach, int threads) {
   Device device(kernels::cpu::make_backend(threads));
   Rig rig(device, DType::F32, {});
