@@ -12,6 +12,7 @@ constexpr int64_t kVast = int64_t{1} << 60;
 constexpr size_t kOpeningEvents = 30'000;
 /// Random changes end after this many replayed events: a few seconds, which very few jobs need.
 constexpr size_t kPatienceEvents = 150'000'000;
+constexpr size_t kSpellEvents = 10'000'000;
 
 /// The parts of a Preference, as bits that the search can flip.
 enum Trait : uint8_t { kHigh = 1, kTightest = 2, kBorrows = 4 };
@@ -117,7 +118,6 @@ class Search {
   /// generator's sequence is fixed, so a run finds what its plan did.
   void wander() {
     std::minstd_rand random;
-    const int64_t slack = peak_ / 200;
     Candidate here = best_;
     while (!is_acceptable() && !movable_.empty() && events_replayed_ < kPatienceEvents) {
       Traits traits = here.traits;
@@ -125,7 +125,10 @@ class Search {
         const size_t kind = movable_[random() % movable_.size()];
         traits[kind] = random() & (kHigh | kTightest | kBorrows);
       }
-      const int64_t too_much = std::min(here.footprint, best_.footprint + slack) + slack + 1;
+      // Bold and careful spells take turns: one finds another valley, and the next its floor.
+      const int64_t slack = events_replayed_ / kSpellEvents % 4 == 3 ? peak_ / 20 : peak_ / 200;
+      const int64_t too_much =
+          std::max(here.footprint, std::min(here.footprint, best_.footprint + slack) + slack) + 1;
       const int64_t footprint = replay(traits, too_much);
       if (footprint < too_much) here = {traits, footprint};
       if (here.footprint < best_.footprint) best_ = here;
