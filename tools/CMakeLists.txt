@@ -16,5 +16,5 @@ set_target_properties(trainer_library PROPERTIES
   SOVERSION ${PROJECT_VERSION})  # releases keep sources working, not binaries
 
 add_executable(bench_matmul EXCLUDE_FROM_ALL bench_matmul.cpp)
-target_link_libraries(bench_matmul PRIVATE trainer::tensor trainer::cpu Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(bench_matmul PRIVATE -ffp-contract=fast -Wno-psabi -Wno-unknown-pragmas)
+target_link_libraries(bench_matmul PRIVATE trainer::tensor trainer::cpu OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_compile_options(bench_matmul PRIVATE -ffp-contract=fast -Wno-psabi)

@@ -6,7 +6,6 @@
 #include <array>
 #include <chrono>
 #include <cstdlib>
-#include <thread>
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -56,9 +55,8 @@ double fma_peak(int threads) {
   for (int run = 0; run < 20; ++run) {
     double flops = 0;
     const double seconds = seconds_of([&] {
-      std::vector<std::jthread> others(threads - 1);
-      for (std::jthread& other : others) other = std::jthread(multiply_in_registers);
-      flops = threads * multiply_in_registers();
+#pragma omp parallel num_threads(threads) reduction(+ : flops)
+      flops += multiply_in_registers();
     });
     best = std::max(best, 1e-9 * flops / seconds);
   }

@@ -153,7 +153,7 @@ TEST_CASE_FIXTURE(Shell, "either spelling of the run's folder may name the other
   write("theirs.yaml",
         "defaults: [demo]\nrun: {dir: '${hydra.run.dir}/c'}\nhydra: {run: {dir: b}}\n");
   for (const auto& [file, folder] : {std::pair{"ours", "a"}, {"theirs", "b/c"}}) {
-    REQUIRE(trainer(fmt::format("conf={0}.yaml note={0}", file)).code == 0);
+    REQUIRE(trainer(std::string("conf=") + file + ".yaml note=" + file).code == 0);
     CHECK(seen(folder).find("note")->text() == file);
   }
 }

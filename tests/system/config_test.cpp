@@ -1,5 +1,7 @@
 // The command line with the real program's keys.
 
+#include <algorithm>
+
 #include "tests/system/harness.h"
 
 namespace trainer::testing {
