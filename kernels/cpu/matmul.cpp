@@ -297,18 +297,17 @@ void run(const Matmul& call, const Team& team) {
   const Grid grid = choose_grid(call, team);
   std::vector<LastPass> passes(grid.row_parts * grid.col_parts);
   const int64_t tasks = std::ssize(passes);
-  const int parts = static_cast<int>(std::min<int64_t>(tasks, team.threads));
-  std::atomic<int64_t> next = parts;
-  in_parallel(team, parts, [&](int part) {
-    float* own = team.workspace + part * floats_per_thread(call);
-    for (int64_t task = part; task < tasks; task = next++)
-      Task(call, team.isa, grid, task, own, own).run(passes[task]);
-    // No task is left, so no owner will pack over a block that still has rows to serve.
+  const auto run_task = [&](int64_t task, float* own) {
+    Task(call, team.isa, grid, task, own, own).run(passes[task]);
+  };
+  // No task is left, so no owner will pack over a block that still has rows to serve.
+  const auto help_others = [&](float* own) {
     for (int64_t task = tasks - 1; task >= 0; --task) {
       if (float* owners = passes[task].scratch)
         Task(call, team.isa, grid, task, owners, own).finish(passes[task]);
     }
-  });
+  };
+  for_tasks(team, tasks, floats_per_thread(call), run_task, help_others);
 }
 
 }  // namespace trainer::kernels::cpu

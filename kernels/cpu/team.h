@@ -112,16 +112,23 @@ void for_rows(const Team& team, const Matrix& matrix, const Body& body) {
   });
 }
 
-/// Calls body(task, scratch) for each task, on whichever thread is free.
-template <class Body>
-void for_tasks(const Team& team, int64_t tasks, int64_t scratch_floats, const Body& body) {
+/// Calls body(task, scratch) for each task, on whichever thread is free. Each thread then calls
+/// when_idle(scratch), at which point every task has been taken.
+template <class Body, class WhenIdle>
+void for_tasks(const Team& team, int64_t tasks, int64_t scratch_floats, const Body& body,
+               const WhenIdle& when_idle) {
   const int parts = static_cast<int>(std::min<int64_t>(tasks, team.threads));
   std::atomic<int64_t> next = parts;
   in_parallel(team, parts, [&](int part) {
-    for (int64_t task = part; task < tasks; task = next++) {
-      body(task, team.workspace + part * scratch_floats);
-    }
+    float* scratch = team.workspace + part * scratch_floats;
+    for (int64_t task = part; task < tasks; task = next++) body(task, scratch);
+    when_idle(scratch);
   });
+}
+
+template <class Body>
+void for_tasks(const Team& team, int64_t tasks, int64_t scratch_floats, const Body& body) {
+  for_tasks(team, tasks, scratch_floats, body, [](float*) {});
 }
 
 /// Calls body(T{}) with the element type of an activation.
