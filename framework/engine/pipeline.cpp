@@ -27,7 +27,6 @@ void convert(Job& job) {
 
 void shard(Job& job) {
   const Settings& settings = job.settings;
-  job.world.agree([&] { parallel::check_layout(*job.model, settings.parallel, job.layout.ranks); });
   if (!job.mesh) job.mesh.emplace(job.device, job.world, job.layout);
   parallel::split_layers(*job.model, job.layout);
   const nn::Keeping keeping{
@@ -60,7 +59,7 @@ bool has_work_left(Job& job) {
   return step < total || total == 0;
 }
 
-/// The passes would each stop at their own fault.
+/// Before any pass changes the model, so that one fault does not hide the other.
 void check_passes(Job& job) {
   const Settings& settings = job.settings;
   job.world.agree([&] {
