@@ -12,7 +12,7 @@ namespace {
 using config::Node;
 using config::Override;
 
-// As in Hydra, a sweep reads one of these sections and a single run the other.
+// As in Hydra, a sweep reads one of these keys and a single run the other.
 std::string folder_key(bool multirun) { return multirun ? "hydra.sweep.dir" : "hydra.run.dir"; }
 
 bool is_without_effect(std::string_view key, const Node& value, bool multirun) {

@@ -54,9 +54,10 @@ bool is_variable(const std::string& key, const Node& resolved, const Node& defau
 
 /// As expand_defaults, but a choice that fails is noted and passed over. So are the `edits` of its
 /// section, which were meant for another file.
-std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override>& choices,
+std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override> choices,
                                      std::vector<Override>& edits, const SearchPath& search_path,
-                                     FileCache& cache, const Context& context, Problems& problems) {
+                                     FileCache& cache, const Context& context, Problems& problems,
+                                     std::vector<std::string>& passed_over) {
   for (;;) {
     try {
       return expand_defaults(primary, choices, search_path, cache, context);
@@ -72,6 +73,7 @@ std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Over
       std::string section = failed->package.value_or(failed->key);
       std::ranges::replace(section, '/', '.');
       std::erase_if(edits, [&](const Override& edit) { return is_within(edit.key, section); });
+      passed_over.push_back(failed->key);
       choices.erase(failed);
     }
   }
@@ -206,15 +208,9 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
-  const std::vector<Override> asked = choices;
-  for (const Layer& layer :
-       expand_what_works(root, choices, edits, search_path, cache_, context, problems)) {
+  for (const Layer& layer : expand_what_works(root, choices, edits, search_path, cache_, context,
+                                              problems, passed_over)) {
     editor.merge(layer);
-  }
-
-  for (const Override& choice : asked) {
-    if (std::ranges::count(choices, choice.word, &Override::word) == 0)
-      passed_over.push_back(choice.key);
   }
 
   const auto declarations = [&] {

@@ -53,7 +53,8 @@ bool World::is_open_mpi() {
 }
 
 bool World::under_launcher() {
-  if (!is_open_mpi() && std::getenv("PMI_RANK")) return true;  // it aborts under srun --mpi=pmi2
+  // Open MPI would abort under srun --mpi=pmi2.
+  if (!is_open_mpi() && std::getenv("PMI_RANK")) return true;
   return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK");
 }
 
