@@ -29,7 +29,7 @@ set(TRAINER_ROOMS
     framework/selftest framework/ops framework/nn framework/comm framework/parallel framework/optim
     framework/tokenizer framework/data framework/weights framework/hub framework/checkpoint
     framework/transforms framework/recipe framework/telemetry framework/runs framework/engine
-    framework/planner framework/modes framework/cli recipes tools)
+    framework/planner framework/modes framework/cli recipes framework/include tools)
 if(TRAINER_TESTS)
   enable_testing()
   list(APPEND TRAINER_ROOMS tests)

@@ -8,7 +8,7 @@ file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/share/trainer)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/conf ${CMAKE_CURRENT_BINARY_DIR}/share/trainer/conf
      SYMBOLIC)
 
-trainer_test(cli SOURCES process.cpp test_commands.cpp test_processes.cpp test_sweep_folders.cpp
+trainer_test(cli SOURCES process.cpp commands_test.cpp processes_test.cpp sweep_folders_test.cpp
              LIBS trainer::config trainer::cli)
 target_compile_definitions(test_cli PRIVATE
   FAKE_TRAINER="$<TARGET_FILE:fake_trainer>" MPIRUN="${MPIEXEC_EXECUTABLE}")

@@ -1,3 +1,3 @@
 find_package(rapidcheck REQUIRED)
 trainer_test(config LIBS trainer::config rapidcheck)
-set_source_files_properties(test_properties.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(properties_test.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,1 +1,1 @@
-trainer_test(data LIBS trainer::data)
+trainer_test(data LIBS trainer::data PkgConfig::AUDIO)

@@ -51,11 +51,11 @@ std::string packed(const Ids& ids) {
   return {reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(Stored)};
 }
 
-/// As the tokenizers in tests/data/tokenizers number them.
+/// As the tokenizers in tests/tokenizer/tokenizers number them.
 constexpr int32_t kBos = 1, kEos = 2;
 
 inline std::filesystem::path tokenizer_path(const std::string& name) {
-  return std::filesystem::path(TRAINER_SOURCE_DIR) / "tests/data/tokenizers" / (name + ".json");
+  return std::filesystem::path(TRAINER_SOURCE_DIR) / "tests/tokenizer/tokenizers" / (name + ".json");
 }
 
 struct DataFixture {

@@ -33,7 +33,7 @@ struct Folder {
 std::vector<std::shared_ptr<const tokenizer::Tokenizer>> load_tokenizers() {
   std::vector<std::shared_ptr<const tokenizer::Tokenizer>> all{nullptr};  // for `chars`
   for (const char* name : {"digits", "gpt2", "llama2", "llama3", "mistral", "qwen2", "unknown"}) {
-    const fs::path folder = fs::path(__FILE__).parent_path() / "../data/tokenizers";
+    const fs::path folder = fs::path(__FILE__).parent_path() / "../tokenizer/tokenizers";
     tokenizer::TokenizerFiles files =
         tokenizer::Tokenizer::from_path(folder / fmt::format("{}.json", name))->files();
     files["config.json"] = R"({"eos_token_id": 2})";

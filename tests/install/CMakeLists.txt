@@ -1,8 +1,7 @@
 # Never built here: it gives the lint the examples' compile commands.
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*/*.cpp)
 add_library(examples OBJECT EXCLUDE_FROM_ALL ${examples})
-target_include_directories(examples PRIVATE ${PROJECT_SOURCE_DIR}/tools/include)
-target_link_libraries(examples PRIVATE trainer::cli trainer::recipes)
+target_link_libraries(examples PRIVATE trainer_public_header trainer::cli trainer::recipes)
 
 if(TRAINER_SANITIZE)
   return()

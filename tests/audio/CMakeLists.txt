@@ -1,1 +1,0 @@
-trainer_test(audio LIBS trainer::data PkgConfig::AUDIO)

@@ -1,0 +1,1 @@
+trainer_test(cpu LIBS trainer::cpu trainer::base)

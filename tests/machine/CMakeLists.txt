@@ -1,1 +1,0 @@
-trainer_test(machine LIBS trainer::engine trainer::parallel trainer::cpu)

@@ -1,0 +1,1 @@
+trainer_test(memory LIBS trainer::tensor trainer::cpu)

@@ -1,0 +1,1 @@
+trainer_test(runs LIBS trainer::runs)

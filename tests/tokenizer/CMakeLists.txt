@@ -1,0 +1,1 @@
+trainer_test(tokenizer LIBS trainer::data)

@@ -1,0 +1,1 @@
+trainer_test(transforms LIBS trainer::transforms trainer::parallel trainer_op_cases trainer::cpu)
