@@ -14,7 +14,7 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A file that was once whole and no longer is, so an older one may serve instead.
+/// A file that was once valid and no longer is, so an older one may serve instead.
 class CorruptInput : public InputError {
  public:
   using InputError::InputError;

@@ -43,26 +43,26 @@ void check_disk(const fs::path& checkpoints, int64_t own_bytes, const comm::Worl
   std::string id;
   attempt(world.is_root(), [&] {
     sweep(checkpoints);
-    id = begin_draft(checkpoints);
+    id = begin_temporary(checkpoints);
   });
   world.broadcast(id);
-  const fs::path draft = draft_folder(checkpoints, id);
-  const fs::path moved = draft_folder(checkpoints, new_id());
+  const fs::path temporary = temporary_folder(checkpoints, id);
+  const fs::path moved = temporary_folder(checkpoints, new_id());
   const auto tidy_up = [&] {
     attempt(world.is_root(), [&] {
-      remove_draft(draft);
-      remove_draft(moved);
+      remove_temporary(temporary);
+      remove_temporary(moved);
     });
   };
   try {
     attempt(true, [&] {
-      if (!fs::exists(draft)) {
+      if (!fs::exists(temporary)) {
         reject("run.dir: {} is not there; choose a folder on a file system that all ranks share",
-               draft.string());
+               temporary.string());
       }
-      write_probe(draft / fmt::format("{}{}", kScratchPrefix, world.rank()), own_bytes);
+      write_probe(temporary / fmt::format("{}{}", kScratchPrefix, world.rank()), own_bytes);
     });
-    attempt(world.is_root(), [&] { move_checkpoint(draft, moved); });
+    attempt(world.is_root(), [&] { move_checkpoint(temporary, moved); });
   } catch (const comm::Unanimous&) {
     tidy_up();
     throw;

@@ -66,10 +66,10 @@ bool is_pinned(const fs::path& folder) {
 
 /// Unlisted first, so that a half-removed checkpoint is never taken for a corrupt one.
 void remove_listed(const fs::path& folder) {
-  const fs::path draft = draft_folder(folder.parent_path(), new_id());
-  if (std::ranges::all_of(files_in(folder), is_checkpoint_file) && try_rename(folder, draft)) {
+  const fs::path temporary = temporary_folder(folder.parent_path(), new_id());
+  if (std::ranges::all_of(files_in(folder), is_checkpoint_file) && try_rename(folder, temporary)) {
     sync_folder(folder.parent_path());
-    remove_draft(draft);
+    remove_temporary(temporary);
   } else {
     mark(folder);
     remove_marked(folder);
@@ -78,7 +78,7 @@ void remove_listed(const fs::path& folder) {
 
 }  // namespace
 
-fs::path draft_folder(const fs::path& checkpoints, const std::string& id) {
+fs::path temporary_folder(const fs::path& checkpoints, const std::string& id) {
   return checkpoints / fmt::format("{}{}", kPartialPrefix, id);
 }
 
@@ -129,12 +129,12 @@ Removal remove_step(const fs::path& checkpoints, int64_t step, const std::string
   }
 }
 
-void remove_draft(const fs::path& draft) {
+void remove_temporary(const fs::path& temporary) {
   std::error_code ignored;
-  for (const fs::path& file : files_in(draft)) {
+  for (const fs::path& file : files_in(temporary)) {
     if (is_checkpoint_file(file)) fs::remove(file, ignored);
   }
-  remove_if_empty(draft);
+  remove_if_empty(temporary);
 }
 
 void sweep(const fs::path& checkpoints) {
@@ -142,7 +142,7 @@ void sweep(const fs::path& checkpoints) {
     const std::string name = entry.filename();
     if (!name.starts_with(kPartialPrefix)) continue;
     const fs::path marked = checkpoints / name.substr(kPartialPrefix.size());
-    step_of(marked) ? remove_marked(marked) : remove_draft(entry);
+    step_of(marked) ? remove_marked(marked) : remove_temporary(entry);
   }
 }
 

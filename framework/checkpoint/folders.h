@@ -9,7 +9,8 @@
 namespace trainer::checkpoint {
 
 /// Where the rank files of checkpoint `id` are written.
-std::filesystem::path draft_folder(const std::filesystem::path& checkpoints, const std::string& id);
+std::filesystem::path temporary_folder(const std::filesystem::path& checkpoints,
+                                       const std::string& id);
 
 /// `to` is absent, or a folder that is no checkpoint.
 void move_checkpoint(const std::filesystem::path& from, const std::filesystem::path& to);
@@ -32,7 +33,7 @@ Removal remove_step(const std::filesystem::path& checkpoints, int64_t step,
                     const std::string& run_id);
 
 /// Removes an unlisted folder. What resists is left for `sweep`.
-void remove_draft(const std::filesystem::path& draft);
+void remove_temporary(const std::filesystem::path& temporary);
 
 /// Removes what killed saves and removals left.
 void sweep(const std::filesystem::path& checkpoints);

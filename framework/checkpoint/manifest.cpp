@@ -115,7 +115,7 @@ std::string Manifest::encode() const {
 Manifest Manifest::decode(const std::string& text, const std::filesystem::path& path) {
   const size_t rest = std::min(text.size(), seal_of("").size());
   if (!text.starts_with(seal_of(std::string_view(text).substr(rest)))) {
-    reject_damaged(path, "its checksum is wrong (any edit does that, even to its line ends)");
+    reject_corrupt(path, "its checksum is wrong (any edit does that, even to its line ends)");
   }
   try {
     const json root = json::parse(text);
@@ -126,16 +126,16 @@ Manifest Manifest::decode(const std::string& text, const std::filesystem::path& 
     }
     return from_version_1(root);
   } catch (const json::exception& error) {
-    reject_damaged(path, error.what());
+    reject_corrupt(path, error.what());
   } catch (const std::logic_error& error) {
-    reject_damaged(path, error.what());
+    reject_corrupt(path, error.what());
   }
 }
 
 std::string Manifest::read_text(const std::filesystem::path& folder) {
   constexpr int64_t kLargest = 1L << 30;
   const InputFile file(require_file(folder / kManifestName));
-  if (file.size() > kLargest) reject_damaged(file.path(), "it is larger than 1 GiB");
+  if (file.size() > kLargest) reject_corrupt(file.path(), "it is larger than 1 GiB");
   return file.read(0, file.size());
 }
 
@@ -185,10 +185,10 @@ const fs::path& require_file(const fs::path& path) {
   std::error_code error;
   const fs::file_type type = fs::status(path, error).type();
   if (type == fs::file_type::regular || type == fs::file_type::none) return path;
-  reject_damaged(path, type == fs::file_type::not_found ? "it is missing" : "it is not a file");
+  reject_corrupt(path, type == fs::file_type::not_found ? "it is missing" : "it is not a file");
 }
 
-void reject_damaged(const std::filesystem::path& file, std::string_view cause) {
+void reject_corrupt(const std::filesystem::path& file, std::string_view cause) {
   throw CorruptInput(fmt::format("{} is corrupt: {}; restore it from a copy, or use another step",
                                  file.string(), cause));
 }

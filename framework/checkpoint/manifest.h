@@ -58,7 +58,7 @@ struct Manifest {
   std::string run_id;  ///< May be empty.
 
   std::string encode() const;
-  /// `path` is for messages. Damage is a CorruptInput, and a later version a plain InputError.
+  /// `path` is for messages. Corruption is a CorruptInput, and a later version a plain InputError.
   static Manifest decode(const std::string& text, const std::filesystem::path& path);
   /// The text of a step folder's manifest, and that text decoded.
   static std::string read_text(const std::filesystem::path& folder);
@@ -77,6 +77,6 @@ std::optional<std::string> coverage_fault(const Layout& layout);
 const std::filesystem::path& require_file(const std::filesystem::path& path);
 
 /// Throws a CorruptInput.
-[[noreturn]] void reject_damaged(const std::filesystem::path& file, std::string_view cause);
+[[noreturn]] void reject_corrupt(const std::filesystem::path& file, std::string_view cause);
 
 }  // namespace trainer::checkpoint

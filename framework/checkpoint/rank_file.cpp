@@ -21,7 +21,7 @@ uint64_t key_of(const std::string& id, const std::string& dataset) {
 
 int64_t blocks_in(const IndexRow& row) { return ceil_div(row.bytes, kBlockBytes); }
 
-/// Seeded with its place, so that whole data in the wrong place or the wrong step fails too.
+/// Seeded with its place, so that valid data in the wrong place or the wrong step fails too.
 uint64_t block_checksum(const IndexRow& row, int64_t block, std::span<const std::byte> bytes) {
   return checksum(bytes, row.key + block);
 }
@@ -124,13 +124,13 @@ RankFile::RankFile(const fs::path& folder, const Manifest& manifest, int file)
       record_(manifest.files.at(file)),
       file_(require_file(folder / rank_file_name(id_, file))) {
   if (file_.size() != record_.bytes) {
-    reject_damaged(file_.path(),
+    reject_corrupt(file_.path(),
                    fmt::format("it has {} bytes, not {}", file_.size(), record_.bytes));
   }
   index_.resize(record_.index_rows);
   file_.read(record_.index_offset, std::as_writable_bytes(std::span(index_)));
   if (checksum(std::as_bytes(std::span(index_))) != record_.index_checksum) {
-    reject_damaged(file_.path(), "its index has changed, or is that of another rank or step");
+    reject_corrupt(file_.path(), "its index has changed, or is that of another rank or step");
   }
 }
 
@@ -145,7 +145,7 @@ StoredData RankFile::find(const std::string& dataset, int64_t bytes) const {
   const auto row = std::partition_point(index_.begin(), index_.end(),
                                         [&](const IndexRow& other) { return other.key < key; });
   if (row == index_.end() || row->key != key || row->bytes != bytes) {
-    reject_damaged(file_.path(), fmt::format("it lacks {} of {} bytes", dataset, bytes));
+    reject_corrupt(file_.path(), fmt::format("it lacks {} of {} bytes", dataset, bytes));
   }
   return open_row(*row, dataset);
 }
@@ -154,13 +154,13 @@ void RankFile::read_block(const StoredData& data, int64_t block, std::span<std::
   const int64_t offset = data.row.offset + block * kBlockBytes;
   file_.read(offset, out);
   if (block_checksum(data.row, block, out) == data.checksums.at(block)) return;
-  reject_damaged(file_.path(), fmt::format("{} has a wrong checksum for bytes {} to {}", data.name,
+  reject_corrupt(file_.path(), fmt::format("{} has a wrong checksum for bytes {} to {}", data.name,
                                            offset, offset + std::ssize(out) - 1));
 }
 
 void RankFile::check_frame() const {
   if (frame_checksum(file_, index_) == record_.frame_checksum) return;
-  reject_damaged(file_.path(), "its HDF5 structure has a wrong checksum");
+  reject_corrupt(file_.path(), "its HDF5 structure has a wrong checksum");
 }
 
 void RankFile::check_blocks() const {

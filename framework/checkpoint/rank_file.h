@@ -39,7 +39,7 @@ struct StoredData {
   }
 };
 
-/// Damage is a CorruptInput that names the file.
+/// Corruption is a CorruptInput that names the file.
 class RankFile {
  public:
   /// Checks the size and the index.

@@ -128,7 +128,7 @@ struct Reader::Contents {
       return;
     }
     throw CorruptInput(
-        fmt::format("{} is missing or corrupt; restore it from a copy. The tensors are whole and "
+        fmt::format("{} is missing or corrupt; restore it from a copy. The tensors are valid and "
                     "can be resumed",
                     path.string()));
   }

@@ -9,8 +9,8 @@
 namespace trainer::checkpoint {
 
 /// A checkpoint as a source of boxes, whatever layout saved it. Every byte that it returns has been
-/// checked against its checksum. Damage is a CorruptInput that names the file. Retention leaves a
-/// checkpoint alone while it is open.
+/// checked against its checksum. Corruption is a CorruptInput that names the file. Retention leaves
+/// a checkpoint alone while it is open.
 class Reader final : public weights::Source {
  public:
   /// Collective. Checks the manifest, and that every file is there and belongs to it.

@@ -81,7 +81,7 @@ std::vector<Share> shares_of(std::span<const Piece> pieces) {
 std::string describe(std::span<const Share> shares) {
   std::string text;
   for (const Share& share : shares) {
-    const Box box = share.box.count() > 0 ? share.box : Box::whole(Shape(share.shape.size(), 0));
+    const Box box = share.box.count() > 0 ? share.box : Box::full(Shape(share.shape.size(), 0));
     text += fmt::format("{}{}{} {} {} {} {}{}", share.name, '\0', static_cast<int>(share.dtype),
                         share.shape.size(), fmt::join(share.shape, " "), fmt::join(box.offset, " "),
                         fmt::join(box.extent, " "), '\0');

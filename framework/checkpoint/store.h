@@ -9,7 +9,7 @@
 
 namespace trainer::checkpoint {
 
-/// Begins the name of a draft folder, and of a marker.
+/// Begins the name of a temporary folder, and of a marker.
 constexpr std::string_view kPartialPrefix = ".partial-";
 /// Files that exist only while a view is built, or a disk is tried.
 constexpr std::string_view kScratchPrefix = ".scratch-";
@@ -33,7 +33,7 @@ bool is_checkpoint_file(const std::filesystem::path& file);
 /// The committed checkpoints, oldest first; none if `checkpoints` does not exist.
 std::vector<Entry> list(const std::filesystem::path& checkpoints);
 
-/// Whether this is a step folder, whole or not.
+/// Whether this is a step folder, valid or not.
 bool is_checkpoint(const std::filesystem::path& folder);
 
 /// 16 random hex digits.

@@ -12,18 +12,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// False if `stop` cut it short.
+/// False if `stop` interrupted it.
 bool add_view(const fs::path& folder, const std::string& run_id, const std::stop_token& stop) {
   if (fs::exists(folder / kViewName) || !fs::exists(folder / kManifestName)) return true;
   const Manifest manifest = Manifest::read(folder);
   if (manifest.view || manifest.run_id != run_id) return true;
-  const fs::path draft = folder / (std::string(kScratchPrefix) + "view");
-  fs::remove(draft);
-  if (!write_view(draft, manifest, stop)) {
-    fs::remove(draft);
+  const fs::path temporary = folder / (std::string(kScratchPrefix) + "view");
+  fs::remove(temporary);
+  if (!write_view(temporary, manifest, stop)) {
+    fs::remove(temporary);
     return false;
   }
-  rename_durably(draft, folder / kViewName);
+  rename_durably(temporary, folder / kViewName);
   return true;
 }
 

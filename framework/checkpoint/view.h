@@ -10,7 +10,7 @@
 
 namespace trainer::checkpoint {
 
-/// Writes and syncs a new file. Empty if `stop` cut it short.
+/// Writes and syncs a new file. Empty if `stop` interrupted it.
 std::optional<ViewRecord> write_view(const std::filesystem::path& path, const Manifest& manifest,
                                      const std::stop_token& stop = {});
 

@@ -79,7 +79,7 @@ class Save {
 
   void run(std::span<const Share> shares, const Scalars& scalars, const Download& download) {
     catalogue(shares);
-    on_root([&] { manifest_.id = begin_draft(settings_.checkpoints); });
+    on_root([&] { manifest_.id = begin_temporary(settings_.checkpoints); });
     world_.broadcast(manifest_.id);
     try {
       write_files(shares, scalars, download);
@@ -87,13 +87,13 @@ class Save {
         manifest_.counters = scalars.counters;
         for (const auto& [name, text] : scalars.texts)
           manifest_.text_bytes[name] = std::ssize(text);
-        result_.lacks_view = !commit_draft(settings_.checkpoints, manifest_);
+        result_.lacks_view = !commit_temporary(settings_.checkpoints, manifest_);
         for (const int64_t step : expired_)
           result_.removals.push_back(remove_step(settings_.checkpoints, step, settings_.run_id));
       });
     } catch (const comm::Unanimous&) {
       // No rank may end the job before the space is given back.
-      on_root([&] { remove_draft(draft_folder(settings_.checkpoints, manifest_.id)); });
+      on_root([&] { remove_temporary(temporary_folder(settings_.checkpoints, manifest_.id)); });
       throw;
     }
   }
@@ -130,8 +130,9 @@ class Save {
                    const Download& download) {
     FileRecord record;
     together([&] {
-      const fs::path draft = draft_folder(settings_.checkpoints, manifest_.id);
-      record = write_rank_file(draft, manifest_.id, world_.rank(), shares, scalars.texts, download);
+      const fs::path temporary = temporary_folder(settings_.checkpoints, manifest_.id);
+      record =
+          write_rank_file(temporary, manifest_.id, world_.rank(), shares, scalars.texts, download);
     });
     for (const std::string& bytes :
          world_.gather({reinterpret_cast<const char*>(&record), sizeof record})) {

@@ -197,12 +197,12 @@ void World::receive(int from, std::span<std::byte> bytes) const { group_->receiv
 
 void World::agree(const std::function<void()>& work) const {
   constexpr char kInput = 'i';
-  constexpr char kDamaged = 'd';
+  constexpr char kCorrupt = 'd';
   std::string failure;  // a letter for its kind, then the message
   try {
     work();
   } catch (const CorruptInput& error) {
-    failure = kDamaged + std::string(error.what());
+    failure = kCorrupt + std::string(error.what());
   } catch (const InputError& error) {
     failure = kInput + std::string(error.what());
   } catch (const std::exception& error) {
@@ -217,7 +217,7 @@ void World::agree(const std::function<void()>& work) const {
     if (!all[from].empty()) failure = fmt::format("{} (on rank {})", all[from], from);
   }
   broadcast(failure);
-  if (failure[0] == kDamaged) throw UnanimousError<CorruptInput>(failure.substr(1));
+  if (failure[0] == kCorrupt) throw UnanimousError<CorruptInput>(failure.substr(1));
   if (failure[0] == kInput) throw UnanimousError<InputError>(failure.substr(1));
   throw UnanimousError<std::runtime_error>(failure.substr(1));
 }

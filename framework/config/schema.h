@@ -112,7 +112,7 @@ class Schema {
   /// wrong type, value out of bounds and missing value. A field whose key the config lacks keeps
   /// its value, so configs can be bound in layers.
   void bind(const Node& config);
-  /// As bind, but passes over keys that are not declared.
+  /// As bind, but ignores keys that are not declared.
   void bind_known(const Node& config);
   /// The declared keys whose values the last bind did not take, so that their fields say nothing.
   const std::vector<std::string>& refused() const { return refused_; }

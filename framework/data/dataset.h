@@ -45,7 +45,7 @@ struct Splits {
   std::shared_ptr<const Dataset> validation;  ///< May be null.
   /// Changes when the training samples do, but not when their files move.
   std::string fingerprint;
-  /// Lines for the log, such as how many records were cut short.
+  /// Lines for the log, such as how many records were truncated.
   std::vector<std::string> notes;
   /// Each way in which release 0.1 misread this training data, which explains its other
   /// fingerprint.

@@ -12,7 +12,7 @@ namespace trainer::data {
 namespace {
 
 // A Feistel network on only a few bits favours some orders.
-constexpr int kLeastHalfBits = 4;
+constexpr int kMinHalfBits = 4;
 constexpr uint32_t kRounds = 8;
 
 /// A bijection on numbers of `2 * half_bits` bits, chosen by the key and the epoch.
@@ -36,7 +36,7 @@ int64_t Sampler::at(int64_t position) const {
   if (!shuffle) return position % size;
 
   const uint64_t last = size - 1;
-  const int half_bits = std::max(kLeastHalfBits, static_cast<int>(std::bit_width(last) + 1) / 2);
+  const int half_bits = std::max(kMinHalfBits, static_cast<int>(std::bit_width(last) + 1) / 2);
   const uint64_t key = random_key(seed, "data.shuffle");
   // Cycle walking: following the permutation until it is back in range is again a bijection.
   uint64_t index = position % size;

@@ -71,7 +71,7 @@ bool is_sequence_parallel(const Settings& settings, const parallel::Layout& layo
 
 int64_t count_parameters(nn::Model& model) {
   int64_t count = 0;
-  for (const nn::Parameter* parameter : model.parameters()) count += parameter->whole_count();
+  for (const nn::Parameter* parameter : model.parameters()) count += parameter->global_count();
   return count;
 }
 

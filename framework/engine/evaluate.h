@@ -5,7 +5,7 @@
 
 namespace trainer::engine {
 
-/// Over the whole validation split. Empty if a stop request cut it short.
+/// Over the whole validation split. Empty if a stop request interrupted it.
 std::optional<telemetry::Evaluation> evaluate(const Runtime& runtime, const Resolved& spec,
                                               ShardedModel& model);
 

@@ -85,8 +85,8 @@ struct Loader {
     });
     std::vector<Piece> fresh = weight_pieces(*model.module, runtime.device, "");
     std::erase_if(fresh, [&](const Piece& piece) { return !absent.contains(piece.name); });
-    runtime.console.info("not among the weights, so drawn from seed {}: {}{}", spec.settings.seed,
-                         *absent.begin(),
+    runtime.console.info("not among the weights, so initialized from seed {}: {}{}",
+                         spec.settings.seed, *absent.begin(),
                          absent.size() > 1 ? fmt::format(" and {} more", absent.size() - 1) : "");
     load_unless_stopped(open_initializer().get(), fresh, Route::OwnSlices);
     return absent;

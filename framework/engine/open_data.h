@@ -9,7 +9,7 @@ namespace trainer::engine {
 data::Options data_options(const Runtime& runtime, const Settings& settings,
                            const Lineage& lineage);
 
-/// As World::agree, for work on data that a stop request cuts short.
+/// As World::agree, for work on data that a stop request interrupts.
 void agree_or_stop(const comm::World& world, const std::function<void()>& work);
 
 /// Collective. Rank 0 goes first, so the others find its work in the cache.

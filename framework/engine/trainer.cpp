@@ -180,7 +180,7 @@ class Trainer {
     });
   }
 
-  /// False if a stop request cut it short. The next job then makes it up.
+  /// False if a stop request interrupted it. The next job then makes it up.
   bool validate() {
     saves_.finish();  // or the host's peak would depend on the disk's speed
     const Stopwatch watch;

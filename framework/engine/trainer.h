@@ -19,7 +19,7 @@ Outcome run_training(const Runtime& runtime, const Origin& origin, const Resolve
                      ShardedModel& model, Scalars run,
                      std::span<telemetry::Callback* const> callbacks);
 
-/// Whether the evaluation of the step from which the job resumes was cut short. Collective.
+/// Whether the evaluation of the step from which the job resumes was interrupted. Collective.
 bool owes_validation(const Runtime& runtime, const Origin& origin, const Resolved& spec);
 
 }  // namespace trainer::engine

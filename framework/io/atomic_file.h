@@ -10,12 +10,12 @@
 namespace trainer {
 
 /// A file that appears whole or not at all. It is written under a hidden name beside its own, which
-/// goes with this object or, if the process is killed, with the next draft of that file. Failures
-/// are system_errors that name the file.
+/// goes with this object or, if the process is killed, with the next temporary of that file.
+/// Failures are system_errors that name the file.
 class AtomicFile {
  public:
-  /// Waits until no other process has a draft of `target`. Where locks do not work it cannot tell,
-  /// and each writes its own. The file is made with `mode`, less the umask.
+  /// Waits until no other process has a temporary of `target`. Where locks do not work it cannot
+  /// tell, and each writes its own. The file is made with `mode`, less the umask.
   AtomicFile(std::filesystem::path target, const Work& work, mode_t mode = 0666);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;

@@ -35,31 +35,31 @@ void AtomicFolder::check_free(const fs::path& target) {
 AtomicFolder::AtomicFolder(const fs::path& target, const std::string& main_name) {
   try {
     target_ = fs::weakly_canonical(target);
-    draft_ = target_.parent_path() / fmt::format(".{}.draft", target_.filename().string());
-    fs::create_directories(draft_);
-    main_ = std::make_unique<OutputFile>(draft_ / main_name);
+    temporary_ = target_.parent_path() / fmt::format(".{}.draft", target_.filename().string());
+    fs::create_directories(temporary_);
+    main_ = std::make_unique<OutputFile>(temporary_ / main_name);
   } catch (const std::system_error& error) {
     reject("export.dir: cannot write in {}: {}; choose another folder",
            target.parent_path().string(), error.code().message());
   }
   // The file is gone if its last holder has just committed.
-  if (!main_->try_lock() || !fs::exists(draft_ / main_name))
+  if (!main_->try_lock() || !fs::exists(temporary_ / main_name))
     reject("export.dir: another job is writing {}; choose another folder", target.string());
   main_->truncate(0);
-  for (const fs::directory_entry& entry : fs::directory_iterator(draft_)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(temporary_)) {
     if (entry.path().filename() != main_name) fs::remove_all(entry.path());
   }
 }
 
 AtomicFolder::~AtomicFolder() {
   std::error_code ignored;
-  if (!committed_) fs::remove_all(draft_, ignored);
+  if (!committed_) fs::remove_all(temporary_, ignored);
 }
 
 void AtomicFolder::commit() {
   main_->sync();
-  sync_folder(draft_);
-  fs::rename(draft_, target_);  // fails, rather than replace a folder that has anything in it
+  sync_folder(temporary_);
+  fs::rename(temporary_, target_);  // fails, rather than replace a folder that has anything in it
   committed_ = true;
   sync_folder(target_.parent_path());
 }

@@ -32,7 +32,7 @@ void InputFile::read(int64_t offset, std::span<std::byte> out) const {
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) reject_unreadable(path_, {errno, std::generic_category()});
     if (got == 0) {
-      throw CorruptInput(fmt::format("{} is cut short: it has no byte {}; restore it from a copy",
+      throw CorruptInput(fmt::format("{} is truncated: it has no byte {}; restore it from a copy",
                                      path_.string(), offset));
     }
     offset += got;

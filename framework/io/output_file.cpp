@@ -93,12 +93,12 @@ void rename_durably(const std::filesystem::path& from, const std::filesystem::pa
 }
 
 void replace_file(const std::filesystem::path& path, std::string_view text) {
-  const std::filesystem::path draft = path.string() + ".tmp";
-  OutputFile file(draft);
+  const std::filesystem::path temporary = path.string() + ".tmp";
+  OutputFile file(temporary);
   file.truncate(0);
   file.append(text);
   file.sync_and_close();
-  rename_durably(draft, path);
+  rename_durably(temporary, path);
 }
 
 }  // namespace trainer

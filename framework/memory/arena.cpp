@@ -42,11 +42,11 @@ std::byte* Arena::allocate(BlockKind kind) {
 }
 
 std::byte* Arena::reserve(int64_t bytes, int64_t backed_bytes) {
-  if (backed_bytes > limit_bytes_ - footprint_bytes_) return nullptr;
+  if (backed_bytes > limit_bytes_ - reserved_bytes_) return nullptr;
   void* base = backend_.allocate(space_, bytes);
   if (!base) return nullptr;
   ++backend_allocations_;
-  footprint_bytes_ += backed_bytes;
+  reserved_bytes_ += backed_bytes;
   return static_cast<std::byte*>(base);
 }
 
@@ -79,9 +79,9 @@ std::byte* Arena::carve(Segment& segment, BlockKind kind) {
       kind.length, planned == segment.preferences.end() ? Preference{} : planned->second);
   if (!spot) return nullptr;
   const int64_t untouched = std::max<int64_t>(spot->offset + kind.length - segment.backed_bytes, 0);
-  if (untouched > limit_bytes_ - footprint_bytes_) return nullptr;
+  if (untouched > limit_bytes_ - reserved_bytes_) return nullptr;
   segment.backed_bytes += untouched;
-  footprint_bytes_ += untouched;
+  reserved_bytes_ += untouched;
   segment.gaps.allocate(*spot, kind.length);
   return segment.base + spot->offset;
 }
@@ -101,12 +101,12 @@ void Arena::trim() {
   std::erase_if(segments_, [&](const Segment& segment) {
     if (segment.gaps.piled_bytes() > 0) return false;
     backend_.release(space_, segment.base, segment.bytes);
-    footprint_bytes_ -= segment.backed_bytes;
+    reserved_bytes_ -= segment.backed_bytes;
     return true;
   });
   for (const auto& [length, block] : std::exchange(spares_, {})) {
     backend_.release(space_, block, length);
-    footprint_bytes_ -= length;
+    reserved_bytes_ -= length;
   }
 }
 

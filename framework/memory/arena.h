@@ -29,14 +29,14 @@ class Arena {
 
   void expect(Placement placement) { expected_ = std::move(placement); }
   void set_limit(int64_t bytes) { limit_bytes_ = bytes; }
-  int64_t footprint_bytes() const { return footprint_bytes_; }
+  int64_t reserved_bytes() const { return reserved_bytes_; }
   int64_t backend_allocations() const { return backend_allocations_; }
 
  private:
   struct Segment {
     std::byte* base;
     int64_t bytes;
-    int64_t backed_bytes;  // its part of the footprint
+    int64_t backed_bytes;  // its part of the reserved memory
     FreeList gaps;
     std::map<BlockKind, Preference> preferences;
   };
@@ -54,7 +54,7 @@ class Arena {
   std::multimap<int64_t, std::byte*> spares_;  // free blocks that stand alone, by length
   Placement expected_;
   int64_t limit_bytes_ = std::numeric_limits<int64_t>::max();
-  int64_t footprint_bytes_ = 0;
+  int64_t reserved_bytes_ = 0;
   int64_t backend_allocations_ = 0;
 };
 

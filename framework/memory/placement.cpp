@@ -38,7 +38,7 @@ class Search {
     }
     for (auto entry = numbers.rbegin(); entry != numbers.rend(); ++entry) {
       const Use use = entry->first.use;
-      const bool stays = use == Use::Weights || use == Use::Gradients || use == Use::Moments;
+      const bool stays = use == Use::Weights || use == Use::Gradients || use == Use::OptimizerState;
       if (!stays && entry->first.length > peak_ / 4096) movable_.push_back(entry->second);
     }
     best_.traits.resize(kinds_.size());
@@ -108,7 +108,7 @@ class Search {
       continue;
   }
 
-  /// The footprint in a vast segment, with its middle cut out. Stops once that is `too_much`.
+  /// The reserved memory in a vast segment, with its middle cut out. Stops once that is `too_much`.
   int64_t replay(const Traits& traits, int64_t too_much) {
     FreeList gaps(kVast);
     int64_t footprint = 0;

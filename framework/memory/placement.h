@@ -28,11 +28,12 @@ struct PoolEvent {
 };
 
 struct Placement {
-  int64_t footprint_bytes = 0;
+  int64_t reserved_bytes = 0;
   std::map<BlockKind, Preference> preferences;  ///< Other kinds have the default one.
 };
 
-/// A greedy search, which ends when the footprint is near the peak or no single change lowers it.
+/// A greedy search, which ends when the reserved memory is near the peak or no single change lowers
+/// it.
 Placement find_placement(const std::vector<PoolEvent>& events);
 
 }  // namespace trainer

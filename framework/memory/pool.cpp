@@ -32,7 +32,7 @@ std::byte* Pool::allocate(int64_t bytes, Use use) {
     peak_bytes_ = live_bytes_;
     peak_usage_ = usage_;
   }
-  peak_footprint_bytes_ = std::max(peak_footprint_bytes_, arena_->footprint_bytes());
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, arena_->reserved_bytes());
   return block;
 }
 
@@ -47,14 +47,14 @@ void Pool::free(std::byte* block, int64_t bytes, Use use) noexcept {
 
 void Pool::trim() { arena_->trim(); }
 void Pool::expect(Placement placement) { arena_->expect(std::move(placement)); }
-void Pool::set_limit(int64_t footprint_bytes) { arena_->set_limit(footprint_bytes); }
-int64_t Pool::footprint_bytes() const { return arena_->footprint_bytes(); }
+void Pool::set_limit(int64_t reserved_bytes) { arena_->set_limit(reserved_bytes); }
+int64_t Pool::reserved_bytes() const { return arena_->reserved_bytes(); }
 int64_t Pool::backend_allocations() const { return arena_->backend_allocations(); }
 
 void Pool::reset_peak() {
   peak_bytes_ = live_bytes_;
   peak_usage_ = usage_;
-  peak_footprint_bytes_ = arena_->footprint_bytes();
+  peak_reserved_bytes_ = arena_->reserved_bytes();
 }
 
 }  // namespace trainer

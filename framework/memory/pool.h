@@ -39,8 +39,8 @@ class Pool {
   void expect(Placement placement);
   /// Tells the blocks of the backward pass from others, for a placement to keep them apart.
   void set_in_backward(bool in_backward) { in_backward_ = in_backward; }
-  /// The footprint beyond which `allocate` throws, as it does when the backend has no more.
-  void set_limit(int64_t footprint_bytes);
+  /// The reserved memory beyond which `allocate` throws, as it does when the backend has no more.
+  void set_limit(int64_t reserved_bytes);
   /// Ends the message of an OutOfMemory.
   void set_remedy(std::string remedy) { remedy_ = std::move(remedy); }
 
@@ -50,9 +50,9 @@ class Pool {
   /// As it stood when the peak was first reached.
   const Usage& peak_usage() const { return peak_usage_; }
   /// What it holds of the backend's memory now.
-  int64_t footprint_bytes() const;
+  int64_t reserved_bytes() const;
   /// The most that the backend's memory was burdened with, gaps and alignment included.
-  int64_t peak_footprint_bytes() const { return peak_footprint_bytes_; }
+  int64_t peak_reserved_bytes() const { return peak_reserved_bytes_; }
   void reset_peak();
   int64_t backend_allocations() const;
 
@@ -65,7 +65,7 @@ class Pool {
   Usage usage_, peak_usage_;
   int64_t live_bytes_ = 0;
   int64_t peak_bytes_ = 0;
-  int64_t peak_footprint_bytes_ = 0;
+  int64_t peak_reserved_bytes_ = 0;
 };
 
 }  // namespace trainer

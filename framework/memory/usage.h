@@ -10,7 +10,7 @@ namespace trainer {
 enum class Use : uint8_t {
   Weights,  ///< This rank's masters.
   Gradients,
-  Moments,
+  OptimizerState,
   Activations,  ///< And their gradients.
   Gathered,     ///< Whole or cast weights, and whole gradients that are yet to be reduced.
   Workspace,    ///< Of a kernel.

@@ -83,15 +83,15 @@ struct Exporter {
     constexpr std::array kTypes{DType::F32, DType::BF16, DType::F16};
     const engine::ExportOptions& options = spec.settings.exporting;
     runtime.console.info("weights from {}", source.description());
-    AtomicFolder draft(options.dir.value_or(""), std::string(config_name));
-    draft.main_file().append(to_json(config).dump(2) + "\n");
+    AtomicFolder temporary(options.dir.value_or(""), std::string(config_name));
+    temporary.main_file().append(to_json(config).dump(2) + "\n");
     for (const auto& [name, text] : texts) {
-      const fs::path file = draft.path() / name;
+      const fs::path file = temporary.path() / name;
       fs::create_directory(file.parent_path());
       replace_file(file, text);
     }
-    write_weights(draft.path(), kTypes.at(static_cast<size_t>(options.dtype)));
-    draft.commit();
+    write_weights(temporary.path(), kTypes.at(static_cast<size_t>(options.dtype)));
+    temporary.commit();
   }
 
   /// Draws the optional tensors that `source` lacks, as a run would.
@@ -101,8 +101,8 @@ struct Exporter {
       for (const nn::NamedTensor& part : parameter->parts()) {
         if (!part.optional || source->shape_of(part.name)) continue;
         absent.push_back({part.name, part.shape, part.init});
-        runtime.console.info("not among the weights, so drawn from seed {}: {}", spec.settings.seed,
-                             part.name);
+        runtime.console.info("not among the weights, so initialized from seed {}: {}",
+                             spec.settings.seed, part.name);
       }
     }
     return weights::with_fallback(

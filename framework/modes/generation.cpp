@@ -31,7 +31,7 @@ class Predictor {
         spec_(spec),
         model_(model),
         context_(engine::begin_passes(runtime, spec.settings, model, 1)),
-        room_(spec.data.train->seq_len()) {}
+        positions_(spec.data.train->seq_len()) {}
 
   void start_sequence(int64_t positions) {
     cache_ = {positions};
@@ -53,9 +53,10 @@ class Predictor {
 
  private:
   void make_room(int64_t positions) {
-    if (positions <= room_) return;
-    room_ = positions;
-    model_.module->walk([&](nn::Module& module) { module.make_buffers(runtime_.device, room_); });
+    if (positions <= positions_) return;
+    positions_ = positions;
+    model_.module->walk(
+        [&](nn::Module& module) { module.make_buffers(runtime_.device, positions_); });
   }
 
   void log_memory() const {
@@ -71,7 +72,7 @@ class Predictor {
   engine::ShardedModel& model_;
   ops::KeyValueCache cache_;
   ops::Context context_;
-  int64_t room_;  ///< The positions that the model's buffers cover.
+  int64_t positions_;  ///< The positions that the model's buffers cover.
 };
 
 }  // namespace

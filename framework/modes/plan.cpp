@@ -78,9 +78,9 @@ std::string peak_table(const planner::Simulation& rank) {
   for (const telemetry::Phase& phase : rank.phases) {
     if (phase.device_peak_bytes + phase.host_peak_bytes == 0) continue;
     add_column(phase.name + ": device", phase.device_split, phase.device_peak_bytes,
-               phase.device_footprint_bytes);
+               phase.device_reserved_bytes);
     add_column(phase.name + ": host", phase.host_split, phase.host_peak_bytes,
-               phase.host_footprint_bytes);
+               phase.host_reserved_bytes);
   }
   std::string table;
   for (const std::string& line : lines) table += line + "\n";
@@ -159,18 +159,18 @@ ExitCode plan(const engine::Runtime& runtime, const engine::Settings& settings) 
     stages.push_back(planner::simulate_stage(job, spec.settings, runtime.layout, stage));
     record["ranks"].push_back(describe_stage(stages.back()));
   }
-  const planner::Simulation& fullest =
-      *std::ranges::max_element(stages, {}, &planner::Simulation::footprint_bytes);
+  const planner::Simulation& peak_rank =
+      *std::ranges::max_element(stages, {}, &planner::Simulation::reserved_bytes);
   const int64_t saved = checkpoint_bytes(stages);
-  record["fullest_rank"] = fullest.layout.rank;
+  record["fullest_rank"] = peak_rank.layout.rank;
   record["checkpoint_bytes"] = saved;
 
   std::string text =
       fmt::format("{} parameters\n\n", with_commas(engine::count_parameters(*model.module)));
   if (stages.size() > 1) text += stage_table(stages);
-  text += shard_table(fullest) + peak_table(fullest) + step_text(spec, fullest);
+  text += shard_table(peak_rank) + peak_table(peak_rank) + step_text(spec, peak_rank);
   if (saved > 0) text += fmt::format("A checkpoint's tensors take {}.\n", format_bytes(saved));
-  text += uncounted(runtime) + "\n" + judge(job, fullest.footprint_bytes(), record);
+  text += uncounted(runtime) + "\n" + judge(job, peak_rank.reserved_bytes(), record);
   runtime.console.result(text);
 
   if (!writes_json) return kDone;

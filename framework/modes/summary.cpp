@@ -84,8 +84,8 @@ Json describe_rank(int rank, int64_t parameters, int64_t weight_bytes_read,
                                     {"host_peak_bytes", phase.host_peak_bytes},
                                     {"device_split", describe_split(phase.device_split)},
                                     {"host_split", describe_split(phase.host_split)},
-                                    {"device_footprint_bytes", phase.device_footprint_bytes},
-                                    {"host_footprint_bytes", phase.host_footprint_bytes}};
+                                    {"device_footprint_bytes", phase.device_reserved_bytes},
+                                    {"host_footprint_bytes", phase.host_reserved_bytes}};
   }
   return record;
 }

@@ -39,12 +39,12 @@ void Adapter::place_runs(const Slice& slice, int sections) {
 Variable Adapter::operator()(ops::Context& context, const Variable& x, Variable y) const {
   Dropout mask = context.dropout(down_->parts().front().name, spec_.dropout);
   // Within a divided layer, every tensor-parallel rank has all rows.
-  if (down_->spread != Parameter::Spread::OnStream) mask.first_row = 0;
+  if (down_->tensor_sharding != Parameter::TensorSharding::Replicate) mask.first_row = 0;
   return ops::add_low_rank(context, x, std::move(y), layer_, mask);
 }
 
 void Adapter::make_column_parallel(const Slice& slice, int sections) {
-  down_->spread = Parameter::Spread::InSlices;
+  down_->tensor_sharding = Parameter::TensorSharding::Partial;
   up_->split(0, slice, sections);
   place_runs(slice, sections);
 }
@@ -52,7 +52,7 @@ void Adapter::make_column_parallel(const Slice& slice, int sections) {
 void Adapter::make_row_parallel(const Slice& slice) {
   layer_.first_input = slice.first_of(down_->parts().front().shape[1]);
   down_->split(1, slice);
-  up_->spread = Parameter::Spread::InSlices;
+  up_->tensor_sharding = Parameter::TensorSharding::Partial;
 }
 
 }  // namespace trainer::nn

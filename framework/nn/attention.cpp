@@ -39,7 +39,7 @@ void Attention::split(const Slice& slice) {
   heads_.key_value /= slice.parts;
   qkv_.make_column_parallel(slice);
   for (Norm* norm : {query_norm_, key_norm_}) {
-    if (norm) norm->parameters().front()->spread = Parameter::Spread::InSlices;
+    if (norm) norm->parameters().front()->tensor_sharding = Parameter::TensorSharding::Partial;
   }
   out_.make_row_parallel(slice);
 }

@@ -35,7 +35,7 @@ std::string TokenStem::split_obstacle(int parts) const {
 void TokenStem::split(const Slice& slice) {
   first_id_ = slice.first_of(tokens_.parts().front().shape[0]);
   tokens_.split(0, slice);
-  if (positions_) positions_->spread = Parameter::Spread::InSlices;
+  if (positions_) positions_->tensor_sharding = Parameter::TensorSharding::Partial;
 }
 
 DecoderBlock::DecoderBlock(const Spec& spec)

@@ -52,7 +52,7 @@ void Linear::make_column_parallel(const Slice& slice) {
 void Linear::make_row_parallel(const Slice& slice) {
   divided_ = Side::Inputs;
   weight_->split(projection_.input_major ? 0 : 1, slice);
-  if (bias_) bias_->spread = Parameter::Spread::InSlices;
+  if (bias_) bias_->tensor_sharding = Parameter::TensorSharding::Partial;
   if (slice.index > 0) projection_.bias = nullptr;  // the sum has it once
   if (adapter_) adapter_->make_row_parallel(slice);
 }

@@ -46,7 +46,7 @@ class Unit : public Module {
   /// The first unit is given no `x`. The last adds the batch's loss to the context or, for a batch
   /// with no targets, returns its predictions.
   virtual Variable forward(ops::Context& context, const Batch& batch, const Variable& x) = 0;
-  /// If not, its weights are not gathered again for the backward pass.
+  /// If not, its weights are not all-gathered again for the backward pass.
   virtual bool backward_reads_weights() const { return true; }
 
   /// The features of `x`, if this is a layer at which a pipeline stage may begin; else 0.

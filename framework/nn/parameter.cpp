@@ -9,7 +9,7 @@ Parameter::Parameter(std::vector<NamedTensor> parts, Precision precision)
   split(0, {});
 }
 
-int64_t Parameter::whole_count() const {
+int64_t Parameter::global_count() const {
   int64_t count = 0;
   for (const NamedTensor& part : parts_) count += count_of(part.shape);
   return count;
@@ -17,13 +17,13 @@ int64_t Parameter::whole_count() const {
 
 void Parameter::split(size_t axis, const Slice& slice, int sections) {
   const bool side_by_side = axis == 1 && sections > 1;
-  if (slice.parts > 1) spread = Spread::Split;
+  if (slice.parts > 1) tensor_sharding = TensorSharding::Shard;
   segments_.clear();
   shard.rows = 0;
   for (size_t part = 0; part < parts_.size(); ++part) {
     const int64_t length = parts_[part].shape.at(axis) / sections;
     for (int section = 0; section < sections; ++section) {
-      Box box = Box::whole(parts_[part].shape);
+      Box box = Box::full(parts_[part].shape);
       box.offset[axis] = section * length + slice.first_of(length);
       box.extent[axis] = slice.count_of(length);
       segments_.push_back({part, box, shard.rows});

@@ -13,7 +13,7 @@ struct NamedTensor {
   std::string name;
   Shape shape;
   InitRule init;
-  /// Weights from elsewhere may lack it: it is then drawn from its rule.
+  /// Weights from elsewhere may lack it: it is then initialized by its rule.
   bool optional = false;
 };
 
@@ -37,14 +37,14 @@ struct Shard {
   int replica = 0;
 };
 
-/// How a rank keeps its shard of a parameter's master, and of its moments.
+/// How a rank keeps its shard of a parameter's master, and of its optimizer state.
 struct StoragePolicy {
   DType dtype = DType::F32;  ///< Or BF16.
   bool on_host = false;
   DType grad_dtype = DType::F32;  ///< Or BF16, which only the weights of linear layers take.
 };
 
-/// The form in which a weight is gathered and handed to kernels, when it is not a plain cast.
+/// The form in which a weight is all-gathered and handed to kernels, when it is not a plain cast.
 class WeightQuantizer {
  public:
   virtual ~WeightQuantizer() = default;
@@ -60,18 +60,18 @@ class WeightQuantizer {
 class Parameter {
  public:
   enum class Precision : uint8_t { Activations, Full };
-  /// What tensor-parallel ranks have of it.
-  enum class Spread : uint8_t {
-    OnStream,  ///< All of it, for the residual stream: as much of the gradient as of that stream.
-    InSlices,  ///< All of it, for their slices of a layer: a term of the gradient.
-    Split,     ///< A slice.
+  /// How tensor-parallel ranks hold it, in the words of PyTorch's DTensor.
+  enum class TensorSharding : uint8_t {
+    Replicate,  ///< Replicated, and applied to the residual stream, whose gradient it follows.
+    Partial,    ///< Replicated, and applied inside a sharded layer: each gradient is a partial sum.
+    Shard,      ///< Each rank has a slice.
   };
 
   Parameter(std::vector<NamedTensor> parts, Precision precision);
 
   const std::vector<NamedTensor>& parts() const { return parts_; }
   /// The elements of all its parts, on all ranks.
-  int64_t whole_count() const;
+  int64_t global_count() const;
   /// Of this rank's slice.
   const Shape& shape() const { return weight.shape; }
   Shape shard_shape() const;
@@ -111,8 +111,8 @@ class Parameter {
   Weight weight;
   bool is_matmul_operand = false;  ///< And read by no other op.
   Tensor quantized_shard;  ///< In the quantized form, kept for a step so that it is encoded once.
-  // Set by passes, while there is no storage.
-  Spread spread = Spread::OnStream;
+  // Set by transforms and by sharding, while there is no storage.
+  TensorSharding tensor_sharding = TensorSharding::Replicate;
   Shard shard;
   std::unique_ptr<WeightQuantizer> quantizer;
 

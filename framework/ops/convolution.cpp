@@ -36,7 +36,7 @@ Tensor swap_inner_axes(Device& device, const Tensor& in, const Shape& shape, DTy
   return out.view(0, {shape[0], shape[2] * shape[1]});
 }
 
-/// The passes of a NormedConvolution. Clips are spaced out with rows of zeros, so that one product
+/// The passes of a NormedConvolution. Clips are spaced out with rows of zeros, so that one matmul
 /// for each group serves them all.
 class GroupedPasses {
  public:

@@ -89,7 +89,7 @@ int64_t choose_chunk(const Context& context, int64_t rows, int64_t classes) {
 
 /// Each tensor-parallel rank's log-sum-exp of its part of every row; absent if this one has all
 /// classes.
-Tensor gather_log_sums(Context& context, const Matrix& logits) {
+Tensor all_gather_log_sums(Context& context, const Matrix& logits) {
   kernels::Collective* group = context.ranks.group;
   if (!group) return {};
   Tensor sums = context.device.empty(DType::F32, {group->size(), logits.rows});
@@ -140,7 +140,7 @@ void linear_cross_entropy(Context& context, const Variable& x, const Projection&
     const int64_t count = std::min(chunk, rows - first);
     const Matrix logits = buffer.matrix().block(0, 0, count, classes);
     const auto saved = layer.matmul->forward(context, layer, x.value.rows(first, count), logits);
-    const Tensor log_sums = gather_log_sums(context, logits);
+    const Tensor log_sums = all_gather_log_sums(context, logits);
     context.device.launch(kernels::CrossEntropy{
         logits, targets.data<int32_t>() + first, context.loss_sum.data<double>(),
         context.training(), context.loss_scale, log_sums.matrix(), layer.first_output});

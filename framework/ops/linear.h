@@ -65,7 +65,7 @@ bool fuses_swiglu(const Projection& gate_up, const Projection& down);
 Variable swiglu_mlp(Context& context, const Variable& x, const Projection& gate_up,
                     const Projection& down);
 
-/// Adds the cross-entropy of linear(x) against the I32 `targets` to context.loss_sum, passing over
+/// Adds the cross-entropy of linear(x) against the I32 `targets` to context.loss_sum, ignoring
 /// negative targets. Logits exist only a chunk of rows at a time; 0 chooses the chunk.
 void linear_cross_entropy(Context& context, const Variable& x, const Projection& layer,
                           const Tensor& targets, int64_t chunk_rows = 0);

@@ -31,7 +31,7 @@ Tensor scaled(Context& context, const Tensor& x, float scale) {
 }
 
 /// out += a b^T
-void add_product(Context& context, const Matrix& a, const Matrix& b, const Matrix& out) {
+void add_matmul(Context& context, const Matrix& a, const Matrix& b, const Matrix& out) {
   const bool in_place = out.dtype == DType::F32;
   const Tensor term = in_place ? Tensor() : context.activation(out.rows, out.cols);
   context.device.launch(kernels::Matmul{.a = a,
@@ -42,7 +42,7 @@ void add_product(Context& context, const Matrix& a, const Matrix& b, const Matri
   if (!in_place) context.device.launch(kernels::Convert{term.matrix(), out, true});
 }
 
-/// Calls visit(run, its first column between the two products, its first row of `up`).
+/// Calls visit(run, its first column between the two matmuls, its first row of `up`).
 template <class Visit>
 void for_each_run(const LowRank& layer, const Visit& visit) {
   int64_t column = 0;
@@ -54,7 +54,7 @@ void for_each_run(const LowRank& layer, const Visit& visit) {
   }
 }
 
-/// Adds to the gradient of `up`, and returns that of the first product.
+/// Adds to the gradient of `up`, and returns that of the first matmul.
 Tensor backward_through_up(Context& context, const LowRank& layer, const Tensor& middle,
                            const Matrix& grad_out) {
   const int64_t rank = layer.up->shape[1];
@@ -107,9 +107,9 @@ Variable add_low_rank(Context& context, const Variable& x, Variable y, const Low
                       .transpose_b = true});
   middle = scaled(context, middle, layer.scale);
   for_each_run(layer, [&](const LowRank::Run& run, int64_t column, int64_t row) {
-    add_product(context, middle.matrix().col_range(column, rank),
-                layer.up->value.matrix().row_range(row, run.count),
-                y.value.matrix().col_range(run.first, run.count));
+    add_matmul(context, middle.matrix().col_range(column, rank),
+               layer.up->value.matrix().row_range(row, run.count),
+               y.value.matrix().col_range(run.first, run.count));
   });
   return context.result(
       std::move(y.value), [&context, layer, mask, x, middle, base = y.grad](Tensor grad_out) {

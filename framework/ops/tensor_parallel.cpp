@@ -3,7 +3,7 @@
 namespace trainer::ops {
 namespace {
 
-Tensor gather_rows(Context& context, Tensor own) {
+Tensor all_gather_rows(Context& context, Tensor own) {
   if (!context.ranks.sequence_parallel) return own;
   kernels::Collective& group = *context.ranks.group;
   const Tensor all = context.activation(group.size() * context.stream_rows(), own.shape()[1]);
@@ -54,14 +54,16 @@ Variable cross(Context& context, Variable x, Move forward, Move backward) {
 
 Variable enter_tensor_parallel(Context& context, Variable x) {
   std::function<Tensor()> recompute = x.recompute;
-  Variable all = cross(context, std::move(x), gather_rows, sum_terms);
+  Variable all = cross(context, std::move(x), all_gather_rows, sum_terms);
   if (recompute)
-    all.recompute = [&context, own = std::move(recompute)] { return gather_rows(context, own()); };
+    all.recompute = [&context, own = std::move(recompute)] {
+      return all_gather_rows(context, own());
+    };
   return all;
 }
 
 Variable leave_tensor_parallel(Context& context, Variable term) {
-  return cross(context, std::move(term), sum_terms, gather_rows);
+  return cross(context, std::move(term), sum_terms, all_gather_rows);
 }
 
 }  // namespace trainer::ops

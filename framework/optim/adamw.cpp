@@ -33,7 +33,7 @@ AdamW::AdamW(const Options& options, double max_grad_norm, std::vector<nn::Param
 const Tensor& AdamW::moment(size_t parameter, size_t which) {
   Tensor& tensor = moments_[parameter][which];
   if (tensor) return tensor;
-  tensor = parameters_[parameter]->like_master(device_, Use::Moments);
+  tensor = parameters_[parameter]->like_master(device_, Use::OptimizerState);
   device_.zero(tensor);
   return tensor;
 }

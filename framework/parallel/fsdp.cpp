@@ -40,7 +40,7 @@ Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collect
     const int64_t rows = parameter->shape()[0];
     nn::Shard& shard = parameter->shard = shard_of(rows, mesh_.layout());
     parameter->weight.padded_rows = round_up(rows, mesh_.layout().shards);
-    const bool split = parameter->spread == nn::Parameter::Spread::Split;
+    const bool split = parameter->tensor_sharding == nn::Parameter::TensorSharding::Shard;
     for (const kernels::Collective* copies : {split ? nullptr : &mesh_.tensor(), sharers}) {
       if (!copies) continue;
       shard.replica = shard.replica * copies->size() + copies->rank();
@@ -66,7 +66,7 @@ void Fsdp::backward(Tape& tape, bool last_of_step) {
   last_micro_batch_ = last_of_step;
   device_.device_pool().set_in_backward(true);
   tape.backward();
-  reduce(root_);
+  reduce_scatter(root_);
   finish_reduction();
   device_.device_pool().set_in_backward(false);
   first_micro_batch_ = false;
@@ -76,17 +76,17 @@ void Fsdp::end_step() {
   if (mesh_.replicas().size() > 1) device_.order(Stream::Compute, Stream::Communication);
   std::vector<nn::Parameter*> copied;
   for (nn::Parameter* parameter : trainable_) {
-    if (parameter->spread == nn::Parameter::Spread::Split) continue;
+    if (parameter->tensor_sharding == nn::Parameter::TensorSharding::Shard) continue;
     copied.push_back(parameter);
-    // Every tensor-parallel rank has this whole gradient. Taking one's keeps the copies equal to
+    // Every tensor-parallel rank has this full gradient. Taking one's keeps the copies equal to
     // the bit.
-    if (parameter->spread == nn::Parameter::Spread::OnStream && !plan_.sequence_parallel &&
-        mesh_.tensor().rank() > 0) {
+    if (parameter->tensor_sharding == nn::Parameter::TensorSharding::Replicate &&
+        !plan_.sequence_parallel && mesh_.tensor().rank() > 0) {
       device_.zero(parameter->grad(device_));
     }
   }
-  sum_over(mesh_.tensor(), copied);
-  sum_over(mesh_.ends(), root_.trainable);
+  all_reduce_over(mesh_.tensor(), copied);
+  all_reduce_over(mesh_.ends(), root_.trainable);
   if (mesh_.tensor().size() * mesh_.ends().size() > 1)
     device_.order(Stream::Compute, Stream::Communication);
 }
@@ -107,18 +107,18 @@ void Fsdp::release_weights() {
 Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x) {
   const Device::Charge charge(device_, Use::Activations);
   const bool turns_back = context.training() && mesh_.layout().is_last_stage();
-  gather(root_, context);
-  gather(units_.front(), context);
+  all_gather(root_, context);
+  all_gather(units_.front(), context);
   await(root_);
   for (size_t unit = 0; unit < units_.size(); ++unit) {
     const bool last = unit + 1 == units_.size();
-    if (!last) gather(units_[unit + 1], context);
+    if (!last) all_gather(units_[unit + 1], context);
     if (unit + 2 < units_.size()) fetch(units_[unit + 2]);
     await(units_[unit]);
     if (context.training()) {
       context.tape->record([this, unit] {
         if (release_after_use_) release(units_[unit]);
-        reduce(units_[unit]);
+        reduce_scatter(units_[unit]);
       });
     }
     x = (*plan_.units[unit])(context, batch, x);
@@ -131,12 +131,12 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x
 
 void Fsdp::before_backward(size_t unit, const ops::Context& context) {
   if (plan_.units[unit]->backward_reads_weights()) {
-    gather(units_[unit], context);
+    all_gather(units_[unit], context);
   } else {
     finish_reduction();  // a lookup has no work to hide it behind, and its own gradient is large
   }
   if (unit > 0 && plan_.units[unit - 1]->backward_reads_weights())
-    gather(units_[unit - 1], context);
+    all_gather(units_[unit - 1], context);
   if (unit > 1 && plan_.units[unit - 2]->backward_reads_weights()) fetch(units_[unit - 2]);
   await(units_[unit]);
 }
@@ -166,7 +166,7 @@ std::vector<Tensor> Fsdp::take_masters(Group& group) {
   return masters;
 }
 
-void Fsdp::gather(Group& group, const ops::Context& context) {
+void Fsdp::all_gather(Group& group, const ops::Context& context) {
   if (group.gathered) return;
   const Device::Charge charge(device_, Use::Gathered);
   std::vector<Tensor> masters = take_masters(group);
@@ -181,10 +181,10 @@ void Fsdp::gather(Group& group, const ops::Context& context) {
       weight.value = master;
       continue;
     }
-    const Tensor whole = device_.empty(dtype, with_rows(weight.shape, weight.padded_rows));
-    const Matrix own = whole.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
-    weight.value = whole.rows(0, weight.shape[0]);
-    buffers.push_back(buffer_of(whole));
+    const Tensor full = device_.empty(dtype, with_rows(weight.shape, weight.padded_rows));
+    const Matrix own = full.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
+    weight.value = full.rows(0, weight.shape[0]);
+    buffers.push_back(buffer_of(full));
     if (!parameter->quantizer) {
       device_.launch(kernels::Convert{master.matrix(), own});
     } else if (release_after_use_ && !plan_.storage_policy.on_host) {
@@ -224,10 +224,10 @@ void Fsdp::release(Group& group) {
   }
 }
 
-void Fsdp::reduce(Group& group) {
+void Fsdp::reduce_scatter(Group& group) {
   for (nn::Parameter* parameter : group.trainable)
     parameter->weight.zero_grad_if_unwritten(device_);
-  if (!sharded_) return sum_over_replicas(group.trainable);
+  if (!sharded_) return all_reduce_replicas(group.trainable);
   finish_reduction();
   if (group.trainable.empty()) return;
   std::vector<kernels::Buffer> buffers;
@@ -246,20 +246,21 @@ void Fsdp::finish_reduction() {
   if (!reduction.done) return;
   device_.backend().wait(Stream::Compute, *reduction.done);
   std::vector<nn::Parameter*> parameters;
-  for (const auto& [parameter, whole] : reduction.gradients) {
-    const Tensor own = whole.rows(parameter->shard.first_row, parameter->shard.rows);
+  for (const auto& [parameter, full] : reduction.gradients) {
+    const Tensor own = full.rows(parameter->shard.first_row, parameter->shard.rows);
     device_.launch(
         kernels::Convert{own.matrix(), parameter->grad(device_).matrix(), !first_micro_batch_});
     parameters.push_back(parameter);
   }
-  sum_over_replicas(parameters);
+  all_reduce_replicas(parameters);
 }
 
-void Fsdp::sum_over_replicas(const std::vector<nn::Parameter*>& parameters) {
-  if (last_micro_batch_) sum_over(mesh_.replicas(), parameters);
+void Fsdp::all_reduce_replicas(const std::vector<nn::Parameter*>& parameters) {
+  if (last_micro_batch_) all_reduce_over(mesh_.replicas(), parameters);
 }
 
-void Fsdp::sum_over(kernels::Collective& group, const std::vector<nn::Parameter*>& parameters) {
+void Fsdp::all_reduce_over(kernels::Collective& group,
+                           const std::vector<nn::Parameter*>& parameters) {
   if (group.size() == 1) return;
   std::vector<kernels::Buffer> buffers;
   for (nn::Parameter* parameter : parameters) {

@@ -9,12 +9,12 @@ namespace trainer::parallel {
 /// The rows that a rank owns: equal shares rounded up, so the last ranks may have fewer, or none.
 nn::Shard shard_of(int64_t rows, const Layout& layout);
 
-/// Runs a stage of a model, whose parameters are split by rows. A unit's weights are gathered while
-/// the unit before it computes, and its gradients are reduced while the next one's are made.
+/// Runs a stage of a model, whose parameters are split by rows. A unit's weights are all-gathered
+/// while the unit before it computes, and its gradients are reduced while the next one's are made.
 ///
 /// Constructing it only assigns rows: none, of the parameters of other stages. With one shard
-/// nothing is gathered, and fp32 weights and all gradients are the optimizer's own tensors.
-/// Masters that are kept on the host are copied in one unit ahead of their gathering.
+/// nothing is all-gathered, and fp32 weights and all gradients are the optimizer's own tensors.
+/// Masters that are kept on the host are copied in one unit ahead of their all-gather.
 class Fsdp {
  public:
   struct Plan {
@@ -41,11 +41,11 @@ class Fsdp {
   /// Runs the tape of one forward pass.
   void backward(Tape& tape, bool last_of_step);
 
-  /// Drops every gathered or cast weight. Called before the masters change.
+  /// Drops every all-gathered or cast weight. Called before the masters change.
   void release_weights();
 
  private:
-  /// The parameters of a unit, or of the root, which are gathered and reduced together.
+  /// The parameters of a unit, or of the root, which are all-gathered and reduced together.
   struct Group {
     std::vector<nn::Parameter*> parameters, trainable;
     bool gathered = false;
@@ -62,14 +62,14 @@ class Fsdp {
   void before_backward(size_t unit, const ops::Context& context);
   void fetch(Group& group);
   std::vector<Tensor> take_masters(Group& group);
-  void gather(Group& group, const ops::Context& context);
+  void all_gather(Group& group, const ops::Context& context);
   const Tensor& quantized_shard(nn::Parameter& parameter, const ops::Context& context);
   void await(Group& group);
   void release(Group& group);
-  void reduce(Group& group);
+  void reduce_scatter(Group& group);
   void finish_reduction();
-  void sum_over(kernels::Collective& group, const std::vector<nn::Parameter*>& parameters);
-  void sum_over_replicas(const std::vector<nn::Parameter*>& parameters);
+  void all_reduce_over(kernels::Collective& group, const std::vector<nn::Parameter*>& parameters);
+  void all_reduce_replicas(const std::vector<nn::Parameter*>& parameters);
 
   Plan plan_;
   Device& device_;

@@ -51,7 +51,7 @@ std::optional<MemoryLimit> measure_limit(const engine::Runtime& runtime,
   if (const auto bytes = options.limit_bytes()) return MemoryLimit{*bytes};
   if (!options.is_auto()) return std::nullopt;
   if (const auto memory = runtime.device.backend().memory())
-    return gpu_limit(*memory, runtime.device.device_pool().footprint_bytes());
+    return gpu_limit(*memory, runtime.device.device_pool().reserved_bytes());
   return machine_limit(runtime.world);
 }
 

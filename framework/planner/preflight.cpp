@@ -15,17 +15,17 @@ namespace {
 
 void check_limit(const Subject& job, const Simulation& own, MemoryLimit limit) {
   if (limit.covers_host) {
-    const int64_t host_bytes = own.phases.back().host_footprint_bytes;
+    const int64_t host_bytes = own.phases.back().host_reserved_bytes;
     limit.bytes -= host_bytes;
     limit.origin += fmt::format(" and {} of host tensors", format_bytes(host_bytes));
   }
-  if (own.footprint_bytes() <= limit.bytes) return;
+  if (own.reserved_bytes() <= limit.bytes) return;
   limit.bytes = std::max<int64_t>(limit.bytes, 0);
   const telemetry::Phase& peak = own.peak_phase();
   throw OutOfMemory(fmt::format(
       "out of device memory: rank {} needs {}, and memory.limit is {}{}. Its {} phase peaks at {} "
       "({}).\n{}",
-      own.layout.rank, format_bytes(own.footprint_bytes()), format_bytes(limit.bytes),
+      own.layout.rank, format_bytes(own.reserved_bytes()), format_bytes(limit.bytes),
       limit.origin.empty()
           ? ""
           : fmt::format(" (auto: {}; memory.limit=null tries anyway)", limit.origin),
@@ -99,7 +99,7 @@ void preflight(const Subject& job) {
       if (limit && limit->covers_host) check_machine(own, *limit, true);
       if (host_limit) check_machine(own, *host_limit, false);
       job.runtime.device.device_pool().expect(own.placement);
-      footprints[job.runtime.world.rank()] = own.footprint_bytes();
+      footprints[job.runtime.world.rank()] = own.reserved_bytes();
       line = describe(job, own);
     } catch (const comm::StoppedAtStart&) {
       return;  // The load that follows stops too, on all ranks together.
@@ -107,9 +107,9 @@ void preflight(const Subject& job) {
   });
   job.runtime.world.sum(footprints);
   const std::vector<std::string> lines = job.runtime.world.gather(line);
-  const auto fullest = std::ranges::max_element(footprints);
-  if (job.runtime.world.is_root() && *fullest > 0)
-    job.runtime.console.info("{}", lines[fullest - footprints.begin()]);
+  const auto peak_rank = std::ranges::max_element(footprints);
+  if (job.runtime.world.is_root() && *peak_rank > 0)
+    job.runtime.console.info("{}", lines[peak_rank - footprints.begin()]);
 }
 
 }  // namespace trainer::planner

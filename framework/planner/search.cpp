@@ -44,8 +44,8 @@ class Search {
     best_ = {1, Recompute::Full,
              job_.runtime.layout.data_ranks() > 1 ? Strategy::FullShard : given_.strategy,
              gpu || given_.offload};
-    fit_.footprint_bytes = measure(best_);
-    fit_.found = fit_.footprint_bytes <= limit_bytes_;
+    fit_.reserved_bytes = measure(best_);
+    fit_.found = fit_.reserved_bytes <= limit_bytes_;
     if (fit_.found) {
       relax(&Choice::offload, given_.offload);
       const bool spared =
@@ -60,7 +60,7 @@ class Search {
   }
 
  private:
-  /// The largest footprint of any stage, or that of the first one found to be over the limit.
+  /// The largest reserved memory of any stage, or that of the first one found to be over the limit.
   int64_t measure(const Choice& choice) {
     ++fit_.trials;
     engine::Settings settings = job_.spec.settings;
@@ -72,7 +72,7 @@ class Search {
     if (choice.strategy == Strategy::FullShard) layout.shards = layout.data_ranks();
     int64_t most = 0;
     for (int& stage : stages_) {
-      most = std::max(most, simulate_stage(job_, settings, layout, stage).footprint_bytes());
+      most = std::max(most, simulate_stage(job_, settings, layout, stage).reserved_bytes());
       if (most <= limit_bytes_) continue;
       std::swap(stage, stages_.front());  // it is the likeliest to fail the next trial too
       break;
@@ -89,7 +89,7 @@ class Search {
     const int64_t bytes = measure(choice);
     if (bytes > limit_bytes_) return false;
     best_ = choice;
-    fit_.footprint_bytes = bytes;
+    fit_.reserved_bytes = bytes;
     return true;
   }
 
@@ -150,10 +150,10 @@ class Search {
 std::string Fit::advice() const {
   if (found) {
     return fmt::format("These overrides fit at the least cost, in {}:\n  {}",
-                       format_bytes(footprint_bytes), fmt::join(overrides, " "));
+                       format_bytes(reserved_bytes), fmt::join(overrides, " "));
   }
   const std::string even = fmt::format(": even with {}, a rank needs {}", fmt::join(overrides, " "),
-                                       format_bytes(footprint_bytes));
+                                       format_bytes(reserved_bytes));
   return fmt::format(
       "No micro-batch, recomputation, sharding or offload fits{}.\nAdd ranks, {}{}or lower "
       "data.seq_len.",

@@ -8,7 +8,7 @@ namespace trainer::planner {
 struct Fit {
   bool found = false;
   std::vector<std::string> overrides;    ///< If none fits, those that need the least.
-  int64_t footprint_bytes = 0;           ///< Of a rank under them: the fullest, if they fit.
+  int64_t reserved_bytes = 0;            ///< Of a rank under them: the peak one, if they fit.
   int trials = 0;                        ///< How many settings were simulated.
   std::vector<std::string> other_means;  ///< That the search leaves to the user.
 

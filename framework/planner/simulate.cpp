@@ -41,7 +41,7 @@ std::shared_ptr<const data::Dataset> validation_like(const Subject& job) {
 }
 
 /// A model that chooses shapes by the sample leaves gaps that its longest sample does not.
-int64_t room_for_other_shapes(const data::Dataset& dataset, const std::vector<PoolEvent>& events) {
+int64_t slack_for_other_shapes(const data::Dataset& dataset, const std::vector<PoolEvent>& events) {
   if (std::ranges::none_of(dataset.fields(), &data::Field::on_host)) return 0;
   int64_t largest = 0;
   for (const PoolEvent& event : events) {
@@ -153,9 +153,9 @@ Simulation simulate(const Subject& job, const engine::Settings& settings,
                       [&] { engine::load(twin.runtime, twin.origin, twin.spec, twin.model); });
   twin.phases.measure("train", [&] { train_once(twin, result); });
   result.placement = find_placement(twin.events);
-  result.placement.footprint_bytes += room_for_other_shapes(*job.spec.data.train, twin.events);
+  result.placement.reserved_bytes += slack_for_other_shapes(*job.spec.data.train, twin.events);
   result.phases = twin.phases.phases();
-  result.phases.back().device_footprint_bytes = result.footprint_bytes();
+  result.phases.back().device_reserved_bytes = result.reserved_bytes();
   result.parameters = engine::count_own_parameters(*twin.model.module);
   for (const nn::Parameter* parameter : twin.model.module->parameters()) {
     if (parameter->shard.rows > 0) result.slices.push_back(parameter->shape());
@@ -173,7 +173,7 @@ Simulation simulate_stage(const Subject& job, const engine::Settings& settings,
   rank.rank += layout.tensor - 1;
   Simulation last = simulate(job, settings, rank);
   const auto need = [](const Simulation& one) {
-    return std::pair(one.footprint_bytes(), one.peak_phase().device_peak_bytes);
+    return std::pair(one.reserved_bytes(), one.peak_phase().device_peak_bytes);
   };
   return need(last) > need(first) ? last : first;
 }

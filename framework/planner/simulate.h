@@ -29,7 +29,7 @@ struct Simulation {
   Placement placement;
 
   /// The device memory that it needs.
-  int64_t footprint_bytes() const { return placement.footprint_bytes; }
+  int64_t reserved_bytes() const { return placement.reserved_bytes; }
   /// The phase with the highest device peak.
   const telemetry::Phase& peak_phase() const;
 };
@@ -40,7 +40,7 @@ struct Simulation {
 Simulation simulate(const Subject& job, const engine::Settings& settings,
                     const parallel::Layout& layout);
 
-/// The fullest rank of a pipeline stage.
+/// the peak rank of a pipeline stage.
 Simulation simulate_stage(const Subject& job, const engine::Settings& settings,
                           const parallel::Layout& layout, int stage);
 

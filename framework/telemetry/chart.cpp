@@ -32,10 +32,10 @@ struct Axis {
 
   std::vector<double> ticks() const {
     constexpr double kRounding = 1e-6;
-    constexpr int kMost = 8;
+    constexpr int kMax = 8;
     const double first = std::ceil(low / tick - kRounding);
     std::vector<double> values;
-    for (int i = 0; i < kMost && first + i <= high / tick + kRounding; ++i)
+    for (int i = 0; i < kMax && first + i <= high / tick + kRounding; ++i)
       values.push_back((first + i) * tick);
     return values;
   }

@@ -12,8 +12,8 @@ void PhaseLog::measure(const std::string& name, const std::function<void()>& wor
   const Stopwatch watch;
   work();
   phases_.push_back({name, watch.seconds(), device.peak_bytes(), host.peak_bytes(),
-                     device.peak_usage(), host.peak_usage(), device.peak_footprint_bytes(),
-                     host.peak_footprint_bytes()});
+                     device.peak_usage(), host.peak_usage(), device.peak_reserved_bytes(),
+                     host.peak_reserved_bytes()});
 }
 
 }  // namespace trainer::telemetry

@@ -10,7 +10,7 @@ struct Phase {
   double seconds;
   int64_t device_peak_bytes, host_peak_bytes;
   Usage device_split, host_split;  ///< Of those peaks.
-  int64_t device_footprint_bytes, host_footprint_bytes;
+  int64_t device_reserved_bytes, host_reserved_bytes;
 };
 
 class PhaseLog {

@@ -135,7 +135,8 @@ std::string memory_table(const std::vector<ReportPage::Memory>& phases) {
     out += fmt::format("<tr><th>{}{}{}", escaped(phase.phase), cell(phase.device_bytes, "line"),
                        cell(phase.host_bytes, "marks"));
   }
-  return card("Peak memory by phase", out + "</table><p>Live tensors on the fullest rank.</p>");
+  return card("Peak memory by phase",
+              out + "</table><p>Live tensors on the rank with the highest peak.</p>");
 }
 
 }  // namespace

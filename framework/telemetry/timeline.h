@@ -19,7 +19,7 @@ struct Span {
   double start = 0, seconds = 0;
 };
 
-/// Names a kernel after its type, and a product after its shape too.
+/// Names a kernel after its type, and a matmul after its shape too.
 Span span_of(const kernels::Kernel& kernel);
 
 /// Time by name, the longest first.

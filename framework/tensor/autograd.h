@@ -42,7 +42,7 @@ class Tape {
 /// reference to this and look again in the backward pass.
 struct Weight {
   Shape shape;
-  bool trainable = true;    ///< If not, ops make no gradient for it, and it has no moments.
+  bool trainable = true;    ///< If not, ops make no gradient for it, and it has no optimizer state.
   int64_t padded_rows = 0;  ///< Of `grad`, so that it splits evenly between ranks.
 
   Tensor value;                   ///< Whole, in the form that kernels read.

@@ -2,7 +2,7 @@
 
 namespace trainer {
 
-/// How a fresh tensor is drawn: mean + deviation * a standard normal.
+/// How a fresh tensor is initialized: mean + deviation * a standard normal.
 struct InitRule {
   float mean = 0.0F;
   float deviation = 0.0F;

@@ -20,7 +20,7 @@ struct Box {
   Shape offset;
   Shape extent;
 
-  static Box whole(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
+  static Box full(const Shape& shape) { return {Shape(shape.size(), 0), shape}; }
 
   int64_t count() const { return count_of(extent); }
   /// `length` of this box's rows, from its `first`.

@@ -58,7 +58,7 @@ class Lora final : public Transform {
     for (const nn::Parameter* parameter : model.parameters()) {
       if (!parameter->weight.trainable) continue;
       if (is_added(parameter->parts().front().name)) tensors += std::ssize(parameter->parts());
-      trained += parameter->whole_count();
+      trained += parameter->global_count();
     }
     console.info("LoRA: rank {} on {} layers{}; {} parameters are trained, and the rest frozen",
                  options_.rank, tensors / 2,

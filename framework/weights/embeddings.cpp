@@ -22,7 +22,7 @@ std::vector<float> values_of(Source& source, const std::string& name, const Box&
 /// Visits every row, and returns their mean.
 std::vector<float> scan_rows(Source& source, const std::string& name,
                              const std::function<void(int64_t, std::span<const float>)>& visit) {
-  const Box all = Box::whole(source.shape_of(name).value());
+  const Box all = Box::full(source.shape_of(name).value());
   const int64_t rows = all.extent.at(0);
   const int64_t width = all.extent.at(1);
   const int64_t step = std::max<int64_t>(kChunkElements / width, 1);
@@ -103,7 +103,7 @@ std::unique_ptr<Source> grown(std::shared_ptr<Source> source, const std::vector<
 bool are_equal(Source& source, const std::string& first, const std::string& second) {
   const Shape shape = source.shape_of(first).value();
   bool equal = source.shape_of(second) == shape;
-  for_each_chunk(Box::whole(shape), kChunkElements, [&](const Box& chunk, int64_t) {
+  for_each_chunk(Box::full(shape), kChunkElements, [&](const Box& chunk, int64_t) {
     equal = equal && values_of(source, first, chunk) == values_of(source, second, chunk);
   });
   return equal;
@@ -111,7 +111,7 @@ bool are_equal(Source& source, const std::string& first, const std::string& seco
 
 bool is_untrained_row(Source& source, const std::string& name, int64_t row) {
   constexpr double kNear = 0.1;  // of the rows' typical distance from their mean
-  const Box all = Box::whole(source.shape_of(name).value());
+  const Box all = Box::full(source.shape_of(name).value());
   const std::vector<float> own = values_of(source, name, all.rows(row, 1));
   const std::vector<float> zero(own.size());
   double nearest = squared_distance(own, zero);

@@ -79,9 +79,9 @@ class Initializer final : public ListedSource<FreshTensor> {
     const FreshTensor& tensor = entry_of(name);
     check_read(name, tensor.shape, box, dtype, out);
     const Converter store = converter(dtype, DType::F32);
-    if (!store) reject("{} cannot be drawn as {}", name, name_of(dtype));
+    if (!store) reject("{} cannot be initialized as {}", name, name_of(dtype));
     const uint64_t key = random_key(seed_, name);
-    const Box whole = Box::whole(tensor.shape);
+    const Box whole = Box::full(tensor.shape);
 
 #pragma omp parallel num_threads(threads_) if (box.count() > kTile)
     {

@@ -45,7 +45,7 @@ class Preloaded final : public Source {
 
   void hold(const Piece& piece, Device& device) {
     Tensor& whole = held_[{piece.name, piece.dtype}];
-    if (!whole) whole = read_to_host(source_, piece, Box::whole(piece.shape), device);
+    if (!whole) whole = read_to_host(source_, piece, Box::full(piece.shape), device);
   }
 
   std::string description() const override { return source_->description(); }
@@ -62,7 +62,7 @@ class Preloaded final : public Source {
     const Tensor& whole = found->second;
     check_read(name, whole.shape(), box, dtype, out);
     const int64_t size = size_of(dtype);
-    for_each_run(Box::whole(whole.shape()), box, [&](int64_t from, int64_t to, int64_t count) {
+    for_each_run(Box::full(whole.shape()), box, [&](int64_t from, int64_t to, int64_t count) {
       std::memcpy(&out[to * size], whole.data() + from * size, count * size);
     });
   }

@@ -90,7 +90,7 @@ constexpr std::string_view kFetchAgain = "download or copy it again";
 constexpr std::string_view kCorrectIt = "correct it, or download it again";
 
 [[noreturn]] void reject_file(const fs::path& path, const std::string& cause) {
-  reject("{} is not a whole safetensors file: {}; {}", path.string(), cause, kFetchAgain);
+  reject("{} is not a valid safetensors file: {}; {}", path.string(), cause, kFetchAgain);
 }
 
 std::optional<Shape> naturals(const json& entry, const char* key) {
@@ -135,7 +135,7 @@ void check_extents(std::vector<Extent> extents, int64_t data_bytes, const fs::pa
   if (reached != data_bytes) {
     reject_file(path,
                 fmt::format("it is {}, with {} bytes of tensors where its header lists {}",
-                            data_bytes < reached ? "cut short" : "too long", data_bytes, reached));
+                            data_bytes < reached ? "truncated" : "too long", data_bytes, reached));
   }
 }
 
@@ -242,7 +242,7 @@ Tensors read_safetensors_header(const fs::path& path) {
                                   kLargestJson));
   }
   const int64_t data_start = kPrefix + static_cast<int64_t>(length);
-  if (data_start > file.size()) reject_file(path, "it is cut short within its header");
+  if (data_start > file.size()) reject_file(path, "it is truncated within its header");
   const json header = parse_object(file.read(kPrefix, data_start - kPrefix),
                                    "the header of " + path.string(), kFetchAgain);
 

@@ -38,7 +38,7 @@ class Safetensors final : public ListedSource<StoredTensor> {
     const bool same_type = *tensor.dtype == dtype;
     const int64_t size = size_of(*tensor.dtype);
     const int64_t limit = kScratchBytes / size;
-    for_each_run(Box::whole(tensor.shape), box, [&](int64_t from, int64_t to, int64_t count) {
+    for_each_run(Box::full(tensor.shape), box, [&](int64_t from, int64_t to, int64_t count) {
       const int64_t start = tensor.offset + from * size;
       if (same_type) return file_->read(start, out.subspan(to * size, count * size));
       for (int64_t done = 0; done < count; done += limit) {

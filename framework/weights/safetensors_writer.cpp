@@ -47,7 +47,7 @@ void write_safetensors(Source& source, const std::map<std::string, Shape>& tenso
   std::string bytes;
   for (const auto& tensor : tensors) {
     const std::string& name = tensor.first;
-    for_each_chunk(Box::whole(tensor.second), kChunkElements, [&](const Box& chunk, int64_t) {
+    for_each_chunk(Box::full(tensor.second), kChunkElements, [&](const Box& chunk, int64_t) {
       values.assign(chunk.count(), 0);
       const std::span<std::byte> wide = std::as_writable_bytes(std::span(values));
       if (source.shape_of(name)) source.read(name, chunk, DType::F32, wide);

@@ -9,10 +9,10 @@
 
 namespace trainer::kernels::cuda {
 
-/// The end of a product's workspace, which holds aligned copies of its scales.
+/// The end of a matmul's workspace, which holds aligned copies of its scales.
 constexpr int64_t kScaleBytes = 256;
 
-/// cuBLASLt's fastest kernels on Hopper want 32 MiB, which a small product cannot put to use.
+/// cuBLASLt's fastest kernels on Hopper want 32 MiB, which a small matmul cannot put to use.
 inline int64_t workspace_bytes(const Matmul& call) {
   const bool large = call.out.count() * call.inner() >= int64_t{1} << 26;
   return (int64_t{large ? 32 : 1} << 20) + kScaleBytes;

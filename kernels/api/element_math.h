@@ -27,7 +27,7 @@ TRAINER_SHARED float bounded_exp(float x) {
 #endif
 }
 
-/// For x <= 87. Exactly 0 below -87, so no subnormal slows a later product.
+/// For x <= 87. Exactly 0 below -87, so no subnormal slows a later matmul.
 TRAINER_SHARED float fast_exp(float x) { return x < -87.0F ? 0.0F : bounded_exp(x); }
 
 TRAINER_SHARED float sigmoid(float x) {

@@ -21,9 +21,9 @@ void Flops::add(const Kernel& kernel) {
   const auto of = [this](DType dtype) -> double& {
     return is_fp8(dtype) ? fp8 : dtype == DType::BF16 ? bf16 : fp32;
   };
-  if (const auto* product = std::get_if<Matmul>(&kernel)) {
-    of(product->a.dtype) +=
-        2.0 * static_cast<double>(product->out.count()) * static_cast<double>(product->inner());
+  if (const auto* matmul = std::get_if<Matmul>(&kernel)) {
+    of(matmul->a.dtype) +=
+        2.0 * static_cast<double>(matmul->out.count()) * static_cast<double>(matmul->inner());
   } else if (const auto* forward = std::get_if<Attention>(&kernel)) {
     of(forward->q.dtype) += attention_flops(*forward);
   } else if (const auto* backward = std::get_if<AttentionBackward>(&kernel)) {

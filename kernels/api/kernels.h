@@ -56,13 +56,14 @@ struct ColumnSum {
   bool accumulate = false;
 };
 
-/// out[r] = table[ids[r] - first_id], or 0 if there is no such row, plus positions[r % seq_len] if
-/// present.
+/// out[r] = table[ids[r] - first_id], or 0 if there is no such row, plus, if `positions` is
+/// present, its row position_ids[r] or, without those, r % seq_len.
 struct Embedding {
   const int32_t* ids;
   Matrix table, positions, out;
   int64_t seq_len = 1;
   int64_t first_id = 0;
+  const int32_t* position_ids = nullptr;
 };
 
 /// grad_table[ids[r] - first_id] += grad_out[r], if there is such a row. The gradient is F32.

@@ -42,7 +42,7 @@ inline uint64_t random_key(uint64_t seed, std::string_view name) {
 }
 
 /// A dropout mask over (sample, position, feature), regenerated wherever it is needed.
-/// Row r of a micro-batch is position r % seq_len of sample r / seq_len.
+/// Row r of a micro-batch is position r % seq_len of sample r / seq_len, unless it has `places`.
 struct Dropout {
   static constexpr int kGroup = 8;  ///< Consecutive features that share one draw, 16 bits each.
 
@@ -54,6 +54,8 @@ struct Dropout {
   // For a rank that has only some of the micro-batch's rows, or of attention's heads.
   uint32_t first_row = 0;
   uint32_t first_position = 0;
+  /// For a packed micro-batch: each of its rows' sample and position, as [rows][2].
+  const int32_t* places = nullptr;
 
   TRAINER_SHARED bool active() const { return threshold != 0; }
   TRAINER_SHARED float kept_scale() const {

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kBlock = kQueryBlock;
 
-/// An operand of a small product: element (r, k) is data[r * row + k * step].
+/// An operand of a small matmul: element (r, k) is data[r * row + k * step].
 struct Strided {
   const float* data;
   int64_t row, step;

@@ -85,7 +85,7 @@ struct Slice {
   Pack sums[kSliceTiles];
 };
 
-/// What dropout multiplies this thread's scores by. The barriers in the products that precede and
+/// What dropout multiplies this thread's scores by. The barriers in the matmuls that precede and
 /// follow a call keep one tile's draw apart from the next.
 template <bool RowsAreKeys>
 __device__ __forceinline__ Pack dropout_factors(const Attention& call, Head head, int first_query,

@@ -90,8 +90,8 @@ void settle_columns(const Call& call, const Matrix& a, const Matrix& b, Queue qu
 
 /// As many clips as travel in one launch's arguments.
 struct SomeClips {
-  static constexpr int kMost = 32;
-  Ctc::Clip at[kMost];
+  static constexpr int kMax = 32;
+  Ctc::Clip at[kMax];
 };
 
 /// A block takes a clip, and its threads a frame's states. Blocks are few, so one may have all the
@@ -138,8 +138,8 @@ void run(const WeightNormBackward& call, Queue queue) {
 
 void run(const Ctc& call, Queue queue) {
   const int64_t all = std::ssize(call.clips);
-  for (int64_t first = 0; first < all; first += SomeClips::kMost) {
-    const int64_t count = std::min<int64_t>(SomeClips::kMost, all - first);
+  for (int64_t first = 0; first < all; first += SomeClips::kMax) {
+    const int64_t count = std::min<int64_t>(SomeClips::kMax, all - first);
     SomeClips clips{};
     std::copy_n(call.clips.begin() + first, count, clips.at);
     launch(align, {count}, queue, call.logits, clips, call.blank, call.make_gradient,

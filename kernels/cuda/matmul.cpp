@@ -49,7 +49,7 @@ Owner create(Create function, Arguments... arguments) {
 template <class Value>
 void set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, Value value) {
   require(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(Value)),
-          "describe a product");
+          "describe a matmul");
 }
 
 template <class Value>
@@ -160,7 +160,7 @@ bool has_split_k_bug(const cublasLtMatmulAlgo_t& algorithm, int64_t inner) {
 
 int64_t library_bytes(const Matmul& call) { return workspace_bytes(call) - kScaleBytes; }
 
-/// The bias epilogue is used only where every GPU is known to have it. In particular, FP8 products
+/// The bias epilogue is used only where every GPU is known to have it. In particular, FP8 matmuls
 /// into F32 would want a BF16 bias.
 bool fuses_bias(const Matmul& call) {
   return call.a_block == ScaleBlock::Tensor &&
@@ -178,7 +178,7 @@ const float* aligned_scale(const float* scale, float* spare, Queue queue) {
 }
 
 /// cuBLASLt's fast kernels need rows of whole 16-byte units. If a long extent, such as GPT-2's
-/// 50257 classes, is all that spoils that, this gives two products that add up to the call: the
+/// 50257 classes, is all that spoils that, this gives two matmuls that add up to the call: the
 /// extent's last few elements, and then the rest.
 std::optional<std::array<Matmul, 2>> without_ragged_edge(const Matmul& call) {
   if (call.a.dtype != DType::BF16 || !has_aligned_rows(call.a) || !has_aligned_rows(call.b) ||

@@ -6,7 +6,7 @@
 
 namespace trainer::kernels::cuda {
 
-/// Matrix products through cuBLASLt. It chooses an algorithm once for each kind of call.
+/// Matmuls through cuBLASLt. It chooses an algorithm once for each kind of call.
 class Multiplier {
  public:
   Multiplier();

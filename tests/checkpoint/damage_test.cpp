@@ -88,7 +88,7 @@ TEST_CASE("a slice is verified alone") {
   const fs::path file = rank_file(folder, 1);
   flip(file, static_cast<int64_t>(fs::file_size(file)) - kBlockBytes / 2);
   Reader reader(folder, {});
-  const Box whole = Box::whole(shape);
+  const Box whole = Box::full(shape);
   for (const Box& box : {whole.rows(4, 1), Box{{2, 5}, {2, 9}}}) {
     const int64_t before = reader.bytes_read();
     CHECK(read_box(reader, "w", box) == pattern("w1", shape, box));

@@ -38,9 +38,9 @@ State small_state(Device& device, int64_t step, int rank, int ranks) {
   split("model/bias", {2}, 0);
   split("model/none", {0, 3}, 0);
   if (rank == ranks - 1) {
-    state.pieces.push_back(filled_piece(device, step, "model/last stage", {4}, Box::whole({4})));
+    state.pieces.push_back(filled_piece(device, step, "model/last stage", {4}, Box::full({4})));
   }
-  Piece scale = filled_piece(device, step, "fp8/proj/scale", {3}, Box::whole({3}), Space::Host);
+  Piece scale = filled_piece(device, step, "fp8/proj/scale", {3}, Box::full({3}), Space::Host);
   scale.replicas = ranks;
   scale.replica = rank;
   state.pieces.push_back(scale);
@@ -63,17 +63,17 @@ fs::path save_alone(const Saving& saving, int64_t step) {
 
 fs::path save_as_ranks(const fs::path& checkpoints, int64_t step, int ranks,
                        const std::function<std::vector<Piece>(int)>& pieces_of, int64_t patience) {
-  Manifest manifest{begin_draft(checkpoints), step};
+  Manifest manifest{begin_temporary(checkpoints), step};
   Catalogue catalogue;
   for (int rank = 0; rank < ranks; ++rank) {
     const std::vector<Share> shares = shares_of(pieces_of(rank));
     catalogue.add(rank, describe(shares));
     manifest.files.push_back(write_rank_file(
-        draft_folder(checkpoints, manifest.id), manifest.id, rank, shares, {},
+        temporary_folder(checkpoints, manifest.id), manifest.id, rank, shares, {},
         [](const Share& share, const auto& drain) { drain(weights::bytes_of(share.values)); }));
   }
   catalogue.fill(manifest);
-  commit_draft(checkpoints, manifest, patience);
+  commit_temporary(checkpoints, manifest, patience);
   return step_folder(checkpoints, step);
 }
 
@@ -82,8 +82,8 @@ bool holds_patterns(const fs::path& folder) {
   bool all_right = !reader.names().empty();
   for (const std::string& name : reader.names()) {
     const Shape shape = reader.shape_of(name).value_or(Shape());
-    all_right &= read_box(reader, name, Box::whole(shape)) ==
-                 pattern(name + std::to_string(reader.step()), shape, Box::whole(shape));
+    all_right &= read_box(reader, name, Box::full(shape)) ==
+                 pattern(name + std::to_string(reader.step()), shape, Box::full(shape));
   }
   return all_right;
 }

@@ -31,7 +31,7 @@ std::vector<float> through_view(const fs::path& folder, const std::string& name,
 TEST_CASE("the view shows whole tensors after a move, and NaN for a lost file") {
   const std::string name = "model/100%b größe";
   const Shape shape{5, 3};
-  const std::vector<float> whole = pattern(name + "1", shape, Box::whole(shape));
+  const std::vector<float> whole = pattern(name + "1", shape, Box::full(shape));
   for (const int64_t patience : {kPiecesWorthWaitingFor, int64_t{0}}) {
     const TempDir dir;
     Device device = strict_device();
@@ -78,7 +78,7 @@ TEST_CASE("every type comes back bit for bit, and has its value in the view") {
     const Tensor tensor = device.empty(item.dtype, {1});
     device.write(tensor, &item.bits);
     state.pieces.push_back(
-        {std::string(name_of(item.dtype)), {1}, item.dtype, Box::whole({1}), [tensor] {
+        {std::string(name_of(item.dtype)), {1}, item.dtype, Box::full({1}), [tensor] {
            return Tensor(tensor);
          }});
   }
@@ -89,13 +89,13 @@ TEST_CASE("every type comes back bit for bit, and has its value in the view") {
   for (const Case& item : cases) {
     const std::string name(name_of(item.dtype));
     uint64_t bits = 0;
-    reader.read(name, Box::whole({1}), item.dtype,
+    reader.read(name, Box::full({1}), item.dtype,
                 std::as_writable_bytes(std::span(&bits, 1)).first(size_of(item.dtype)));
     CHECK(bits == item.bits);
     CHECK(through_view(folder, name, 1).front() == item.shown);
   }
-  CHECK(read_box(reader, "bfloat16", Box::whole({1})).front() == 1.5F);
-  check_mentions(message_of<InputError>([&] { read_box(reader, "int32", Box::whole({1})); }),
+  CHECK(read_box(reader, "bfloat16", Box::full({1})).front() == 1.5F);
+  check_mentions(message_of<InputError>([&] { read_box(reader, "int32", Box::full({1})); }),
                  {"cannot be read as float32"});
 }
 
@@ -150,7 +150,7 @@ TEST_CASE("the manifest grows with ranks plus tensors, not with their product") 
 TEST_CASE("a thousand replicas keep their small pieces in eight files") {
   std::vector<int> written(1000);
   for (int i = 0; i < 100; ++i) {
-    Piece piece{fmt::format("fp8/{}/scale", i), {3}, DType::F32, Box::whole({3}), {}, 1000};
+    Piece piece{fmt::format("fp8/{}/scale", i), {3}, DType::F32, Box::full({3}), {}, 1000};
     int64_t elements = 0;
     for (; piece.replica < piece.replicas; ++piece.replica) {
       elements += share_of(piece).count();

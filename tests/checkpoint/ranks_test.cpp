@@ -103,9 +103,9 @@ TEST_CASE_FIXTURE(Job, "an asynchronous save holds a snapshot until it is finish
 
 TEST_CASE_FIXTURE(Job, "replicas share the writing, and a synchronous save needs only staging") {
   const Shape large{1001, 12'600};  // three parts of 16 MiB
-  State state{{filled_piece(device, 1, "large", large, Box::whole(large))}};
+  State state{{filled_piece(device, 1, "large", large, Box::full(large))}};
   for (int i = 0; i < 60; ++i) {
-    state.pieces.push_back(filled_piece(device, 1, std::to_string(i), {900}, Box::whole({900})));
+    state.pieces.push_back(filled_piece(device, 1, std::to_string(i), {900}, Box::full({900})));
   }
   for (Piece& piece : state.pieces) {
     piece.replicas = ranks;
@@ -145,11 +145,11 @@ TEST_CASE_FIXTURE(Job, "a state that does not cover each tensor once is refused 
       {{extra("w", {4, 2}, {{0, 0}, {3, 2}})}, "6 of its 8 elements"},
       {{extra("w", {4, 2}, {{0, 0}, {0, 2}})}, "0 of its 8 elements"},
       {{extra("w", {4, 2}, {{0, 0}, {2, 2}}), extra("w", {4, 2}, {{0, 1}, {4, 1}})}, "overlaps"},
-      {{extra("model/bias", {2}, Box::whole({2}))}, "overlaps"},
+      {{extra("model/bias", {2}, Box::full({2}))}, "overlaps"},
       {{extra("model/bias", {3}, {{2}, {1}})}, "both float32 [2] and float32 [3]"},
       {{extra("w", {4}, {{2}, {4}})}, "is not a box of [4]"},
-      {{extra("model", {1}, Box::whole({1}))}, "also the group"},
-      {{extra("model//w", {1}, Box::whole({1}))}, "not a path"}};
+      {{extra("model", {1}, Box::full({1}))}, "also the group"},
+      {{extra("model//w", {1}, Box::full({1}))}, "not a path"}};
   for (const auto& [pieces, cause] : cases) {
     State faulty = state(1);
     if (is_last) faulty.pieces.insert(faulty.pieces.end(), pieces.begin(), pieces.end());

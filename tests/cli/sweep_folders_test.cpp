@@ -1,4 +1,5 @@
 #include "framework/cli/sweep_folders.h"
+
 #include "tests/support/support.h"
 
 namespace trainer::cli {

@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Gpu, "a batch is not copied under a kernel that had its memory
 TEST_CASE_FIXTURE(Gpu, "a checkpoint holds what was still being copied to a host tensor") {
   const TempDir folder;
   checkpoint::Writer writer({folder.path()}, device, alone);
-  const Box box = Box::whole({1});
+  const Box box = Box::full({1});
   writer.save(1, {{{"x", {1}, DType::F32, box, [host = seven_on_its_way()] { return host; }}}});
   writer.finish();
   Values saved(1);
@@ -121,7 +121,7 @@ TEST_CASE("a snapshot whose copies failed is not saved") {
   const comm::World alone;
   checkpoint::Writer writer({folder.path()}, device, alone);
   Tensor x = device.zeros(DType::F32, {1});
-  CHECK_THROWS(writer.save(1, {{{"x", {1}, DType::F32, Box::whole({1}), [&] { return x; }}}}));
+  CHECK_THROWS(writer.save(1, {{{"x", {1}, DType::F32, Box::full({1}), [&] { return x; }}}}));
   CHECK_FALSE(std::filesystem::exists(writer.folder_of(1)));
 }
 

@@ -76,11 +76,11 @@ TEST_CASE("a corrupt sound is named") {
   check_mentions(fault({folder.path()}), {"not a file"});
   const std::string bytes = read_file(flac);
   check_mentions(fault({folder.write("b.flac", bytes.substr(0, bytes.size() / 2))}),
-                 {"b.flac", "cut short"});
+                 {"b.flac", "truncated"});
   std::string floats =
       read_file(write_tone(folder / "c.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT, 8000, 1));
   check_mentions(fault({folder.write("d.wav", floats.substr(0, floats.size() * 9 / 10))}),
-                 {"d.wav", "cut short"});
+                 {"d.wav", "truncated"});
   floats.replace(floats.size() - 4, 4, "\xFF\xFF\xFF\x7F");
   check_mentions(fault({folder.write("c.wav", floats)}), {"c.wav", "not numbers"});
 }

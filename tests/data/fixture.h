@@ -55,7 +55,8 @@ std::string packed(const Ids& ids) {
 constexpr int32_t kBos = 1, kEos = 2;
 
 inline std::filesystem::path tokenizer_path(const std::string& name) {
-  return std::filesystem::path(TRAINER_SOURCE_DIR) / "tests/tokenizer/tokenizers" / (name + ".json");
+  return std::filesystem::path(TRAINER_SOURCE_DIR) / "tests/tokenizer/tokenizers" /
+         (name + ".json");
 }
 
 struct DataFixture {

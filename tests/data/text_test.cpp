@@ -53,7 +53,7 @@ TEST_CASE_FIXTURE(TextFixture, "how an editor saved the text changes nothing") {
 TEST_CASE_FIXTURE(TextFixture, "text that is not UTF-8 is refused with its position") {
   for (const char* tokenizer : {"bytes", "chars"}) {
     options.tokenizer = tokenizer;
-    // Latin-1, a stray continuation, an overlong form, a surrogate, beyond Unicode, cut short.
+    // Latin-1, a stray continuation, an overlong form, a surrogate, beyond Unicode, truncated.
     for (const char* bad :
          {"\xE9 ", "\x80", "\xC0\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xE6\x97"}) {
       use("bad.txt", std::string("one\r\nöx") + bad);

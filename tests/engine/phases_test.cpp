@@ -89,7 +89,7 @@ TEST_CASE_FIXTURE(Job, "the state of any transform and any optimizer is saved") 
       *count.data<float>() = 0;
     }
     Piece piece(const std::string& name) const {
-      return {name, {1}, DType::F32, Box::whole({1}), [this] { return count; }};
+      return {name, {1}, DType::F32, Box::full({1}), [this] { return count; }};
     }
     Tensor count;
   };
@@ -119,7 +119,7 @@ TEST_CASE_FIXTURE(Job, "the state of any transform and any optimizer is saved") 
   REQUIRE(next.cursor.step == 3);
   for (const auto& [name, expected] : {std::pair{"test/steps", 3.0F}, {"optim/sum", 6.0F}}) {
     float saved = 0;
-    next.checkpoint->read(name, Box::whole({1}), DType::F32,
+    next.checkpoint->read(name, Box::full({1}), DType::F32,
                           std::as_writable_bytes(std::span(&saved, 1)));
     CHECK(saved == expected);
   }

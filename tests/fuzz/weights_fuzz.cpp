@@ -56,7 +56,7 @@ void read_all(const fs::path& folder) {
   }
   for (const auto& entry : find_safetensors(folder)) {
     if (!fs::equivalent(entry.second.file.parent_path(), folder)) std::abort();
-    const Box whole = Box::whole(entry.second.shape);
+    const Box whole = Box::full(entry.second.shape);
     if (whole.count() < 0) std::abort();
     if (!entry.second.dtype) continue;
     for_each_chunk(whole, 7, [&](const Box& chunk, int64_t /*first*/) {

@@ -86,8 +86,8 @@ TEST_CASE("a pool reserves what it expects at once, but not before it is first u
   const Tensor first(pool, DType::F32, {1});
   const Tensor second(pool, DType::F32, {200000});
   CHECK(backend.allocations == 1);
-  CHECK(pool.peak_footprint_bytes() == 256 + 800000);
-  pool.set_limit(pool.peak_footprint_bytes());
+  CHECK(pool.peak_reserved_bytes() == 256 + 800000);
+  pool.set_limit(pool.peak_reserved_bytes());
   CHECK_THROWS_AS(pool.allocate(1), OutOfMemory);
 }
 
@@ -98,7 +98,7 @@ TEST_CASE("a placement keeps passing blocks from lasting ones, and a pool needs 
       const Tensor passing(pool, DType::F32, {turn * 25600});
       lasting.emplace_back(pool, DType::F32, Shape{turn * 25600 + 64});
     }
-    return pool.peak_footprint_bytes();
+    return pool.peak_reserved_bytes();
   };
   SpyBackend backend;
   std::vector<PoolEvent> events;
@@ -108,10 +108,10 @@ TEST_CASE("a placement keeps passing blocks from lasting ones, and a pool needs 
   CHECK(footprint_of_job(unplanned) > 1.2 * unplanned.peak_bytes());
 
   const Placement placement = find_placement(events);
-  CHECK(placement.footprint_bytes < 1.05 * unplanned.peak_bytes());
+  CHECK(placement.reserved_bytes < 1.05 * unplanned.peak_bytes());
   Pool planned(backend, kernels::Space::Device);
   planned.expect(placement);
-  CHECK(footprint_of_job(planned) == placement.footprint_bytes);
+  CHECK(footprint_of_job(planned) == placement.reserved_bytes);
   CHECK(planned.backend_allocations() == 1);
 }
 

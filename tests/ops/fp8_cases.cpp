@@ -19,7 +19,7 @@ Tensor marked_codes(Rig& rig, DType format, int64_t rows, int64_t cols) {
   return codes;
 }
 
-void add_products(Cases& cases) {
+void add_matmuls(Cases& cases) {
   for (const DType format : {DType::E4M3, DType::E5M2}) {
     const auto build = [=](Rig& rig) {
       Device& device = rig.context.device;
@@ -217,7 +217,7 @@ void add_block_scales(Cases& cases) {
 }  // namespace
 
 void add_fp8_cases(Cases& cases) {
-  add_products(cases);
+  add_matmuls(cases);
   add_casts(cases);
   add_fused_casts(cases);
   add_block_scales(cases);

@@ -98,7 +98,7 @@ void add_slices(Cases& cases) {
        }});
 }
 
-void add_products(Cases& cases) {
+void add_matmuls(Cases& cases) {
   for (const Shape& size : {Shape{5, 7, 0, 1}, Shape{1, 9, 11, 3}, Shape{16, 24, 8, 8},
                             Shape{1027, 8, 8, 8}, Shape{8, 1027, 8, 8}, Shape{8, 8, 1027, 8}}) {
     const auto build = [=](Rig& rig) {
@@ -179,7 +179,7 @@ void optimize_rounded(Rig& rig, double grad_squares) {
 void add_kernel_cases(Cases& cases) {
   add_views(cases);
   add_slices(cases);
-  add_products(cases);
+  add_matmuls(cases);
   cases.push_back({"AdamW", [](Rig& rig) { optimize(rig, 0, 100); }});
   cases.push_back({"AdamW, clipped", [](Rig& rig) { optimize(rig, 50, 0); }});
   cases.push_back(

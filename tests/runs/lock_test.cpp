@@ -1,7 +1,8 @@
 // flock cannot be made to fail here, so each lock gets a file of its own, as on separate machines.
 
-#include "framework/base/error.h"
 #include "framework/runs/lock.h"
+
+#include "framework/base/error.h"
 #include "tests/support/support.h"
 
 namespace trainer::engine {

@@ -127,7 +127,7 @@ std::map<std::string, std::vector<float>> Run::tensors(int64_t step,
   std::map<std::string, std::vector<float>> all;
   for (const std::string& name : reader.names()) {
     if (!name.starts_with(prefix)) continue;
-    const Box box = Box::whole(*reader.shape_of(name));
+    const Box box = Box::full(*reader.shape_of(name));
     all[name].resize(box.count());
     reader.read(name, box, DType::F32, std::as_writable_bytes(std::span(all[name])));
   }

@@ -88,8 +88,8 @@ TEST_CASE("logits, transcripts and training are Transformers'") {
     const Run run = space.train(model, job(model) + kQuiet);
     for (const char* key : {"loss", "grad_norm"})
       CHECK(worst_difference(run.metric(key), numbers_of(expected, key)) < 1e-4);
-    CHECK((run.log.find("drawn from seed 1337: wav2vec2.masked_spec_embed") != std::string::npos) ==
-          (model == "base"));
+    CHECK((run.log.find("initialized from seed 1337: wav2vec2.masked_spec_embed") !=
+           std::string::npos) == (model == "base"));
 
     const config::Node scores =
         parsed(output_of(space, job(model) + Words{"mode=eval", "train.micro_batch_size=2"}));
@@ -110,7 +110,7 @@ TEST_CASE("a new vocabulary is learned, scored on any layout and exported") {
   const Words train =
       headless + kQuiet + Words{"data.tokenizer=chars", "train.global_batch_size=3"};
   const Run run = space.train("run", train + Words{"train.steps=250", "optim.lr=1e-2"});
-  check_mentions(run.log, {"drawn from seed 1337: lm_head.bias and 2 more"});
+  check_mentions(run.log, {"initialized from seed 1337: lm_head.bias and 2 more"});
 
   space.refuses(train + Words{"model.pretrained=run", setting("data.path", kClips)},
                 {"data.tokenizer", "an export"});

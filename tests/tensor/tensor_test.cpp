@@ -19,7 +19,7 @@ TEST_CASE("a box's runs are the longest contiguous ones") {
   CHECK(runs(outer, outer.intersect({{6, 0}, {1, 5}})).empty());
 }
 
-TEST_CASE("utilisation rates each product against the peak of its own type") {
+TEST_CASE("utilisation rates each matmul against the peak of its own type") {
   const kernels::Flops work{.bf16 = 6, .fp8 = 8};
   CHECK(work.seconds_at({.bf16 = 2, .fp8 = 4}) == 5);
   CHECK(work.seconds_at({.fp32 = 1, .bf16 = 2}) == 0);

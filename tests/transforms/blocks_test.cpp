@@ -34,8 +34,8 @@ Matmuls run_layer(fp8::Recipe recipe, const Values& x, const Values& weight, con
 }
 
 TEST_CASE("rowwise gives torchao's three matmuls") {
-  const config::Node record =
-      config::parse_json(read_file(TRAINER_SOURCE_DIR "/tests/transforms/rowwise.json"), "the record");
+  const config::Node record = config::parse_json(
+      read_file(TRAINER_SOURCE_DIR "/tests/transforms/rowwise.json"), "the record");
   const auto recorded = [&](const std::string& name) {
     Values values;
     for (const config::Node& item : record.find(name)->items())

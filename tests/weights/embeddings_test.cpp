@@ -33,7 +33,7 @@ struct Tables final : ListedSource<Table> {
   void read(const std::string& name, const Box& box, DType /*dtype*/,
             std::span<std::byte> out) override {
     const Table& table = entry_of(name);
-    for_each_run(Box::whole(table.shape), box, [&](int64_t from, int64_t to, int64_t count) {
+    for_each_run(Box::full(table.shape), box, [&](int64_t from, int64_t to, int64_t count) {
       std::ranges::copy(std::as_bytes(std::span(table.values).subspan(from, count)), &out[4 * to]);
     });
   }

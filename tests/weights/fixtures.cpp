@@ -86,7 +86,7 @@ Device strict_device(int failing_copy) {
 
 Box shard(const Shape& shape, size_t axis, int index, int parts) {
   const int64_t length = ceil_div(shape[axis], parts);
-  Box box = Box::whole(shape);
+  Box box = Box::full(shape);
   box.offset[axis] = std::min(index * length, shape[axis]);
   box.extent[axis] = std::min(length, shape[axis] - box.offset[axis]);
   return box;
@@ -95,7 +95,7 @@ Box shard(const Shape& shape, size_t axis, int index, int parts) {
 std::vector<float> pattern(const std::string& name, const Shape& shape, const Box& box) {
   const auto start = static_cast<int64_t>(random_key(0, name) % 100'000);
   std::vector<float> values(box.count());
-  for_each_run(Box::whole(shape), box, [&](int64_t index, int64_t first, int64_t count) {
+  for_each_run(Box::full(shape), box, [&](int64_t index, int64_t first, int64_t count) {
     for (int64_t i = 0; i < count; ++i) values[first + i] = static_cast<float>(start + index + i);
   });
   return values;

@@ -17,7 +17,7 @@ using testing::read_box;
 
 std::vector<float> normals(uint64_t seed, const std::string& name, int64_t count) {
   const auto source = make_initializer(seed, {{name, {count}, InitRule::normal(1)}}, 2);
-  return read_box(*source, name, Box::whole({count}));
+  return read_box(*source, name, Box::full({count}));
 }
 
 double mean_product(const std::vector<float>& a, const std::vector<float>& b, size_t lag = 0) {
@@ -78,9 +78,9 @@ TEST_CASE("an element is the same in any box, on any threads, and rounds to bf16
   const Shape shape{7, 11, 601};
   const std::vector<FreshTensor> tensors{{"w", shape, InitRule::normal(0.02)}};
   const std::vector<float> whole =
-      read_box(*make_initializer(3, tensors, 1), "w", Box::whole(shape));
+      read_box(*make_initializer(3, tensors, 1), "w", Box::full(shape));
   for (uint32_t trial = 0; trial < 60; ++trial) {
-    Box box = Box::whole(shape);
+    Box box = Box::full(shape);
     for (uint32_t axis = 0; axis < shape.size(); ++axis) {
       const Random128 bits = philox(0, {trial, axis, 0, 0});
       if (bits.z % 3 == 0) continue;
@@ -92,7 +92,7 @@ TEST_CASE("an element is the same in any box, on any threads, and rounds to bf16
     std::vector<Bf16> narrowed(part.size());
     source->read("w", box, DType::BF16, std::as_writable_bytes(std::span(narrowed)));
     int64_t wrong = 0;
-    for_each_run(Box::whole(shape), box, [&](int64_t from, int64_t to, int64_t count) {
+    for_each_run(Box::full(shape), box, [&](int64_t from, int64_t to, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         wrong += bits_of(part[to + i]) != bits_of(whole[from + i]) ||
                  narrowed[to + i].bits != Bf16::from(whole[from + i]).bits;

@@ -56,7 +56,7 @@ std::vector<Piece> model_on(Device& device) {
   const auto add = [&](const std::string& name, std::optional<size_t> axis, Space space) {
     const Shape shape = source.shape_of(name).value();
     const Box box =
-        axis ? shard(shape, *axis, all_ranks().rank(), all_ranks().size()) : Box::whole(shape);
+        axis ? shard(shape, *axis, all_ranks().rank(), all_ranks().size()) : Box::full(shape);
     pieces.push_back(lazy_piece(device, name, shape, box, space));
   };
   add("rows", 0, Space::Device);
@@ -115,7 +115,7 @@ TEST_CASE("the streaming routes hold one staging area, and return it to the back
   for (const Route route : {Route::OwnSlices, Route::FromRoot}) {
     for (const int64_t staging_bytes : {int64_t{160}, kStagingBytes}) {
       Device device = strict_device();
-      const std::vector pieces{lazy_piece(device, "rows", {13, 50}, Box::whole({13, 50}))};
+      const std::vector pieces{lazy_piece(device, "rows", {13, 50}, Box::full({13, 50}))};
       PatternSource source;
       load(&source, pieces, route, device, all_ranks(), staging_bytes);
       constexpr int64_t kBytes = 13 * 50 * 4;
@@ -174,7 +174,7 @@ TEST_CASE("one rank's failure is thrown on all, and a second try works") {
       check_mentions(failure_of(source, doomed, broken), {"the device failed"});
     }
 
-    pieces = {lazy_piece(device, "rows", {12, 50}, Box::whole({12, 50}))};
+    pieces = {lazy_piece(device, "rows", {12, 50}, Box::full({12, 50}))};
     check_mentions(failure_of(source, pieces, device), {"rows is [13, 50], not [12, 50]"});
   }
 }

@@ -44,13 +44,13 @@ std::string refusal_of(const fs::path& folder) {
 TEST_CASE("any box is read, and only its bytes") {
   const Shape shape{5, 6, 7};
   const TempDir dir;
-  dir.write(kModel, one_tensor("w", "F32", shape, raw(pattern("w", shape, Box::whole(shape)))));
+  dir.write(kModel, one_tensor("w", "F32", shape, raw(pattern("w", shape, Box::full(shape)))));
   const auto source = open_safetensors(dir.path());
   CHECK(source->names() == std::vector<std::string>{"w"});
   CHECK(source->shape_of("w") == shape);
   CHECK_FALSE(source->shape_of("v").has_value());
   int64_t bytes = 0;
-  for (const Box& box : {Box::whole(shape), shard(shape, 0, 1, 2), shard(shape, 0, 3, 4),
+  for (const Box& box : {Box::full(shape), shard(shape, 0, 1, 2), shard(shape, 0, 3, 4),
                          Box{{1, 2, 3}, {3, 2, 4}}}) {
     CHECK(read_box(*source, "w", box) == pattern("w", shape, box));
     bytes += box.count() * 4;
@@ -66,7 +66,7 @@ TEST_CASE("every bf16 and fp16 code widens to its value") {
     const TempDir dir;
     dir.write(kModel, one_tensor("w", type, shape, raw(codes)));
     const std::vector<float> values =
-        read_box(*open_safetensors(dir.path()), "w", Box::whole(shape));
+        read_box(*open_safetensors(dir.path()), "w", Box::full(shape));
     const int top = (1 << (15 - mantissa)) - 1;
     int64_t wrong = 0;
     for (size_t i = 0; i < codes.size(); ++i) {
@@ -91,7 +91,7 @@ TEST_CASE("tensors of other types matter only when they are read") {
                     "abc" + raw<float>({2.5F}) + "d"));
   const auto source = open_safetensors(dir.path());
   CHECK(read_box(*source, "w", {}) == std::vector{2.5F});
-  check_mentions(message_of<InputError>([&] { read_box(*source, "mask", Box::whole({3})); }),
+  check_mentions(message_of<InputError>([&] { read_box(*source, "mask", Box::full({3})); }),
                  {kModel, "mask", "BOOL"});
 }
 
@@ -105,8 +105,8 @@ TEST_CASE("a broken file is refused by name, with its cause") {
       {"", "only 0 bytes"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
       {"<!DOCTYPE html><title>404</title>", "above the limit"},
-      {good.substr(0, 20), "cut short within its header"},
-      {good.substr(0, good.size() - 1), "cut short"},
+      {good.substr(0, 20), "truncated within its header"},
+      {good.substr(0, good.size() - 1), "truncated"},
       {good + "x", "too long"},
       {file_of("[]", ""), "not one JSON object"},
       {file_of("{\"\xFF\":1}", ""), "UTF-8"},
@@ -134,8 +134,8 @@ TEST_CASE("a file that shrinks after it was opened is not read as zeros") {
   const fs::path file = dir.write(kModel, one_tensor("w", "F32", {2}, "abcdefgh"));
   const auto source = open_safetensors(dir.path());
   fs::resize_file(file, fs::file_size(file) - 1);
-  check_mentions(message_of<InputError>([&] { read_box(*source, "w", Box::whole({2})); }),
-                 {file, "cut short"});
+  check_mentions(message_of<InputError>([&] { read_box(*source, "w", Box::full({2})); }),
+                 {file, "truncated"});
 }
 
 TEST_CASE("an index joins files, which may be links, and must stay within its folder") {
@@ -149,8 +149,8 @@ TEST_CASE("an index joins files, which may be links, and must stay within its fo
   };
   put_w_in("b.safetensors");
   const auto source = open_safetensors(folder);
-  CHECK(read_box(*source, "v", Box::whole({1})) == std::vector{1.0F});
-  CHECK(read_box(*source, "w", Box::whole({1})) == std::vector{2.0F});
+  CHECK(read_box(*source, "v", Box::full({1})) == std::vector{1.0F});
+  CHECK(read_box(*source, "w", Box::full({1})) == std::vector{2.0F});
 
   for (const auto& [file, cause] : std::vector<std::pair<std::string, std::string>>{
            {"../blob", "within its folder"},
@@ -176,7 +176,7 @@ TEST_CASE("a tensor that the index leaves out is still seen, and the index decid
   dir.write(kIndex, R"({"weight_map": {"v": "a", "w": "b"}})");
   const auto source = open_safetensors(dir.path());
   CHECK(source->names() == std::vector<std::string>{"v", "w", "x"});
-  CHECK(read_box(*source, "w", Box::whole({1})) == std::vector{4.0F});
+  CHECK(read_box(*source, "w", Box::full({1})) == std::vector{4.0F});
 }
 
 TEST_CASE("a folder without safetensors says what to do") {
@@ -214,7 +214,7 @@ TEST_CASE("renaming hides some tensors, and refuses to merge two") {
     return name == "b" ? std::optional<std::string>("model/b") : std::nullopt;
   });
   CHECK(source->names() == std::vector<std::string>{"model/b"});
-  CHECK(read_box(*source, "model/b", Box::whole({1})) == std::vector{2.0F});
+  CHECK(read_box(*source, "model/b", Box::full({1})) == std::vector{2.0F});
   CHECK(source->bytes_read() == 4);
   check_mentions(
       message_of<InputError>([&] { renamed(file, [](const std::string&) { return "same"; }); }),

@@ -20,7 +20,7 @@ uint16_t to_half(float value) {
 
 std::vector<float> all_of(Source& source, const std::string& name, const Shape& shape) {
   std::vector<float> values(count_of(shape));
-  source.read(name, Box::whole(shape), DType::F32, std::as_writable_bytes(std::span(values)));
+  source.read(name, Box::full(shape), DType::F32, std::as_writable_bytes(std::span(values)));
   return values;
 }
 

@@ -19,7 +19,7 @@ class OpenSound {
  public:
   explicit OpenSound(const Sound& sound) : name_(sound.path.string()) {
     open(sound.path);
-    check_is_whole(sound.path);
+    check_is_complete(sound.path);
     if (info_.samplerate < kLowestRate || info_.samplerate > kHighestRate) {
       reject("{} has {} samples a second; convert it to a rate from {} to {}", name_,
              info_.samplerate, kLowestRate, kHighestRate);
@@ -92,18 +92,18 @@ class OpenSound {
       reject("cannot read {} as audio: {} Save it as WAV or FLAC.", name_, sf_strerror(nullptr));
   }
 
-  /// libsndfile takes a WAV file that was cut short for a shorter sound.
-  void check_is_whole(const std::filesystem::path& path) const {
+  /// libsndfile takes a WAV file that was truncated for a shorter sound.
+  void check_is_complete(const std::filesystem::path& path) const {
     // What writes to a pipe cannot know the length, and promises about 2 or 4 GiB.
-    constexpr uint32_t kLeastUnknownBytes = 0x7F000000;
+    constexpr uint32_t kMinUnknownBytes = 0x7F000000;
     SF_CHUNK_INFO samples{.id = "data", .id_size = 4};
     const SF_CHUNK_ITERATOR* chunk = sf_get_chunk_iterator(file_.get(), &samples);
     if (!chunk || sf_get_chunk_size(chunk, &samples) != SF_ERR_NO_ERROR) return;
-    if (samples.datalen < kLeastUnknownBytes && samples.datalen > file_size(path)) fail_to_read();
+    if (samples.datalen < kMinUnknownBytes && samples.datalen > file_size(path)) fail_to_read();
   }
 
   [[noreturn]] void fail_to_read() const {
-    reject("{} is corrupt or cut short: it lacks samples that its header promises; copy it again",
+    reject("{} is corrupt or truncated: it lacks samples that its header promises; copy it again",
            name_);
   }
 

@@ -70,7 +70,7 @@ Shard map_megatron(const MappedFile& tokens, const MappedFile& index) {
   const uint64_t rest = index.bytes().size() - kLengthsAt;
   if (sequences > rest || bounds > rest || 12 * sequences + 8 * bounds != rest) {
     reject(
-        "{}: counts {} sequences, which its {} bytes do not match, so it is cut short or "
+        "{}: counts {} sequences, which its {} bytes do not match, so it is truncated or "
         "multimodal. Download or write it again, for text alone.",
         index.path().string(), sequences, index.bytes().size());
   }

@@ -42,7 +42,7 @@ std::optional<Array> map_array(const MappedFile& file, const Hdf5Reader& reader,
   const int64_t row_bytes = found->width * std::max<int64_t>(columns, 1);
   const int64_t room = std::ssize(file.bytes()) - found->offset;
   if (room < 0 || found->shape[0] < 0 || found->shape[0] > room / row_bytes)
-    refuse(file.path(), fmt::format("/{} is cut short", name));
+    refuse(file.path(), fmt::format("/{} is truncated", name));
   return Array{file.part(found->offset, found->shape[0] * row_bytes), found->width};
 }
 
@@ -105,12 +105,12 @@ Layout write_structure(const fs::path& path, const Prepared& prepared,
   return out;
 }
 
-void write_pairs(AtomicFile& draft, const std::vector<Bytes>& tables, Layout layout,
+void write_pairs(AtomicFile& temporary, const std::vector<Bytes>& tables, Layout layout,
                  const Work& work) {
   constexpr size_t kBlockBytes = 1 << 20;
   std::string mask;
   for (const Bytes& pairs : tables) {
-    draft.write(layout.table_at, pairs.view());
+    temporary.write(layout.table_at, pairs.view());
     layout.table_at += pairs.size;
     for (int64_t row = 0; row < pairs.count_of<Pair>(); ++row) {
       const auto pair = pairs.at<Pair>(row);
@@ -118,12 +118,12 @@ void write_pairs(AtomicFile& draft, const std::vector<Bytes>& tables, Layout lay
       mask.append(masked, 0).append(pair.tokens - masked, 1);
       if (mask.size() < kBlockBytes) continue;
       work.tick();
-      draft.write(layout.mask_at, mask);
+      temporary.write(layout.mask_at, mask);
       layout.mask_at += std::ssize(mask);
       mask.clear();
     }
   }
-  draft.write(layout.mask_at, mask);
+  temporary.write(layout.mask_at, mask);
 }
 
 }  // namespace
@@ -178,25 +178,25 @@ void check_replaceable(const fs::path& output) {
 
 int64_t write_prepared(const fs::path& output, const Prepared& prepared,
                        std::optional<int32_t> closer, int64_t vocab_size, const Work& work) {
-  AtomicFile draft(output, work);
-  const Layout layout = write_structure(draft.path(), prepared, closer);
-  draft.write(layout.tokenizer_at, prepared.tokenizer);
+  AtomicFile temporary(output, work);
+  const Layout layout = write_structure(temporary.path(), prepared, closer);
+  temporary.write(layout.tokenizer_at, prepared.tokenizer);
   if (layout.records > 0) {
-    write_pairs(draft, prepared.tokens.pairs, layout, work);
+    write_pairs(temporary, prepared.tokens.pairs, layout, work);
   } else {
-    draft.write(layout.table_at, bytes_of(std::span(layout.spans)));
+    temporary.write(layout.table_at, bytes_of(std::span(layout.spans)));
   }
   int64_t offset = layout.tokens_at;
   const auto append = [&](std::span<const int32_t> ids) {
     work.tick();
-    draft.write(offset, pack_ids(ids, layout.width));
+    temporary.write(offset, pack_ids(ids, layout.width));
     offset += std::ssize(ids) * layout.width;
   };
   for (const Shard& shard : prepared.tokens.shards) {
     scan(shard, vocab_size, append);
     if (lacks(shard, closer)) append({&*closer, 1});
   }
-  draft.commit();
+  temporary.commit();
   return layout.tokens;
 }
 

@@ -104,7 +104,7 @@ Bytes cached(const Product& product, Files files, const std::string& name, const
     return find_or_make(entry, readers, make, work);
   } catch (const std::system_error& error) {
     const std::string fault = fmt::format(
-        "data.cache_dir: {}. Set data.cache_dir to a folder that has room for the {} of {}",
+        "data.cache_dir: {}. Set data.cache_dir to a folder that has space for the {} of {}",
         error.what(), product.kind, name);
     if (stamp.bytes <= work.max_uncached_bytes) {
       work.note(fault + "; until then, every start makes them again, in memory");

@@ -98,21 +98,21 @@ Bytes find_or_make(fs::path entry, Readers readers, const Make& make, const Work
     fs::permissions(entry, fs::perms::owner_read | fs::perms::owner_write, ignored);
   if (const auto found = map_entry(entry, work)) return *found;
 
-  AtomicFile draft(entry, work, readers == Readers::Owner ? 0600 : 0644);
+  AtomicFile temporary(entry, work, readers == Readers::Owner ? 0600 : 0644);
   if (const auto found = map_entry(entry, work)) return *found;
   if (fs::exists(entry, ignored)) work.note(entry.string() + " is corrupt, and is made again");
   Checksum checksum(entry);
   int64_t size = 0;
-  draft.write(0, "");  // A folder that takes no file fails before the work.
+  temporary.write(0, "");  // A folder that takes no file fails before the work.
   make([&](std::string_view bytes) {
-    draft.write(size, bytes);
+    temporary.write(size, bytes);
     checksum.add(bytes);
     size += std::ssize(bytes);
   });
-  draft.write(size, checksum.digits());
-  const MappedFile file(draft.path());
+  temporary.write(size, checksum.digits());
+  const MappedFile file(temporary.path());
   file.expect_random_reads();
-  draft.commit();
+  temporary.commit();
   return file.part(0, size);
 }
 

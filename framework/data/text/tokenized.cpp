@@ -78,7 +78,7 @@ Tokenized::Tokenized(StoredTokens stored, int64_t vocab_size, int64_t seq_len)
   table_ = std::make_shared<const std::vector<Example>>(std::move(examples));
   examples_ = *table_;
   note_ = fmt::format(
-      "{} records, one to a sample, with {} target tokens; {} cut short at data.seq_len={}; {} "
+      "{} records, one to a sample, with {} target tokens; {} truncated at data.seq_len={}; {} "
       "left out with no target within it; the longest needs {}",
       size(), counts.targets, counts.cut, seq_len, counts.records - size(),
       std::max<int64_t>(counts.longest - 1, 0));

@@ -96,7 +96,7 @@ std::vector<Piece> Scaling::snapshot(int replicas, int replica) {
   device_.copy(host, saved_);
   device_.synchronize();
   const auto publish = [&](std::string name, int64_t first, const Shape& shape) {
-    pieces.push_back({std::move(name), shape, DType::F32, Box::whole(shape),
+    pieces.push_back({std::move(name), shape, DType::F32, Box::full(shape),
                       [part = host.view(first, shape)] { return part; }, replicas, replica});
   };
   const int64_t length = options_.amax_history_len;

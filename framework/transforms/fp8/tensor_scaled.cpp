@@ -8,7 +8,7 @@ namespace {
 // Only a tensor-parallel rank's slice of a layer can have features that need padding.
 int64_t padded(int64_t extent) { return round_up(extent, kMultiple); }
 
-Tensor room_for(Device& device, DType format, const Shape& shape, bool has_padding) {
+Tensor allocate_operand(Device& device, DType format, const Shape& shape, bool has_padding) {
   return has_padding ? device.zeros(format, shape) : device.empty(format, shape);
 }
 
@@ -17,7 +17,8 @@ bool needs_padding(const Matrix& matrix) {
 }
 
 Tensor transpose(Device& device, const Matrix& in) {
-  Tensor out = room_for(device, in.dtype, {padded(in.cols), padded(in.rows)}, needs_padding(in));
+  Tensor out =
+      allocate_operand(device, in.dtype, {padded(in.cols), padded(in.rows)}, needs_padding(in));
   device.launch(kernels::Fp8Transpose{in, out.matrix().block(0, 0, in.cols, in.rows)});
   return out;
 }
@@ -31,9 +32,9 @@ Operand weight_operand(Device& device, Weight& weight, bool transposed) {
           weight.inverse_scale};
 }
 
-class Fp8Product final : public ops::LinearMatmul {
+class Fp8Matmul final : public ops::LinearMatmul {
  public:
-  Fp8Product(Scaling& scaling, int64_t layer) : scaling_(scaling), layer_(layer) {}
+  Fp8Matmul(Scaling& scaling, int64_t layer) : scaling_(scaling), layer_(layer) {}
 
   bool fuses_swiglu() const override { return true; }
 
@@ -74,9 +75,10 @@ class Fp8Product final : public ops::LinearMatmul {
     const int64_t features = padded(in.cols());
     Cast result;
     if (context.training() && layer.weight->trainable)
-      result.transposed =
-          room_for(context.device, format, {features, padded(in.rows())}, features > in.cols());
-    result.plain = room_for(context.device, format, {in.rows(), features}, features > in.cols());
+      result.transposed = allocate_operand(context.device, format, {features, padded(in.rows())},
+                                           features > in.cols());
+    result.plain =
+        allocate_operand(context.device, format, {in.rows(), features}, features > in.cols());
     result.inverse_scale = scaling_.cast(
         layer_, role, in, result.plain.matrix().col_range(0, in.cols()),
         result.transposed ? result.transposed.matrix().row_range(0, in.cols()) : Matrix{},
@@ -88,9 +90,9 @@ class Fp8Product final : public ops::LinearMatmul {
   int64_t layer_;
 };
 
-class Fp8Wire final : public nn::WeightQuantizer {
+class Fp8Quantizer final : public nn::WeightQuantizer {
  public:
-  Fp8Wire(Scaling& scaling, int64_t layer) : scaling_(scaling), layer_(layer) {}
+  Fp8Quantizer(Scaling& scaling, int64_t layer) : scaling_(scaling), layer_(layer) {}
 
   DType dtype() const override { return scaling_.format(Role::Weight); }
   void encode(const Matrix& master, const Matrix& out, Weight& weight, bool training) override {
@@ -105,11 +107,11 @@ class Fp8Wire final : public nn::WeightQuantizer {
 }  // namespace
 
 std::unique_ptr<ops::LinearMatmul> make_tensor_scaled_matmul(Scaling& scaling, int64_t layer) {
-  return std::make_unique<Fp8Product>(scaling, layer);
+  return std::make_unique<Fp8Matmul>(scaling, layer);
 }
 
 std::unique_ptr<nn::WeightQuantizer> make_quantizer(Scaling& scaling, int64_t layer) {
-  return std::make_unique<Fp8Wire>(scaling, layer);
+  return std::make_unique<Fp8Quantizer>(scaling, layer);
 }
 
 }  // namespace trainer::fp8

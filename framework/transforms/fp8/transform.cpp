@@ -52,7 +52,7 @@ class Fp8 final : public transforms::Transform {
       const auto shape = checkpoint.shape_of(name);
       std::vector<float> values(shape ? count_of(*shape) : 0);
       if (shape)
-        checkpoint.read(name, Box::whole(*shape), DType::F32,
+        checkpoint.read(name, Box::full(*shape), DType::F32,
                         std::as_writable_bytes(std::span(values)));
       return values;
     });
