@@ -1,6 +1,8 @@
 #include "framework/selftest/miniatures.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -54,7 +56,8 @@ class Miniature {
   void launch(Embedding call) {
     fit_rows(call.out.cols);
     replace({&call.table, &call.positions}, {&call.out});
-    run(Embedding{on_.ids(rows_, rows_), call.table, call.positions, call.out, rows_});
+    run(Embedding{on_.ids(rows_, rows_), call.table, call.positions, call.out, rows_, 0,
+                  call.position_ids ? on_.ids(rows_, rows_) : nullptr});
   }
 
   void launch(EmbeddingBackward call) {
@@ -66,12 +69,14 @@ class Miniature {
   void launch(DropoutAdd call) {
     fit_rows(call.out.cols);
     replace({&call.in, &call.residual}, {&call.out});
+    replace_places(call.dropout);
     run(call);
   }
 
   void launch(Norm call) {
     fit_rows(call.in.cols);
     replace({&call.in, &call.branch}, {&call.sum, &call.out});
+    replace_places(call.dropout);
     call.weight = floats(call.in.cols);
     if (call.bias) call.bias = floats(call.in.cols);
     call.moments = out_floats(2 * rows_);
@@ -116,7 +121,8 @@ class Miniature {
   void launch(Rope call) {
     fit_rows(call.x.cols);
     replace({&call.table}, {&call.x});
-    run(Rope{call.x, call.table, rows_, call.inverse});
+    run(Rope{call.x, call.table, rows_, call.inverse,
+             call.positions ? on_.ids(rows_, rows_) : nullptr});
   }
 
   void launch(const Attention& call) { attend(call); }
@@ -133,7 +139,13 @@ class Miniature {
     fit_rows(classes);
     call.logits = on_.output(call.logits.dtype, rows_, round_up(classes, 16)).col_range(0, classes);
     call.targets = on_.ids(rows_, classes);
-    call.loss_sum = out_doubles(1);
+    if (call.loss_sum) call.loss_sum = out_doubles(1);
+    if (call.z_loss_sum) call.z_loss_sum = out_doubles(1);
+    if (call.row_weights) call.row_weights = floats(rows_);
+    if (call.row_losses) call.row_losses = out_floats(rows_);
+    // Large, so that a wrong term shows.
+    if (call.label_smoothing != 0) call.label_smoothing = 0.5F;
+    if (call.z_loss != 0) call.z_loss = 0.5F;
     call.first_class = 0;
     if (call.log_sums) call.log_sums = on_.input(DType::F32, call.log_sums.rows, rows_);
     run(call);
@@ -260,6 +272,39 @@ class Miniature {
             call.make_gradient});
   }
 
+  void launch(Multiply call) {
+    fit_rows(call.out.cols);
+    replace({&call.a, &call.b}, {&call.out});
+    run(call);
+  }
+
+  void launch(RowSum call) {
+    fit_rows(call.in.cols);
+    replace({&call.in, &call.factor}, {&call.out});
+    run(call);
+  }
+
+  void launch(Softmax call) {
+    fit_rows(call.in.cols);
+    replace({&call.in}, {&call.out});
+    run(call);
+  }
+
+  void launch(SoftmaxBackward call) {
+    fit_rows(call.out.cols);
+    replace({&call.out, &call.grad_out}, {&call.grad_in});
+    run(call);
+  }
+
+  void launch(TargetSum call) {
+    fit_rows(call.in.cols);
+    call.in = on_.input(call.in.dtype, rows_, call.in.cols, kPositive);  // so that nothing cancels
+    replace({}, {&call.grad});
+    std::vector<int32_t> targets(rows_);
+    for (size_t row = 0; row < targets.size(); row += 3) targets[row] = -1;
+    run(TargetSum{call.in, on_.integers(targets), out_doubles(1), call.grad, 0.5F});
+  }
+
  private:
   static constexpr float kPositive = 0.5F;
 
@@ -277,6 +322,25 @@ class Miniature {
     for (Matrix* matrix : outputs) {
       if (*matrix) *matrix = on_.output(matrix->dtype, rows_, matrix->cols);
     }
+  }
+
+  void replace_places(Dropout& dropout) {
+    if (!dropout.places) return;
+    dropout.first_row = std::min(dropout.first_row, 3U);
+    dropout.places = on_.ids(2 * (dropout.first_row + rows_), 100);
+  }
+
+  /// Gives a packed call sequences of seq_len rows, of one row, and of lengths between.
+  void repack(Attention& call) {
+    const auto longest = static_cast<int32_t>(call.seq_len);
+    const std::array lengths{longest, 1, (2 * longest + 4) / 5};
+    call.batch += 2;
+    cu_seqlens_ = {0};
+    for (int64_t sequence = 0; sequence < call.batch; ++sequence)
+      cu_seqlens_.push_back(cu_seqlens_.back() + lengths.at(sequence % lengths.size()));
+    call.cu_seqlens = on_.integers(cu_seqlens_);
+    call.host_cu_seqlens = cu_seqlens_;
+    rows_ = cu_seqlens_.back();
   }
 
   float* floats(int64_t count, float lowest = -1) {
@@ -307,6 +371,8 @@ class Miniature {
     call.q.cols = call.out.cols = call.heads * call.head_dim;
     call.k.cols = call.v.cols = call.head_dim;
     rows_ = call.batch * call.seq_len;
+    if (call.cu_seqlens) repack(call);
+    replace_places(call.dropout);
     replace({&call.q, &call.k, &call.v}, {&call.out});
     call.log_sum_exp = out_floats(rows_ * call.heads);
     run(call);
@@ -315,6 +381,7 @@ class Miniature {
 
   Operands& on_;
   int64_t rows_ = 0;
+  std::vector<int32_t> cu_seqlens_;
 };
 
 template <class Call>
@@ -343,18 +410,60 @@ std::string options_of(const Matmul& call) {
                      call.bias ? ", with a bias" : "", options_of(call.b_block));
 }
 
+std::string options_of(const Dropout& dropout) {
+  if (!dropout.active()) return {};
+  return dropout.places ? ", with packed dropout" : ", with dropout";
+}
+
 std::string options_of(const DropoutAdd& call) {
-  return fmt::format("{}{}", name_of(call.in.dtype), call.dropout.active() ? ", with dropout" : "");
+  return fmt::format("{}{}", name_of(call.in.dtype), options_of(call.dropout));
+}
+
+std::string options_of(const Embedding& call) { return call.position_ids ? "packed" : ""; }
+
+std::string options_of(const Rope& call) { return call.positions ? "packed" : ""; }
+
+std::string options_of(ActivationKind kind, const Matrix& in) {
+  constexpr std::array kFunctions{"tanh GELU", "GELU", "SwiGLU", "sigmoid"};
+  return fmt::format("{} of {} rows of {}", kFunctions.at(static_cast<size_t>(kind)),
+                     name_of(in.dtype), in.cols);
+}
+
+std::string options_of(const Activation& call) { return options_of(call.kind, call.in); }
+
+std::string options_of(const ActivationBackward& call) { return options_of(call.kind, call.in); }
+
+std::string options_of(const CrossEntropy& call) {
+  return fmt::format(
+      "{}{}{}{}{}{}", name_of(call.logits.dtype), call.make_gradient ? ", with the gradient" : "",
+      call.label_smoothing != 0 ? ", with label smoothing" : "",
+      call.z_loss_sum || call.z_loss != 0 ? ", with z-loss" : "",
+      call.row_weights ? ", with row weights" : "", call.row_losses ? ", with row losses" : "");
+}
+
+std::string options_of(const Multiply& call) {
+  return fmt::format("{} rows of {}{}{}", name_of(call.out.dtype), call.out.cols,
+                     call.a ? "" : ", from ones", call.b.cols == 1 ? ", broadcast" : "");
+}
+
+std::string options_of(const RowSum& call) {
+  return fmt::format("{} rows of {}{}", name_of(call.in.dtype), call.in.cols,
+                     call.factor ? ", of products" : "");
+}
+
+std::string options_of(const SoftmaxBackward& call) {
+  return fmt::format("{} rows of {}", name_of(call.out.dtype), call.out.cols);
 }
 
 std::string options_of(const Norm& call) {
-  return fmt::format("{} rows of {}{}", name_of(call.in.dtype), call.in.cols,
-                     call.branch ? ", with a residual add" : "");
+  return fmt::format("{} rows of {}{}{}", name_of(call.in.dtype), call.in.cols,
+                     call.branch ? ", with a residual add" : "", options_of(call.dropout));
 }
 
 std::string options_of(const Attention& call) {
-  return fmt::format("{} heads of {}{}", name_of(call.q.dtype), call.head_dim,
-                     call.window > 0 ? ", with a sliding window" : "");
+  return fmt::format("{} heads of {}{}{}{}", name_of(call.q.dtype), call.head_dim,
+                     call.window > 0 ? ", with a sliding window" : "",
+                     call.cu_seqlens ? ", packed" : "", options_of(call.dropout));
 }
 
 std::string options_of(const AttentionBackward& call) { return options_of(call.forward); }

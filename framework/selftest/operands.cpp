@@ -51,7 +51,12 @@ Matrix Operands::output(DType dtype, int64_t rows, int64_t cols, float lowest) {
 const int32_t* Operands::ids(int64_t count, int64_t limit) {
   std::vector<int32_t> values(count);
   for (int32_t& value : values) value = static_cast<int32_t>(random_() % limit);
-  device.write(tensors_.emplace_back(device.empty(DType::I32, {count})), values.data());
+  return integers(values);
+}
+
+const int32_t* Operands::integers(const std::vector<int32_t>& values) {
+  device.write(tensors_.emplace_back(device.empty(DType::I32, {std::ssize(values)})),
+               values.data());
   return tensors_.back().data<int32_t>();
 }
 

@@ -25,6 +25,7 @@ class Operands {
   Matrix output(DType dtype, int64_t rows, int64_t cols, float lowest = -1);
   /// Values in [0, limit).
   const int32_t* ids(int64_t count, int64_t limit);
+  const int32_t* integers(const std::vector<int32_t>& values);
   /// Each 0.5, 1 or 2.
   const float* powers_of_two(int64_t count);
 

@@ -22,6 +22,15 @@ struct Rope {
   int64_t seq_len;
   bool inverse = false;
   const int32_t* positions = nullptr;
+
+  TRAINER_SHARED int64_t position_of(int64_t row) const {
+    return positions ? positions[row] : row % seq_len;
+  }
+};
+
+/// A run of rows that attend to each other.
+struct Sequence {
+  int first_row, length;
 };
 
 /// The keys that a sample's queries see: those for which key - query is in [lowest, highest].
@@ -50,7 +59,7 @@ struct AttentionChoice {
 /// Attention with grouped queries, within each of `batch` sequences of seq_len rows. q and out are
 /// heads * head_dim wide, k and v kv_heads * head_dim. Dropout's sample and position are those of
 /// the query's row, plus head * dropout.seq_len on the position, and its feature is the key's index
-/// in its sequence.
+/// in its sequence. Attention has all of a micro-batch's rows, so it ignores dropout.first_row.
 struct Attention {
   int64_t batch, seq_len, heads, kv_heads, head_dim;
   float scale;
@@ -65,8 +74,21 @@ struct Attention {
   /// For packed sequences, as in FlashAttention: sequence b is rows [cu_seqlens[b], cu_seqlens[b +
   /// 1]), none is empty, and seq_len is the longest. Not with `past`.
   const int32_t* cu_seqlens = nullptr;
-  std::span<const int32_t> host_cu_seqlens;  ///< The same batch + 1 numbers.
+  /// The same batch + 1 numbers. On the meta device they may be left out, for full sequences.
+  std::span<const int32_t> host_cu_seqlens;
 
+  /// Reads device memory.
+  TRAINER_SHARED Sequence sequence(int64_t index) const {
+    if (!cu_seqlens) return {static_cast<int>(index * seq_len), static_cast<int>(seq_len)};
+    return {cu_seqlens[index], cu_seqlens[index + 1] - cu_seqlens[index]};
+  }
+  /// Where dropout draws for one head of the query in this row.
+  TRAINER_SHARED Dropout::Place dropout_place(int row, int head) const {
+    const Dropout::Place place = dropout.place_of(static_cast<uint32_t>(row));
+    return {place.sample, place.position + static_cast<uint32_t>(head) * dropout.seq_len};
+  }
+
+  /// That of the longest sequence. A shorter one differs only in its numbers of queries and keys.
   Band band() const {
     const int64_t keys = past + seq_len;
     const int64_t farthest = (window > 0 && window < keys ? window : keys) - 1;

@@ -55,24 +55,43 @@ inline int64_t workspace_bytes(const Attention& call) {
 
 /// For each query, its output times that output's gradient.
 inline int64_t correction_bytes(const Attention& call) {
-  return round_up(call.batch * call.heads * call.seq_len * size_of(DType::F32), 16);
+  return round_up(call.q.rows * call.heads * size_of(DType::F32), 16);
+}
+
+/// The rows that a packed call's split gradients of k and v may fill: enough for 256 tiles of 128
+/// keys. It never shrinks as a call grows, so the largest call's workspace serves every other.
+inline int64_t packed_split_rows(const Attention& call) {
+  const int64_t group = call.heads / call.kv_heads;
+  if (call.q.dtype != DType::BF16 || call.seq_len <= 128 || group == 1) return 0;
+  return std::min(group * call.q.rows, int64_t{256} * 128 / call.kv_heads);
 }
 
 /// Into how many parts the query heads of each key-value head are split for the gradients of k and
 /// v, so that there are enough tiles of 128 keys to fill a GPU evenly.
 inline int64_t key_gradient_splits(const Attention& call) {
   const int64_t group = call.heads / call.kv_heads;
+  if (call.cu_seqlens) {
+    int64_t splits = group;
+    while (splits > 1 && (group % splits != 0 || splits * call.q.rows > packed_split_rows(call)))
+      --splits;
+    return splits;
+  }
   const int64_t tiles = call.batch * call.kv_heads * ceil_div(call.seq_len, 128);
   int64_t splits = 1;
   while (splits < group && (group % splits != 0 || tiles * splits < 256)) ++splits;
   return call.q.dtype == DType::BF16 && call.seq_len > 128 ? splits : 1;
 }
 
+/// An unpacked call gets no less than any packed call with no more rows and no longer sequences.
 inline int64_t workspace_bytes(const AttentionBackward& call) {
-  if (const auto slice = CudnnSlice::of(call.forward)) return slice->workspace_bytes;
-  const int64_t splits = key_gradient_splits(call.forward);
-  return correction_bytes(call.forward) +
-         (splits > 1 ? 2 * splits * call.grad_k.count() * size_of(DType::BF16) : 0);
+  const Attention& forward = call.forward;
+  const auto with_split_rows = [&](int64_t rows) {
+    return correction_bytes(forward) + 2 * rows * call.grad_k.cols * size_of(DType::BF16);
+  };
+  const int64_t packed = with_split_rows(packed_split_rows(forward));
+  if (const auto slice = CudnnSlice::of(forward)) return std::max(packed, slice->workspace_bytes);
+  const int64_t splits = key_gradient_splits(forward);
+  return std::max(packed, with_split_rows(splits > 1 ? splits * call.grad_k.rows : 0));
 }
 
 /// The amax of each row, and then of each column.
@@ -80,10 +99,13 @@ inline int64_t workspace_bytes(const Fp8BlockCast& call) {
   return call.block == ScaleBlock::Row ? (call.rows() + call.cols()) * size_of(DType::F32) : 0;
 }
 
-/// Each row's loss.
+/// Each row's loss, and then its term of the z-loss.
 inline int64_t workspace_bytes(const CrossEntropy& call) {
-  return call.logits.rows * size_of(DType::F64);
+  return (call.z_loss_sum ? 2 : 1) * call.logits.rows * size_of(DType::F64);
 }
+
+/// Each row's sum.
+inline int64_t workspace_bytes(const TargetSum& call) { return call.in.rows * size_of(DType::F64); }
 
 /// Elements of a tensor that one block of SumSquares or AdamW covers.
 constexpr int64_t kChunk = 16384;

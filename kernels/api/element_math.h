@@ -45,6 +45,12 @@ struct ValueAndSlope {
   float value, slope;
 };
 
+/// The sigmoid as an activation function, which must not hide a NaN as `sigmoid` does.
+TRAINER_SHARED ValueAndSlope logistic(float x) {
+  const float gate = (bits_of(x) & 0x7FFFFFFFU) > 0x7F800000U ? x : sigmoid(x);
+  return {gate, gate * (1.0F - gate)};
+}
+
 TRAINER_SHARED ValueAndSlope silu(float x) {
   const float gate = sigmoid(x);
   return {x * gate, gate * (1.0F + x * (1.0F - gate))};

@@ -5,14 +5,26 @@
 namespace trainer::kernels {
 namespace {
 
-double attention_flops(const Attention& call) {
-  if (call.seq_len == 0) return 0;
-  const auto length = static_cast<double>(call.seq_len);
+/// How many keys a query of a sequence of `rows` sees on average.
+double mean_keys(const Attention& call, int64_t rows) {
+  if (rows == 0) return 0;
+  const auto length = static_cast<double>(rows);
   const double reach =
       call.window > 0 ? std::min(length, static_cast<double>(call.window)) : length;
   const double on_each_side = reach - reach * reach / (2 * length);
-  const double mean_keys = static_cast<double>(call.past) + (call.causal ? 1 : 2) * on_each_side;
-  return 4 * static_cast<double>(call.out.count()) * mean_keys;
+  return static_cast<double>(call.past) + (call.causal ? 1 : 2) * on_each_side;
+}
+
+double attention_flops(const Attention& call) {
+  const std::span<const int32_t> starts = call.host_cu_seqlens;
+  if (starts.empty())
+    return 4 * static_cast<double>(call.out.count()) * mean_keys(call, call.seq_len);
+  double flops = 0;
+  for (size_t next = 1; next < starts.size(); ++next) {
+    const int64_t rows = starts[next] - starts[next - 1];
+    flops += 4 * static_cast<double>(rows * call.out.cols) * mean_keys(call, rows);
+  }
+  return flops;
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "kernels/api/audio.h"
 #include "kernels/api/fp8.h"
 #include "kernels/api/optimizer.h"
+#include "kernels/api/primitives.h"
 
 namespace trainer::kernels {
 
@@ -64,6 +65,10 @@ struct Embedding {
   int64_t seq_len = 1;
   int64_t first_id = 0;
   const int32_t* position_ids = nullptr;
+
+  TRAINER_SHARED int64_t position_of(int64_t row) const {
+    return position_ids ? position_ids[row] : row % seq_len;
+  }
 };
 
 /// grad_table[ids[r] - first_id] += grad_out[r], if there is such a row. The gradient is F32.
@@ -104,7 +109,7 @@ struct NormBackward {
 };
 
 /// SwiGlu reads gate | up, so its input is twice as wide as its output.
-enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu };
+enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu, Sigmoid };
 
 struct Activation {
   ActivationKind kind;
@@ -118,17 +123,34 @@ struct ActivationBackward {
 };
 
 /// *loss_sum += each row's cross-entropy; a negative target masks its row. With `make_gradient`,
-/// the logits are replaced by the gradient of grad_scale * that sum.
+/// the logits are replaced by the gradient of grad_scale times the sum, over those rows, of
+/// row weight * (cross-entropy + z_loss * logsumexp^2).
 struct CrossEntropy {
   Matrix logits;
   const int32_t* targets;
-  double* loss_sum;
+  double* loss_sum;  ///< May be null.
   bool make_gradient = false;
   float grad_scale = 1.0F;
   /// For logits that are one part of the classes: each part's LogSumExp, as F32 [parts, rows]. Only
-  /// the part that has a row's target adds its loss.
+  /// the part that has a row's target adds its loss, but each adds its classes' share of smoothing.
   Matrix log_sums;
   int64_t first_class = 0;
+  /// As in PyTorch, this much of the target's probability is spread evenly over all classes.
+  float label_smoothing = 0.0F;
+  int64_t classes = 0;  ///< Of all parts; 0 is logits.cols.
+  float z_loss = 0.0F;
+  /// If set, the part that has a row's target adds the row's logsumexp^2 to it, unweighted.
+  double* z_loss_sum = nullptr;
+  const float* row_weights = nullptr;  ///< If set, they multiply the rows' gradients, not losses.
+  float* row_losses = nullptr;         ///< If set, gets what each row adds to loss_sum.
+
+  /// The probability that smoothing gives to every class.
+  TRAINER_SHARED float smoothing_per_class() const {
+    return label_smoothing / static_cast<float>(classes > 0 ? classes : logits.cols);
+  }
+  TRAINER_SHARED float grad_scale_of(int64_t row) const {
+    return row_weights ? grad_scale * row_weights[row] : grad_scale;
+  }
 };
 
 /// out[r] = log(sum(exp(in[r]))).
@@ -137,11 +159,12 @@ struct LogSumExp {
   float* out;
 };
 
-using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
-                            DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
-                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
-                            SumSquares, AdamW, Amax, Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update,
-                            Rearrange, ColumnNorm, WeightNormBackward, Ctc>;
+using Kernel =
+    std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward, DropoutAdd, Norm,
+                 NormBackward, Activation, ActivationBackward, RopeTable, Rope, Attention,
+                 AttentionBackward, CrossEntropy, LogSumExp, SumSquares, AdamW, Amax, Fp8Cast,
+                 Fp8BlockCast, Fp8Transpose, Fp8Update, Rearrange, ColumnNorm, WeightNormBackward,
+                 Ctc, Multiply, RowSum, Softmax, SoftmaxBackward, TargetSum>;
 
 /// The name of the kernel's type, such as "NormBackward".
 std::string_view name_of(const Kernel& kernel);

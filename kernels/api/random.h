@@ -54,9 +54,20 @@ struct Dropout {
   // For a rank that has only some of the micro-batch's rows, or of attention's heads.
   uint32_t first_row = 0;
   uint32_t first_position = 0;
-  /// For a packed micro-batch: each of its rows' sample and position, as [rows][2].
+  /// For a packed micro-batch: each of its rows' sample and position, as [rows][2]. It covers all
+  /// of the micro-batch, padding included, since first_row is an index into it.
   const int32_t* places = nullptr;
 
+  struct Place {
+    uint32_t sample, position;
+  };
+
+  /// Of a row of the whole micro-batch.
+  TRAINER_SHARED Place place_of(uint32_t row) const {
+    if (!places) return {row / seq_len, row % seq_len};
+    const int32_t* place = places + 2 * int64_t{row};
+    return {static_cast<uint32_t>(place[0]), static_cast<uint32_t>(place[1])};
+  }
   TRAINER_SHARED bool active() const { return threshold != 0; }
   TRAINER_SHARED float kept_scale() const {
     return 65536.0F / static_cast<float>(65536U - threshold);

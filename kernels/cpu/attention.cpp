@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "kernels/cpu/attention_schedule.h"
 #include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/reduce.h"
 #include "kernels/cpu/tile.h"
@@ -37,37 +38,34 @@ void multiply(InstructionSet isa, Strided a, const float* b, float* c, int64_t r
   });
 }
 
-/// How many threads share each key head of each sample: more than one only if some would idle.
-int64_t sharers_of(const Attention& call, const Team& team) {
-  const int64_t blocks = call.heads / call.kv_heads * ceil_div(call.seq_len, kBlock);
-  return std::clamp<int64_t>(team.threads / (call.batch * call.kv_heads), 1, blocks);
-}
-
-/// A thread's share of one key head of one sample, and its scratch memory.
+/// A thread's share of one key head of one sequence, and its scratch memory.
 class Head {
  public:
-  Head(const Attention& call, const Team& team, int64_t task, float* scratch)
+  Head(const Attention& call, const Team& team, const Wave& wave, int64_t task, float* scratch)
       : call_(call),
         band_(call.band()),
         isa_(team.isa),
-        sharers_(sharers_of(call, team)),
+        sharers_(wave.sharers),
         share_(task % sharers_),
-        kv_head_(task / sharers_ % call.kv_heads),
-        sample_(task / sharers_ / call.kv_heads),
+        kv_head_(wave.heads[task / sharers_].index),
+        first_row_(wave.heads[task / sharers_].sequence.first_row),
+        length_(wave.heads[task / sharers_].sequence.length),
         dim_(call.head_dim),
         width_(round_up(dim_, kWidestTile)),
-        padded_(round_up(call.seq_len, kBlock)),
+        padded_(round_up(length_, kBlock)),
         free_(scratch),
         keys_(take(padded_ * width_)),
         values_(take(padded_ * width_)),
         scores_(take(padded_ * kBlock)),
         queries_(take(kBlock * width_)),
         queries_by_lane_(take(kBlock * width_)),
-        result_by_lane_(take(kBlock * width_)) {}
+        result_by_lane_(take(kBlock * width_)) {
+    band_.queries = band_.keys = static_cast<int>(length_);
+  }
 
   void forward() {
-    load(call_.k, kv_head_, 0, call_.seq_len, keys_, 1.0F);
-    load(call_.v, kv_head_, 0, call_.seq_len, values_, 1.0F);
+    load(call_.k, kv_head_, 0, length_, keys_, 1.0F);
+    load(call_.v, kv_head_, 0, length_, values_, 1.0F);
     for_blocks([&](const Block& block) {
       score(block);
       float share[kBlock];
@@ -87,8 +85,8 @@ class Head {
     float* grad_out_by_lane = take(kBlock * width_);
     float* out = take(kBlock * width_);
     std::fill_n(grad_keys, 2 * padded_ * width_, 0.0F);
-    load(call_.k, kv_head_, 0, call_.seq_len, keys_, 1.0F);
-    load(call_.v, kv_head_, 0, call_.seq_len, values_, 1.0F);
+    load(call_.k, kv_head_, 0, length_, keys_, 1.0F);
+    load(call_.v, kv_head_, 0, length_, values_, 1.0F);
     float scale[kBlock];
     std::fill_n(scale, kBlock, call_.scale);
 
@@ -136,7 +134,7 @@ class Head {
     const int64_t group = call_.heads / call_.kv_heads;
     for (int64_t index = share_; index < group * padded_ / kBlock; index += sharers_) {
       const int64_t first = index / group * kBlock;
-      const int64_t queries = std::min(kBlock, call_.seq_len - first);
+      const int64_t queries = std::min(kBlock, length_ - first);
       const int64_t first_key =
           band_.first_key(static_cast<int>(first)) / Dropout::kGroup * int64_t{Dropout::kGroup};
       body(Block{kv_head_ * group + index % group, first, queries, first_key,
@@ -147,16 +145,16 @@ class Head {
   float* seen(float* by_key, const Block& block) const { return by_key + block.first_key * width_; }
 
   void store_key_gradients(const AttentionBackward& grads, const float* keys_then_values) const {
-    store(keys_then_values, grads.grad_k, kv_head_, 0, call_.seq_len);
-    store(keys_then_values + padded_ * width_, grads.grad_v, kv_head_, 0, call_.seq_len);
+    store(keys_then_values, grads.grad_k, kv_head_, 0, length_);
+    store(keys_then_values + padded_ * width_, grads.grad_v, kv_head_, 0, length_);
   }
 
   Matrix part_of(const Matrix& matrix, int64_t head, int64_t first, int64_t rows) const {
-    return matrix.block(sample_ * call_.seq_len + first, head * dim_, rows, dim_);
+    return matrix.block(first_row_ + first, head * dim_, rows, dim_);
   }
 
   float* log_sum_exp(const Block& block) const {
-    return call_.log_sum_exp + (sample_ * call_.heads + block.head) * call_.seq_len + block.first;
+    return call_.log_sum_exp + first_row_ * call_.heads + block.head * length_ + block.first;
   }
 
   void load(const Matrix& matrix, int64_t head, int64_t first, int64_t rows, float* to,
@@ -269,28 +267,34 @@ class Head {
 
   /// Whole groups of keys are masked, which the scratch rows beyond block.keys have room for.
   void drop(const Block& block, float* by_key) const {
-    vectorized(isa_,
-               [=, mask = call_.dropout, sample = static_cast<uint32_t>(sample_),
-                first_group = static_cast<uint32_t>(block.first_key / Dropout::kGroup),
-                first = static_cast<uint32_t>(block.head * call_.seq_len + block.first)](auto) {
-                 const float kept = mask.kept_scale();
-                 for (uint32_t group = 0; group * Dropout::kGroup < block.keys; ++group) {
-                   float* rows = by_key + group * Dropout::kGroup * kBlock;
-                   for (int lane = 0; lane < kBlock; ++lane) {
-                     const Random128 bits = mask.draw(sample, first + lane, first_group + group);
+    uint32_t samples[kBlock] = {};
+    uint32_t positions[kBlock] = {};
+    for (int lane = 0; lane < block.queries; ++lane) {
+      const Dropout::Place place = call_.dropout_place(
+          static_cast<int>(first_row_ + block.first + lane), static_cast<int>(block.head));
+      samples[lane] = place.sample;
+      positions[lane] = place.position;
+    }
+    const auto first_group = static_cast<uint32_t>(block.first_key / Dropout::kGroup);
+    vectorized(isa_, [=, mask = call_.dropout](auto) {
+      const float kept = mask.kept_scale();
+      for (uint32_t group = 0; group * Dropout::kGroup < block.keys; ++group) {
+        float* rows = by_key + group * Dropout::kGroup * kBlock;
+        for (int lane = 0; lane < kBlock; ++lane) {
+          const Random128 bits = mask.draw(samples[lane], positions[lane], first_group + group);
 #pragma GCC unroll 8
-                     for (int key = 0; key < Dropout::kGroup; ++key) {
-                       rows[key * kBlock + lane] *= mask.keeps(bits, key) ? kept : 0.0F;
-                     }
-                   }
-                 }
-               });
+          for (int key = 0; key < Dropout::kGroup; ++key) {
+            rows[key * kBlock + lane] *= mask.keeps(bits, key) ? kept : 0.0F;
+          }
+        }
+      }
+    });
   }
 
   const Attention& call_;
   Band band_;
   InstructionSet isa_;
-  int64_t sharers_, share_, kv_head_, sample_, dim_, width_, padded_;
+  int64_t sharers_, share_, kv_head_, first_row_, length_, dim_, width_, padded_;
   float* free_;
   float* keys_;
   float* values_;
@@ -305,22 +309,26 @@ class Head {
 void run(const Attention& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (call.past > 0) return attend_in_place(call, team);
-  for_tasks(team, call.batch * call.kv_heads * sharers_of(call, team), floats_per_thread(call),
-            [&](int64_t task, float* scratch) { Head(call, team, task, scratch).forward(); });
+  for (const Wave& wave : schedule(call, team.threads)) {
+    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
+      Head(call, team, wave, task, scratch).forward();
+    });
+  }
 }
 
 void run(const AttentionBackward& call, const Team& team) {
   const Attention& shape = call.forward;
   if (shape.out.count() == 0) return;
-  const int64_t sharers = sharers_of(shape, team);
-  const int64_t tasks = shape.batch * shape.kv_heads * sharers;
-  for_tasks(team, tasks, floats_per_thread(call),
-            [&](int64_t task, float* scratch) { Head(shape, team, task, scratch).backward(call); });
-  if (sharers == 1) return;
-  // There are no more tasks than threads, so each finds its scratch memory as it left it.
-  for_tasks(team, tasks, floats_per_thread(call), [&](int64_t task, float* scratch) {
-    if (task % sharers == 0) Head(shape, team, task, scratch).join_sharers(call);
-  });
+  for (const Wave& wave : schedule(shape, team.threads)) {
+    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
+      Head(shape, team, wave, task, scratch).backward(call);
+    });
+    if (wave.sharers == 1) continue;
+    // There are no more tasks than threads, so each finds its scratch memory as it left it.
+    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
+      if (task % wave.sharers == 0) Head(shape, team, wave, task, scratch).join_sharers(call);
+    });
+  }
 }
 
 }  // namespace trainer::kernels::cpu

@@ -16,14 +16,13 @@ void dropout_add_row(const Dropout& dropout, int64_t row, const T* in, const T* 
   constexpr int kGroups = 16;
   constexpr int64_t kSpan = kGroups * Dropout::kGroup;
   const Dropout mask = dropout;  // a copy, which the stores below cannot alias
-  const auto sample = static_cast<uint32_t>((mask.first_row + row) / mask.seq_len);
-  const auto position = static_cast<uint32_t>((mask.first_row + row) % mask.seq_len);
+  const Dropout::Place place = mask.place_of(mask.first_row + static_cast<uint32_t>(row));
   const float kept = mask.kept_scale();
   for (int64_t first = 0; first < cols; first += kSpan) {
     uint32_t words[kSpan / 2];
     const auto first_group = static_cast<uint32_t>(first / Dropout::kGroup);
     for (uint32_t group = 0; group < kGroups; ++group) {
-      const Random128 bits = mask.draw(sample, position, first_group + group);
+      const Random128 bits = mask.draw(place.sample, place.position, first_group + group);
       words[4 * group] = bits.x;
       words[4 * group + 1] = bits.y;
       words[4 * group + 2] = bits.z;

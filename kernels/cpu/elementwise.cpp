@@ -26,11 +26,12 @@ void for_columns(const Team& team, const Matrix& matrix, const Body& body) {
   });
 }
 
-/// Calls body(T{}, gelu), where gelu is an inlinable function of the kind asked for.
+/// Calls body(T{}, function), with an inlinable function of the kind asked for.
 template <class Body>
-void with_gelu(ActivationKind kind, DType dtype, const Body& body) {
+void with_function(ActivationKind kind, DType dtype, const Body& body) {
   with_activation_type(dtype, [&](auto type) {
     if (kind == ActivationKind::GeluTanh) return body(type, [](float x) { return gelu_tanh(x); });
+    if (kind == ActivationKind::Sigmoid) return body(type, [](float x) { return logistic(x); });
     body(type, [](float x) { return gelu_erf(x); });
   });
 }
@@ -89,7 +90,7 @@ void run(const Embedding& call, const Team& team) {
       } else {
         std::fill_n(out, call.out.cols, T{});
       }
-      if (call.positions) add_row(call.positions.row<T>(row % call.seq_len), out, call.out.cols);
+      if (call.positions) add_row(call.positions.row<T>(call.position_of(row)), out, call.out.cols);
     });
   });
 }
@@ -132,13 +133,13 @@ void run(const Activation& call, const Team& team) {
       });
     });
   }
-  with_gelu(call.kind, call.in.dtype, [&]<class T>(T, auto gelu) {
+  with_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
     for_rows(team, call.in, [&](int64_t row) {
       const T* in = call.in.row<T>(row);
       T* out = call.out.row<T>(row);
       const int64_t count = cols;
 #pragma omp simd
-      for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(gelu(widen(in[i])).value);
+      for (int64_t i = 0; i < count; ++i) out[i] = narrow<T>(function(widen(in[i])).value);
     });
   });
 }
@@ -162,7 +163,7 @@ void run(const ActivationBackward& call, const Team& team) {
       });
     });
   }
-  with_gelu(call.kind, call.in.dtype, [&]<class T>(T, auto gelu) {
+  with_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
     for_rows(team, call.in, [&](int64_t row) {
       const int64_t cols = call.in.cols;
       const T* in = call.in.row<T>(row);
@@ -170,7 +171,7 @@ void run(const ActivationBackward& call, const Team& team) {
       T* grad_in = call.grad_in.row<T>(row);
 #pragma omp simd
       for (int64_t i = 0; i < cols; ++i)
-        grad_in[i] = narrow<T>(widen(grad_out[i]) * gelu(widen(in[i])).slope);
+        grad_in[i] = narrow<T>(widen(grad_out[i]) * function(widen(in[i])).slope);
     });
   });
 }
@@ -192,7 +193,7 @@ void run(const Rope& call, const Team& team) {
     for_rows(team, call.x, [&](int64_t row) {
       const int64_t half = call.table.cols / 2;
       const float direction = call.inverse ? -1.0F : 1.0F;
-      const float* cosine = call.table.row<float>(row % call.seq_len);
+      const float* cosine = call.table.row<float>(call.position_of(row));
       for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
         T* x = call.x.row<T>(row) + head;
 #pragma omp simd

@@ -42,6 +42,11 @@ void run(const Rearrange& call, const Team& team);
 void run(const ColumnNorm& call, const Team& team);
 void run(const WeightNormBackward& call, const Team& team);
 void run(const Ctc& call, const Team& team);
+void run(const Multiply& call, const Team& team);
+void run(const RowSum& call, const Team& team);
+void run(const Softmax& call, const Team& team);
+void run(const SoftmaxBackward& call, const Team& team);
+void run(const TargetSum& call, const Team& team);
 
 void multiply_block_scaled(Matmul call, const Team& team);
 

@@ -42,6 +42,11 @@ void run(const Rearrange& call, Queue queue);
 void run(const ColumnNorm& call, Queue queue);
 void run(const WeightNormBackward& call, Queue queue);
 void run(const Ctc& call, Queue queue);
+void run(const Multiply& call, Queue queue);
+void run(const RowSum& call, Queue queue);
+void run(const Softmax& call, Queue queue);
+void run(const SoftmaxBackward& call, Queue queue);
+void run(const TargetSum& call, Queue queue);
 
 /// Whether every row starts on a 16-byte boundary.
 inline bool has_aligned_rows(const Matrix& matrix) {
