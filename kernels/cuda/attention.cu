@@ -7,14 +7,20 @@ namespace {
 
 constexpr int kLanesPerQuery = 8;
 
+__device__ __forceinline__ Sequence sequence_with(const Attention& call, int64_t row) {
+  if (!call.cu_seqlens) return call.sequence(row / call.seq_len);
+  return call.sequence(
+      last_that(static_cast<int>(call.batch), [&](int at) { return call.cu_seqlens[at] <= row; }));
+}
+
 __global__ void __launch_bounds__(kThreads)
     find_corrections(Attention call, Matrix grad_out, float* corrections) {
   const int64_t query = thread_in_grid() / kLanesPerQuery;
   const int64_t row = query / call.heads;
-  const int64_t position = row % call.seq_len;
-  const Head head{static_cast<int>(row / call.seq_len), static_cast<int>(query % call.heads)};
+  const Head head{sequence_with(call, row), static_cast<int>(query % call.heads)};
+  const int64_t position = row - head.sequence.first_row;
   const int part = lane() % kLanesPerQuery;
-  const bool present = head.sample < call.batch;
+  const bool present = row < call.q.rows;
   float sum = 0.0F;
   for (int col = part * kPack; present && col < call.head_dim; col += kLanesPerQuery * kPack) {
     sum += total(load(head.in(call.out, call), position, col) *
@@ -79,7 +85,7 @@ void run(const AttentionBackward& call, Queue queue) {
   const Attention& forward = call.forward;
   if (forward.out.count() == 0) return;
   auto* corrections = static_cast<float*>(queue.workspace);
-  const int64_t queries = forward.batch * forward.heads * forward.seq_len;
+  const int64_t queries = forward.q.rows * forward.heads;
   launch(find_corrections, {ceil_div(queries * kLanesPerQuery, kThreads)}, queue, forward,
          call.grad_out, corrections);
   if (suits_tensor_cores(forward) && has_aligned_rows(call.grad_out) &&

@@ -26,28 +26,45 @@ void attend_with_wgmma(const Attention& call, Queue queue);
 void attend_with_wgmma(const AttentionBackward& call, const float* corrections, int splits,
                        Queue queue);
 
-/// One head of one sample.
-struct Head {
-  /// Its seq_len x head_dim part of q, k, v, out or a gradient.
-  __device__ __forceinline__ Matrix in(const Matrix& matrix, const Attention& call) const {
-    return matrix.block(sample * call.seq_len, index * call.head_dim, call.seq_len, call.head_dim);
+/// The last of `count` indices that `holds`, which is true from 0 up to some index.
+template <class Holds>
+__device__ __forceinline__ int last_that(int count, Holds holds) {
+  int low = 0;
+  for (int end = count; end - low > 1;) {
+    const int middle = low + (end - low) / 2;
+    (holds(middle) ? low : end) = middle;
   }
-  /// Its part of k or v, with the past rows.
-  __device__ __forceinline__ Matrix in(const Matrix& matrix, const Attention& call,
-                                       const Band& band) const {
-    return matrix.block(int64_t{sample} * band.keys, index * call.head_dim, band.keys,
-                        call.head_dim);
+  return low;
+}
+
+/// One head of one sequence.
+struct Head {
+  /// Its length x head_dim part of q, k, v, out or a gradient.
+  __device__ __forceinline__ Matrix in(const Matrix& matrix, const Attention& call) const {
+    return matrix.block(sequence.first_row, index * call.head_dim, sequence.length, call.head_dim);
   }
   /// Where a query head starts in log_sum_exp and the corrections.
   __device__ __forceinline__ int64_t first_query(const Attention& call) const {
-    return (sample * call.heads + index) * call.seq_len;
+    return sequence.first_row * call.heads + int64_t{index} * sequence.length;
   }
   __device__ __forceinline__ Head key_head(const Attention& call) const {
-    return {sample, index / static_cast<int>(call.heads / call.kv_heads)};
+    return {sequence, index / static_cast<int>(call.heads / call.kv_heads)};
+  }
+  /// A key head with its past rows, which only the forward pass has.
+  __device__ __forceinline__ Head with_past(const Attention& call) const {
+    if (call.past == 0) return *this;
+    const int length = sequence.length + static_cast<int>(call.past);
+    return {{sequence.first_row / sequence.length * length, length}, index};
   }
 
-  int sample, index;
+  Sequence sequence;
+  int index;
 };
+
+/// The call's band, narrowed to a query head and its key head.
+__device__ __forceinline__ Band band_of(const Band& longest, Head queries, Head keys) {
+  return {queries.sequence.length, keys.sequence.length, longest.lowest, longest.highest};
+}
 
 /// The other side's rows that a block's own meet, from the start of a tile of `step`.
 struct Streamed {
@@ -65,6 +82,9 @@ struct Streamed {
 
 /// A block's own tile.
 struct OwnTile {
+  /// Then the whole block has nothing to do.
+  __device__ __forceinline__ bool is_empty() const { return first >= head.sequence.length; }
+
   Head head;
   int first;  ///< Its first row's position.
 };
@@ -72,35 +92,56 @@ struct OwnTile {
 /// Deals tiles to blocks. Heads are taken a section at a time, so that blocks that run together
 /// find what they stream in L2. Within a section the tiles with the most work come first, so that
 /// the grid ends evenly.
+///
+/// In a packed call, a head's tiles run through all sequences. Sequence b starts at tile
+/// cu_seqlens[b] / rows + b, which a block finds by bisection. That leaves at most one empty tile
+/// in each sequence, however uneven their lengths, and the host needs to know none of them.
 class TileOrder {
  public:
   TileOrder(const Attention& call, int64_t heads, int rows)
       : heads_(static_cast<int>(heads)),
-        all_heads_(static_cast<int>(call.batch * heads)),
+        all_heads_(static_cast<int>(call.cu_seqlens ? heads : call.batch * heads)),
         rows_(rows),
-        tiles_(static_cast<int>(ceil_div(call.seq_len, rows))),
+        tiles_(static_cast<int>(call.cu_seqlens ? call.q.rows / rows + call.batch
+                                                : ceil_div(call.seq_len, rows))),
         section_(static_cast<int>(
             ceil_div(all_heads_, std::max<int64_t>(1, blocks() / kSectionBlocks)))) {}
 
   int64_t blocks() const { return int64_t{all_heads_} * tiles_; }
 
   /// For keys, of which the first meet the most queries.
-  __device__ __forceinline__ OwnTile first_first() const {
-    const auto block = static_cast<int>(blockIdx.x);
-    const int first_head = block / (section_ * tiles_) * section_;
-    const int size = lesser(section_, all_heads_ - first_head);
-    const int place = block - first_head * tiles_;
-    const int head = first_head + place % size;
-    return {{head / heads_, head % heads_}, place / size * rows_};
+  __device__ __forceinline__ OwnTile first_first(const Attention& call) const {
+    const Slot slot = own_slot();
+    return tile_at(call, slot.head, slot.tile);
   }
   /// For queries.
-  __device__ __forceinline__ OwnTile last_first() const {
-    const OwnTile tile = first_first();
-    return {tile.head, (tiles_ - 1) * rows_ - tile.first};
+  __device__ __forceinline__ OwnTile last_first(const Attention& call) const {
+    const Slot slot = own_slot();
+    return tile_at(call, slot.head, tiles_ - 1 - slot.tile);
   }
 
  private:
   static constexpr int kSectionBlocks = 512;
+
+  struct Slot {
+    int head, tile;
+  };
+
+  __device__ __forceinline__ Slot own_slot() const {
+    const auto block = static_cast<int>(blockIdx.x);
+    const int first_head = block / (section_ * tiles_) * section_;
+    const int size = lesser(section_, all_heads_ - first_head);
+    const int place = block - first_head * tiles_;
+    return {first_head + place % size, place / size};
+  }
+
+  __device__ __forceinline__ OwnTile tile_at(const Attention& call, int head, int tile) const {
+    if (!call.cu_seqlens) return {{call.sequence(head / heads_), head % heads_}, tile * rows_};
+    const auto first_tile = [&](int index) { return call.cu_seqlens[index] / rows_ + index; };
+    const int index =
+        last_that(static_cast<int>(call.batch), [&](int at) { return first_tile(at) <= tile; });
+    return {{call.sequence(index), head}, (tile - first_tile(index)) * rows_};
+  }
 
   int heads_, all_heads_, rows_, tiles_, section_;
 };
@@ -118,11 +159,13 @@ struct KeptScores {
          index += static_cast<int>(blockDim.x)) {
       const int query = index / kWords;
       const int word = index % kWords;
-      const auto position = static_cast<uint32_t>(head.index * call.seq_len + first_query + query);
+      const int row =
+          head.sequence.first_row + lesser(first_query + query, head.sequence.length - 1);
+      const Dropout::Place place = call.dropout_place(row, head.index);
       uint32_t kept = 0;
 #pragma unroll 1
       for (int key = 0; key < 32; key += Dropout::kGroup) {
-        const Random128 bits = call.dropout.draw(head.sample, position,
+        const Random128 bits = call.dropout.draw(place.sample, place.position,
                                                  (first_key + 32 * word + key) / Dropout::kGroup);
 #pragma unroll
         for (int i = 0; i < Dropout::kGroup; ++i) {

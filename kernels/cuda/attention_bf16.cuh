@@ -25,11 +25,11 @@ constexpr int kOwnRows = Cores::kThreads / kWarp* kWarpRows;
 template <class Cores>
 using OwnRows = SharedTile<kOwnRows<Cores>, Cores::kWidth>;
 
-/// A head's part of q, k, v, out or a gradient, which has `rows` rows for each sample.
-__device__ __forceinline__ HeadRows rows_of(Head head, const Matrix& matrix, const Attention& call,
-                                            int64_t rows) {
-  return {matrix.row<Bf16>(head.sample * rows) + head.index * call.head_dim, matrix.stride,
-          static_cast<int>(rows), static_cast<int>(call.head_dim)};
+/// A head's part of q, k, v, out or a gradient.
+__device__ __forceinline__ HeadRows rows_of(Head head, const Matrix& matrix,
+                                            const Attention& call) {
+  return {matrix.row<Bf16>(head.sequence.first_row) + head.index * call.head_dim, matrix.stride,
+          head.sequence.length, static_cast<int>(call.head_dim)};
 }
 
 /// After this, the stage that was loading is whole, and no warp is still using the other.
@@ -69,12 +69,10 @@ struct TileMask {
 /// The two stages of the keys and values that pass a block of queries.
 template <class Cores, int Step>
 struct KeyStages {
-  __device__ __forceinline__ void start(int turn, const Attention& call, const Band& band,
-                                        OwnTile own, Head head, int first_key) {
-    k[turn].template start_loading<Cores::kThreads>(rows_of(head, call.k, call, band.keys),
-                                                    first_key);
-    v[turn].template start_loading<Cores::kThreads>(rows_of(head, call.v, call, band.keys),
-                                                    first_key);
+  __device__ __forceinline__ void start(int turn, const Attention& call, OwnTile own, Head head,
+                                        int first_key) {
+    k[turn].template start_loading<Cores::kThreads>(rows_of(head, call.k, call), first_key);
+    v[turn].template start_loading<Cores::kThreads>(rows_of(head, call.v, call), first_key);
     kept[turn].draw(call, own.head, own.first, first_key);
   }
 
@@ -100,15 +98,16 @@ struct ForwardScratch {
 
 template <class Cores>
 __global__ void __launch_bounds__(Cores::kThreads, Cores::kForward.blocks_at_once)
-    attend(Attention call, Band band, TileOrder order) {
+    attend(Attention call, Band longest, TileOrder order) {
   constexpr int kStep = Cores::kForward.step;
   auto& [q, stages] = shared<ForwardScratch<Cores>>();
-  const OwnTile own = order.last_first();
-  const Head key_head = own.head.key_head(call);
-  q.template start_loading<Cores::kThreads>(rows_of(own.head, call.q, call, call.seq_len),
-                                            own.first);
+  const OwnTile own = order.last_first(call);
+  if (own.is_empty()) return;
+  const Head key_head = own.head.key_head(call).with_past(call);
+  const Band band = band_of(longest, own.head, key_head);
+  q.template start_loading<Cores::kThreads>(rows_of(own.head, call.q, call), own.first);
   const Streamed keys = Streamed::keys(band, own.first, kOwnRows<Cores>, kStep);
-  stages.start(0, call, band, own, key_head, keys.first);
+  stages.start(0, call, own, key_head, keys.first);
 
   const float scale = call.scale * kLog2E;
   WarpRows<Cores::kWidth> out{};
@@ -119,7 +118,7 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kForward.blocks_at_onc
     WarpRows<kStep> weights;
     Cores::start_dot_products(weights, q, stages.k[turn]);
     if (first_key + kStep < keys.end)
-      stages.start(turn ^ 1, call, band, own, key_head, first_key + kStep);
+      stages.start(turn ^ 1, call, own, key_head, first_key + kStep);
     Cores::template finish<0>(weights);
     TileMask::of_queries(band, own.first, first_key).apply<kOwnRows<Cores>>(weights);
 
@@ -149,12 +148,12 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kForward.blocks_at_onc
     mass[half] = across_lanes<4>(mass[half], Plus{});
     share[half] = 1.0F / mass[half];
     const int query = own.first + out.row(half);
-    if (lane() % 4 == 0 && query < call.seq_len) {
+    if (lane() % 4 == 0 && query < band.queries) {
       call.log_sum_exp[own.head.first_query(call) + query] = peak[half] / kLog2E + logf(mass[half]);
     }
   }
   out.each([&](float& value, int half, int /*col*/) { value *= share[half]; });
-  out.write(rows_of(own.head, call.out, call, call.seq_len), own.first, q);
+  out.write(rows_of(own.head, call.out, call), own.first, q);
 }
 
 template <class Cores>
@@ -165,19 +164,20 @@ struct QueryScratch {
 
 template <class Cores>
 __global__ void __launch_bounds__(Cores::kThreads, Cores::kQueries.blocks_at_once)
-    query_gradients(AttentionBackward backward, Band band, TileOrder order,
+    query_gradients(AttentionBackward backward, Band longest, TileOrder order,
                     const float* corrections) {
   constexpr int kStep = Cores::kQueries.step;
   const Attention& call = backward.forward;
   auto& [q, grad_out, stages] = shared<QueryScratch<Cores>>();
-  const OwnTile own = order.last_first();
+  const OwnTile own = order.last_first(call);
+  if (own.is_empty()) return;
   const Head key_head = own.head.key_head(call);
-  q.template start_loading<Cores::kThreads>(rows_of(own.head, call.q, call, call.seq_len),
-                                            own.first);
-  grad_out.template start_loading<Cores::kThreads>(
-      rows_of(own.head, backward.grad_out, call, call.seq_len), own.first);
+  const Band band = band_of(longest, own.head, key_head);
+  q.template start_loading<Cores::kThreads>(rows_of(own.head, call.q, call), own.first);
+  grad_out.template start_loading<Cores::kThreads>(rows_of(own.head, backward.grad_out, call),
+                                                   own.first);
   const Streamed keys = Streamed::keys(band, own.first, kOwnRows<Cores>, kStep);
-  stages.start(0, call, band, own, key_head, keys.first);
+  stages.start(0, call, own, key_head, keys.first);
 
   const float scale = call.scale * kLog2E;
   WarpRows<Cores::kWidth> grad_q{};
@@ -197,7 +197,7 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kQueries.blocks_at_onc
     Cores::start_dot_products(weights, q, stages.k[turn]);
     Cores::start_dot_products(grads, grad_out, stages.v[turn]);
     if (first_key + kStep < keys.end)
-      stages.start(turn ^ 1, call, band, own, key_head, first_key + kStep);
+      stages.start(turn ^ 1, call, own, key_head, first_key + kStep);
     Cores::template finish<1>(weights);
     TileMask::of_queries(band, own.first, first_key).apply<kOwnRows<Cores>>(weights);
     weights.each([&](float& value, int half, int /*key*/) {
@@ -212,7 +212,7 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kQueries.blocks_at_onc
     Cores::template finish<0>(grad_q);
   }
   grad_q.each([&](float& value, int /*half*/, int /*col*/) { value *= call.scale; });
-  grad_q.write(rows_of(own.head, backward.grad_q, call, call.seq_len), own.first, q);
+  grad_q.write(rows_of(own.head, backward.grad_q, call), own.first, q);
 }
 
 /// The two stages of the queries that pass a block of keys.
@@ -222,13 +222,12 @@ struct QueryStages {
                                         const float* corrections, OwnTile queries) {
     const Attention& call = backward.forward;
     const Head head = queries.head;
-    q[turn].template start_loading<Cores::kThreads>(rows_of(head, call.q, call, call.seq_len),
-                                                    queries.first);
-    grad_out[turn].template start_loading<Cores::kThreads>(
-        rows_of(head, backward.grad_out, call, call.seq_len), queries.first);
+    q[turn].template start_loading<Cores::kThreads>(rows_of(head, call.q, call), queries.first);
+    grad_out[turn].template start_loading<Cores::kThreads>(rows_of(head, backward.grad_out, call),
+                                                           queries.first);
     const int row = unhoisted_thread();
     if (row >= Step) return;
-    const bool present = queries.first + row < call.seq_len;
+    const bool present = queries.first + row < head.sequence.length;
     const int64_t entry = present ? head.first_query(call) + queries.first + row : 0;
     start_copy<4>(&log_sum[turn][row], call.log_sum_exp + entry, present);
     start_copy<4>(&correction[turn][row], corrections + entry, present);
@@ -262,20 +261,20 @@ struct KeyScratch {
 /// of grad_k and grad_v are one for each such group.
 template <class Cores>
 __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
-    key_gradients(AttentionBackward backward, Band band, TileOrder order, const float* corrections,
-                  int group) {
+    key_gradients(AttentionBackward backward, Band longest, TileOrder order,
+                  const float* corrections, int group) {
   constexpr int kStep = Cores::kKeys.step;
   const Attention& call = backward.forward;
   auto& [k, v, stages] = shared<KeyScratch<Cores>>();
-  const OwnTile own = order.first_first();
+  const OwnTile own = order.first_first(call);
+  if (own.is_empty()) return;
+  const Band band = band_of(longest, own.head, own.head);
   const int end_head = (own.head.index + 1) * group;
   const Streamed queries = Streamed::queries(band, own.first, kOwnRows<Cores>, kStep);
-  OwnTile next{{own.head.sample, own.head.index * group}, queries.first};
+  OwnTile next{{own.head.sequence, own.head.index * group}, queries.first};
   const Head key_head = next.head.key_head(call);
-  k.template start_loading<Cores::kThreads>(rows_of(key_head, call.k, call, call.seq_len),
-                                            own.first);
-  v.template start_loading<Cores::kThreads>(rows_of(key_head, call.v, call, call.seq_len),
-                                            own.first);
+  k.template start_loading<Cores::kThreads>(rows_of(key_head, call.k, call), own.first);
+  v.template start_loading<Cores::kThreads>(rows_of(key_head, call.v, call), own.first);
   stages.start(0, backward, corrections, next);
 
   const float scale = call.scale * kLog2E;
@@ -285,7 +284,7 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
     const int first_query = next.first;
     stages.kept[turn].draw(call, next.head, first_query, own.first);
     next.first += kStep;
-    if (next.first >= queries.end) next = {{own.head.sample, next.head.index + 1}, queries.first};
+    if (next.first >= queries.end) next = {{own.head.sequence, next.head.index + 1}, queries.first};
     change_stages<Cores>();
     WarpRows<kStep> weights;
     WarpRows<kStep> grads;
@@ -312,8 +311,8 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
     Cores::template finish<0>(grad_v, grad_k);
   }
   grad_k.each([&](float& value, int /*half*/, int /*col*/) { value *= call.scale; });
-  grad_k.write(rows_of(own.head, backward.grad_k, call, call.seq_len), own.first, k);
-  grad_v.write(rows_of(own.head, backward.grad_v, call, call.seq_len), own.first, v);
+  grad_k.write(rows_of(own.head, backward.grad_k, call), own.first, k);
+  grad_v.write(rows_of(own.head, backward.grad_v, call), own.first, v);
 }
 
 template <class Cores, class Scratch, class Kernel, class Call, class... More>

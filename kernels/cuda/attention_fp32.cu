@@ -102,11 +102,14 @@ __device__ __forceinline__ Pack dropout_factors(const Attention& call, Head head
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    attend(Attention call, Band band, TileOrder order, int left) {
-  const OwnTile own = order.last_first();
+    attend(Attention call, Band longest, TileOrder order, int left) {
+  const OwnTile own = order.last_first(call);
+  if (own.is_empty()) return;
+  const Head key_head = own.head.key_head(call).with_past(call);
+  const Band band = band_of(longest, own.head, key_head);
   const Matrix q = own.head.in(call.q, call);
-  const Matrix k = own.head.key_head(call).in(call.k, call, band);
-  const Matrix v = own.head.key_head(call).in(call.v, call, band);
+  const Matrix k = key_head.in(call.k, call);
+  const Matrix v = key_head.in(call.v, call);
   const int query = own.first + own_row();
 
   Slice out{left, {}};
@@ -129,22 +132,25 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
   }
   mass = across_lanes<kLanesPerRow>(mass, Plus{});
   out.write(own.head.in(call.out, call), own.first, 1.0F / mass);
-  if (own_col() == 0 && query < call.seq_len) {
+  if (own_col() == 0 && query < band.queries) {
     call.log_sum_exp[own.head.first_query(call) + query] = peak + logf(mass);
   }
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    query_gradients(AttentionBackward backward, Band band, TileOrder order,
+    query_gradients(AttentionBackward backward, Band longest, TileOrder order,
                     const float* corrections, int left) {
   const Attention& call = backward.forward;
-  const OwnTile own = order.last_first();
+  const OwnTile own = order.last_first(call);
+  if (own.is_empty()) return;
+  const Head key_head = own.head.key_head(call);
+  const Band band = band_of(longest, own.head, key_head);
   const Matrix q = own.head.in(call.q, call);
   const Matrix grad_out = own.head.in(backward.grad_out, call);
-  const Matrix k = own.head.key_head(call).in(call.k, call, band);
-  const Matrix v = own.head.key_head(call).in(call.v, call, band);
+  const Matrix k = key_head.in(call.k, call);
+  const Matrix v = key_head.in(call.v, call);
   const int query = own.first + own_row();
-  const int64_t entry = own.head.first_query(call) + lesser<int64_t>(query, call.seq_len - 1);
+  const int64_t entry = own.head.first_query(call) + lesser(query, band.queries - 1);
   const float log_sum_exp = call.log_sum_exp[entry];
   const float correction = corrections[entry];
 
@@ -164,10 +170,12 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
 }
 
 __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
-    key_gradients(AttentionBackward backward, Band band, TileOrder order, const float* corrections,
-                  int left) {
+    key_gradients(AttentionBackward backward, Band longest, TileOrder order,
+                  const float* corrections, int left) {
   const Attention& call = backward.forward;
-  const OwnTile own = order.first_first();
+  const OwnTile own = order.first_first(call);
+  if (own.is_empty()) return;
+  const Band band = band_of(longest, own.head, own.head);
   const Matrix k = own.head.in(call.k, call);
   const Matrix v = own.head.in(call.v, call);
   const int key = own.first + own_row();
@@ -177,11 +185,11 @@ __global__ void __launch_bounds__(kAttentionThreads, kBlocksAtOnce)
   Slice grad_v{left, {}};
   const Streamed queries = Streamed::queries(band, own.first, kTile, kTile);
   for (int member = 0; member < group; ++member) {
-    const Head head{own.head.sample, own.head.index * group + member};
+    const Head head{own.head.sequence, own.head.index * group + member};
     const Matrix q = head.in(call.q, call);
     const Matrix grad_out = head.in(backward.grad_out, call);
-    const Matrix all_log_sums = as_row(call.log_sum_exp + head.first_query(call), call.seq_len);
-    const Matrix all_corrections = as_row(corrections + head.first_query(call), call.seq_len);
+    const Matrix all_log_sums = as_row(call.log_sum_exp + head.first_query(call), band.queries);
+    const Matrix all_corrections = as_row(corrections + head.first_query(call), band.queries);
     for (int first_query = queries.first; first_query < queries.end; first_query += kTile) {
       const int query = first_query + own_col();
       const Pack dots = dot_products(k, own.first, q, first_query);

@@ -1,4 +1,5 @@
-// A block takes a row of logits: one pass for the softmax's normaliser, one for the gradient.
+// A block takes a row of logits: one pass for the softmax's normaliser, one for the gradient. Label
+// smoothing takes a third.
 
 #include <cfloat>
 
@@ -8,7 +9,7 @@ namespace trainer::kernels::cuda {
 namespace {
 
 struct Scratch {
-  PerWarp<float> peak, mass;
+  PerWarp<float> peak, mass, below_peak;
 };
 
 /// A softmax is exp(logit - peak) / mass.
@@ -70,13 +71,32 @@ __global__ void __launch_bounds__(kMaxThreads) sum_exponentials(LogSumExp call) 
   if (thread_in_block() == 0) call.out[block_in_grid()] = softmax.peak + logf(softmax.mass);
 }
 
+/// The sum of -log(softmax) over the row's classes. The whole block calls this.
+__device__ __forceinline__ float loss_of_every_class(const Matrix& logits, int64_t row,
+                                                     const Normalizer& softmax) {
+  float below_peak = 0.0F;
+  for (int64_t col = thread_in_block() * kPack; col < logits.cols; col += blockDim.x * kPack) {
+    const Pack value = load(logits, row, col, softmax.peak);
+    below_peak += total(pack_of([&](int i) { return softmax.peak - value[i]; }));
+  }
+  return across_block(below_peak, Plus{}, shared<Scratch>().below_peak) +
+         static_cast<float>(logits.cols) * logf(softmax.mass);
+}
+
+__device__ __forceinline__ void record_losses(const CrossEntropy& call, int64_t row, double* losses,
+                                              float cross_entropy, float z) {
+  losses[row] = cross_entropy;
+  if (call.z_loss_sum) losses[call.logits.rows + row] = z;
+  if (call.row_losses) call.row_losses[row] = cross_entropy;
+}
+
 __global__ void __launch_bounds__(kMaxThreads) classify(CrossEntropy call, double* losses) {
   const Matrix& logits = call.logits;
   const int64_t row = block_in_grid();
   const int64_t first_col = thread_in_block() * kPack;
   const int64_t step = blockDim.x * kPack;
   if (call.targets[row] < 0) {
-    if (thread_in_block() == 0) losses[row] = 0.0;
+    if (thread_in_block() == 0) record_losses(call, row, losses, 0.0F, 0.0F);
     if (!call.make_gradient) return;
     for (int64_t col = first_col; col < logits.cols; col += step) store(logits, row, col, Pack{});
     return;
@@ -90,17 +110,24 @@ __global__ void __launch_bounds__(kMaxThreads) classify(CrossEntropy call, doubl
 
   const Normalizer softmax =
       call.log_sums ? joined(call.log_sums, row) : normalizer_of(logits, row);
-  if (adds_loss)
-    losses[row] = has_target ? logf(softmax.mass) + (softmax.peak - target_logit) : 0.0F;
+  const float log_sum = softmax.peak + logf(softmax.mass);
+  const float on_target = 1.0F - call.label_smoothing;
+  float loss = has_target ? on_target * (logf(softmax.mass) + (softmax.peak - target_logit)) : 0.0F;
+  if (call.label_smoothing != 0.0F)
+    loss += call.smoothing_per_class() * loss_of_every_class(logits, row, softmax);
+  if (adds_loss) record_losses(call, row, losses, loss, has_target ? log_sum * log_sum : 0.0F);
   if (!call.make_gradient) return;
 
-  const float factor = call.grad_scale / softmax.mass;
+  const float scale = call.grad_scale_of(row);
+  const float factor = scale * (1.0F + 2.0F * call.z_loss * log_sum) / softmax.mass;
+  const float off_others = scale * call.smoothing_per_class();
+  const float off_target = scale * on_target + off_others;
   // Backwards, since the end of the row is the likeliest to be still in L2.
   for_packs<true>(logits, row, [&](int col, const Pack& value) {
     const int hit = static_cast<int>(target) - col;
     store(logits, row, col, pack_of([&](int i) {
             return exponential(value[i] - softmax.peak) * factor -
-                   (i == hit ? call.grad_scale : 0.0F);
+                   (i == hit ? off_target : off_others);
           }));
   });
 }
@@ -114,9 +141,10 @@ int threads_for(const Matrix& logits) {
 
 void run(const CrossEntropy& call, Queue queue) {
   auto* losses = static_cast<double*>(queue.workspace);
-  launch(classify, {call.logits.rows, threads_for(call.logits), sizeof(Scratch)}, queue, call,
-         losses);
-  add_terms(losses, call.logits.rows, call.loss_sum, queue);
+  const int64_t rows = call.logits.rows;
+  launch(classify, {rows, threads_for(call.logits), sizeof(Scratch)}, queue, call, losses);
+  if (call.loss_sum) add_terms(losses, rows, call.loss_sum, queue);
+  if (call.z_loss_sum) add_terms(losses + rows, rows, call.z_loss_sum, queue);
 }
 
 void run(const LogSumExp& call, Queue queue) {

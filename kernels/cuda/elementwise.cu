@@ -16,7 +16,7 @@ template <class Packs>
 __device__ __forceinline__ void apply(const Embedding& call, int64_t row, int64_t col) {
   const int64_t id = call.ids[row] - call.first_id;
   Pack value = call.table.has_row(id) ? Packs::load(call.table, id, col) : Pack{};
-  if (call.positions) value = value + Packs::load(call.positions, row % call.seq_len, col);
+  if (call.positions) value = value + Packs::load(call.positions, call.position_of(row), col);
   Packs::store(call.out, row, col, value);
 }
 
@@ -28,15 +28,29 @@ __device__ __forceinline__ void apply(const DropoutAdd& call, int64_t row, int64
 }
 
 template <class Packs>
+__device__ __forceinline__ void apply(const Multiply& call, int64_t row, int64_t col) {
+  Pack factor = load(call.b, row, call.b.cols == 1 ? 0 : col);
+  if (call.b.cols == 1) factor = pack_of([&](int /*i*/) { return factor[0]; });
+  Packs::store(call.out, row, col, call.a ? Packs::load(call.a, row, col) * factor : factor);
+}
+
+/// The `part` of an activation function of one argument.
+template <class Part>
+__device__ __forceinline__ Pack evaluate(ActivationKind kind, const Pack& in, Part part) {
+  if (kind == ActivationKind::GeluTanh)
+    return pack_of([&](int i) { return part(gelu_tanh(in[i])); });
+  if (kind == ActivationKind::GeluErf) return pack_of([&](int i) { return part(gelu_erf(in[i])); });
+  return pack_of([&](int i) { return part(logistic(in[i])); });
+}
+
+template <class Packs>
 __device__ __forceinline__ void apply(const Activation& call, int64_t row, int64_t col) {
   Pack value;
   if (call.kind == ActivationKind::SwiGlu) {
     value = GateAndUp::load<Packs>(call.in, row, col).swiglu();
   } else {
-    const Pack in = Packs::load(call.in, row, col);
-    value = call.kind == ActivationKind::GeluTanh
-                ? pack_of([&](int i) { return gelu_tanh(in[i]).value; })
-                : pack_of([&](int i) { return gelu_erf(in[i]).value; });
+    value = evaluate(call.kind, Packs::load(call.in, row, col),
+                     [](ValueAndSlope at) { return at.value; });
   }
   Packs::store(call.out, row, col, value);
 }
@@ -49,10 +63,8 @@ __device__ __forceinline__ void apply(const ActivationBackward& call, int64_t ro
     Packs::store(left_half(call.grad_in), row, col, grad_in.gate);
     Packs::store(right_half(call.grad_in), row, col, grad_in.up);
   } else {
-    const Pack in = Packs::load(call.in, row, col);
-    const Pack slope = call.kind == ActivationKind::GeluTanh
-                           ? pack_of([&](int i) { return gelu_tanh(in[i]).slope; })
-                           : pack_of([&](int i) { return gelu_erf(in[i]).slope; });
+    const Pack slope = evaluate(call.kind, Packs::load(call.in, row, col),
+                                [](ValueAndSlope at) { return at.slope; });
     Packs::store(call.grad_in, row, col, grad * slope);
   }
 }
@@ -78,7 +90,7 @@ __device__ __forceinline__ void apply(const Rope& call, int64_t row, int64_t pad
   const int64_t col = padded_col % padded_half(call);
   const int64_t width = call.table.cols;
   const Matrix head = call.x.col_range(padded_col / padded_half(call) * width, width);
-  const int64_t position = row % call.seq_len;
+  const int64_t position = call.position_of(row);
   const Pack first = Packs::load(left_half(head), row, col);
   const Pack second = Packs::load(right_half(head), row, col);
   const Pack cosine = load(left_half(call.table), position, col);
@@ -126,6 +138,8 @@ void run(const Embedding& call, Queue queue) {
 void run(const DropoutAdd& call, Queue queue) {
   cover(call, {call.out, call.in, call.residual}, queue);
 }
+
+void run(const Multiply& call, Queue queue) { cover(call, {call.out, call.a}, queue); }
 
 void run(const Activation& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
 

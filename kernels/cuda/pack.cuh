@@ -166,9 +166,9 @@ struct WholePacks {
 __device__ __forceinline__ Pack drop(const Pack& pack, const Dropout& dropout, int64_t row,
                                      int64_t col) {
   if (!dropout.active()) return pack;
-  const uint32_t index = dropout.first_row + static_cast<uint32_t>(row);
-  const Random128 bits = dropout.draw(index / dropout.seq_len, index % dropout.seq_len,
-                                      static_cast<uint32_t>(col / kPack));
+  const Dropout::Place place = dropout.place_of(dropout.first_row + static_cast<uint32_t>(row));
+  const Random128 bits =
+      dropout.draw(place.sample, place.position, static_cast<uint32_t>(col / kPack));
   const float scale = dropout.kept_scale();
   return pack_of([&](int i) { return dropout.keeps(bits, i) ? pack[i] * scale : 0.0F; });
 }

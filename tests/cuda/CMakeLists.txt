@@ -53,7 +53,7 @@ trainer_test(cuda_emulator SOURCES faults_test.cu backend_test.cpp
 # These take their module from the environment, so they serve on a real GPU too.
 set(case_libraries trainer_op_cases ${CMAKE_DL_LIBS})
 trainer_test(cuda_agreement SOURCES agreement_test.cpp real_size_cases.cpp
-             LIBS ${case_libraries} trainer::cpu)
+             LIBS ${case_libraries} trainer::cpu trainer::meta trainer::selftest)
 add_test(NAME cuda_agreement.reverse COMMAND test_cuda_agreement)
 set_property(TEST cuda_agreement.reverse PROPERTY ENVIRONMENT TRAINER_EMULATOR_ORDER=reverse)
 # Without wgmma, long samples take the mma.sync kernels too.

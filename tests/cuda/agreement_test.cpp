@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 #include <thread>
 
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "framework/selftest/known_answers.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/meta/backend.h"
 #include "tests/cuda/module.h"
 #include "tests/cuda/real_size_cases.h"
 #include "tests/support/support.h"
@@ -34,7 +37,9 @@ class Unsegmented final : public Backend {
   }
   void launch(const Kernel& kernel, void* workspace) override {
     launched_.insert(kernel.index());
-    backend_.launch(kernel, workspace);
+    Kernel call = kernel;
+    if (fault) fault(call);
+    backend_.launch(call, workspace);
   }
   void copy(void* to, const void* from, int64_t bytes, Direction direction,
             Stream stream) override {
@@ -46,6 +51,8 @@ class Unsegmented final : public Backend {
   std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
     return backend_.connect(std::move(host_group));
   }
+
+  std::function<void(Kernel&)> fault;  ///< If set, it changes each call on its way.
 
  private:
   Backend& backend_;
@@ -146,6 +153,46 @@ TEST_CASE("every kernel agrees with the CPU's, and repeats exactly") {
   comparison.check_all(op_cases(), {DType::F32, DType::BF16}, "");
   if (Comparison::first_case() == 0)
     CHECK(comparison.launched.size() == std::variant_size_v<Kernel>);
+}
+
+/// The fault of a backend that overlooks an option of one kernel.
+template <class Call>
+std::function<void(Kernel&)> overlook(void (*clear)(Call&)) {
+  return [clear](Kernel& kernel) {
+    if (auto* call = std::get_if<Call>(&kernel)) clear(*call);
+  };
+}
+
+TEST_CASE("the self-test passes calls from the meta device, and sees an overlooked option") {
+  Device meta(meta::make_backend({DeviceKind::Cuda}, std::make_shared<meta::Traffic>()));
+  Device cpu(cpu::make_backend(1));
+  const std::unique_ptr<Backend> gpu = open_cuda(0);
+  std::set<size_t> launched;
+  const auto mismatch = [&](std::string_view prefix, std::function<void(Kernel&)> fault) {
+    selftest::KnownAnswerTest test;
+    meta.on_launch = [&](const Kernel& call) { test.add(call); };
+    for (const OpCase& op : op_cases()) {
+      if (op.name.starts_with(prefix)) op.run(meta, DType::BF16);
+    }
+    meta.on_launch = nullptr;
+    auto backend = std::make_unique<Unsegmented>(*gpu, launched);
+    backend->fault = std::move(fault);
+    Device device(std::move(backend));
+    return test.find_mismatch(device, cpu).value_or("");
+  };
+  for (const char* prefix : {"packed", "loss", "primitive"}) CHECK(mismatch(prefix, {}) == "");
+
+  const auto finds = [&](const char* prefix, const char* kernel, const auto& fault) {
+    return mismatch(prefix, overlook(+fault)).starts_with(kernel);
+  };
+  CHECK(finds("packed rope", "Rope", [](Rope& call) { call.positions = nullptr; }));
+  CHECK(finds("packed embed", "Embedding", [](Embedding& call) { call.position_ids = nullptr; }));
+  CHECK(finds("packed dropout", "Norm", [](Norm& call) { call.dropout.places = nullptr; }));
+  CHECK(finds("packed attention, 37", "Attention",
+              [](Attention& call) { call.dropout.places = nullptr; }));
+  CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.label_smoothing = 0; }));
+  CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.z_loss = 0; }));
+  CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.row_weights = nullptr; }));
 }
 
 void check_large(const std::vector<OpCase>& cases, const std::string& suite) {

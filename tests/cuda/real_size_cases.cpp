@@ -6,6 +6,7 @@
 #include "framework/ops/embedding.h"
 #include "framework/ops/linear.h"
 #include "framework/ops/norm.h"
+#include "tests/ops/packed.h"
 
 namespace trainer::testing {
 namespace {
@@ -42,6 +43,10 @@ std::vector<OpCase> cudnn_cases() {
 std::vector<OpCase> real_size_cases() {
   std::vector<OpCase> cases;
   add_attention(cases, {});
+  cases.push_back(PackedAttention{{600, 20, 347, 128, 1, 513, 439}, {9, 3, 64}, {}, 0.1}.packed());
+  std::vector<int32_t> mostly_tiny(2000, 3);
+  mostly_tiny[700] = 8192;
+  cases.push_back(PackedAttention{mostly_tiny, {8, 2, 128}, {true, 4096}}.packed());
   // Token counts for which split-K would leave a remainder.
   for (const int64_t tokens : {4097, 8200}) {
     cases.push_back({fmt::format("linear over {} tokens", tokens), [=](Rig& rig) {

@@ -219,6 +219,9 @@ const std::vector<OpCase>& op_cases() {
     add_audio_cases(all);
     add_kernel_cases(all);
     add_fp8_cases(all);
+    add_loss_cases(all);
+    add_packed_cases(all);
+    add_primitive_cases(all);
     return all;
   }();
   return cases;

@@ -13,6 +13,12 @@ inline Tensor filled(Rig& rig, const Values& values) {
   return upload(rig.context.device, values, DType::F32, {std::ssize(values)});
 }
 
+inline Tensor integers(Rig& rig, const std::vector<int32_t>& values) {
+  Tensor tensor = rig.context.device.empty(DType::I32, {std::ssize(values)});
+  rig.context.device.write(tensor, values.data());
+  return tensor;
+}
+
 /// A view that starts `margin` elements into each row of a larger tensor. Its rows are aligned if
 /// the margin is a multiple of 8.
 struct Window {

@@ -74,6 +74,9 @@ const std::vector<OpCase>& op_cases();
 void add_kernel_cases(std::vector<OpCase>& cases);
 void add_fp8_cases(std::vector<OpCase>& cases);
 void add_audio_cases(std::vector<OpCase>& cases);
+void add_loss_cases(std::vector<OpCase>& cases);
+void add_packed_cases(std::vector<OpCase>& cases);
+void add_primitive_cases(std::vector<OpCase>& cases);
 
 /// The largest difference, as a share of the largest expected magnitude; infinite for a NaN.
 double relative_error(const Values& actual, const Values& expected);
