@@ -133,7 +133,8 @@ double efficiency_of(const Attention& call, int threads) {
   for (const cpu::Wave& wave : cpu::schedule(call, threads)) {
     std::vector<double> busy(threads);
     for (int64_t task = 0; task < wave.tasks(); ++task) {
-      const double length = wave.heads[task / wave.sharers].sequence.length;
+      const cpu::KeyHead& head = wave.heads[task / wave.sharers];
+      const double length = head.sequence.length;
       *std::ranges::min_element(busy) += length * length / static_cast<double>(wave.sharers);
     }
     work += std::accumulate(busy.begin(), busy.end(), 0.0);
