@@ -21,6 +21,7 @@ dependencies:
   - nlohmann_json
   - openssl
   - pcre2
+  - spdlog
   - xxhash
   - yaml-cpp
   - doctest

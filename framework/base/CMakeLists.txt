@@ -1,1 +1,3 @@
-trainer_room(base PUBLIC fmt::fmt PRIVATE ${CMAKE_DL_LIBS})
+find_package(spdlog REQUIRED)
+trainer_room(base PUBLIC fmt::fmt
+                  PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

@@ -1,46 +1,55 @@
 #include "framework/base/console.h"
 
 #include <algorithm>
-#include <cstdio>
 
+#include "framework/base/log.h"
 #include "framework/base/terminal.h"
 
 namespace trainer {
 namespace {
 
-constexpr std::string_view kClearLine = "\r\x1b[K";
+using logging::Level;
 
-// A closed log is no reason to lose a run.
-void to_stderr(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+std::string bar_of(const Progress& now, const std::string& figures, int columns) {
+  const int64_t width = std::clamp<int64_t>(columns - 64, 0, 40);
+  const int64_t done = width * now.step / now.total_steps;
+  return fmt::format("[{:=<{}}{:<{}}] {}", "", done, "", width - done, figures)
+      .substr(0, columns - 1);
+}
+
+/// Whether `seconds` have passed since this last said so.
+bool is_due(std::optional<Stopwatch>& since, double seconds) {
+  if (since && since->seconds() < seconds) return false;
+  since.emplace();
+  return true;
+}
 
 }  // namespace
 
-Console::Console(bool speaks) : speaks_(speaks), columns_(terminal_columns()) {}
-
-void Console::line(const std::string& text) {
-  if (speaks_)
-    to_stderr(fmt::format("{}{}\n{}", bar_.empty() ? "" : kClearLine, printable(text), bar_));
+void Console::line(std::string_view text) const {
+  constexpr std::string_view kWarning = "warning: ";
+  if (!enabled_) return;
+  const bool warns = text.starts_with(kWarning);
+  logging::write_for_job(warns ? Level::Warning : Level::Info,
+                         text.substr(warns ? kWarning.size() : 0));
 }
 
 void Console::progress(const Progress& now, bool always) {
-  const double pause = columns_ > 0 ? 0.1 : 5.0;
-  if (!speaks_ || (!always && shown_progress_ && since_progress_.seconds() < pause)) return;
-  shown_progress_ = true;
-  since_progress_ = {};
+  if (!enabled_ || logging::rank() != 0) return;
   const std::string figures = fmt::format(
       "step {}/{}  loss {:.4f}  {} tokens/s  {} left", now.step, now.total_steps, now.loss,
       with_commas(static_cast<int64_t>(now.tokens_per_s)), clock_time(now.seconds_left));
-  if (columns_ <= 0) return line(figures);
-  const int64_t width = std::clamp<int64_t>(columns_ - 64, 0, 40);
-  const int64_t done = width * now.step / now.total_steps;
-  bar_ = fmt::format("[{:=<{}}{:<{}}] {}", "", done, "", width - done, figures)
-             .substr(0, columns_ - 1);
-  to_stderr(fmt::format("{}{}{}", kClearLine, bar_, always ? "\n" : ""));
-  if (always) bar_.clear();
+  if (is_due(since_recorded_, 60) || always) logging::record(Level::Info, figures);
+  if (!is_due(since_shown_, has_bar_ ? 0.1 : 5) && !always) return;
+  const int columns = terminal_columns();
+  has_bar_ = columns > 0;
+  if (!has_bar_) return logging::show(Level::Info, figures);
+  logging::show_bar(bar_of(now, figures, columns));
+  if (always) logging::show_bar("");
 }
 
-void Console::result(std::string_view text) {
-  if (speaks_) print_to_stdout(text);
+void Console::result(std::string_view text) const {
+  if (enabled_ && logging::rank() == 0) print_to_stdout(text);
 }
 
 }  // namespace trainer

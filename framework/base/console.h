@@ -1,6 +1,7 @@
 #pragma once
 
-#include <string>
+#include <optional>
+#include <string_view>
 
 #include <fmt/core.h>
 
@@ -14,11 +15,13 @@ struct Progress {
   double loss, tokens_per_s, seconds_left;
 };
 
-/// The job's voice: logs and progress on stderr, results on stdout. Only rank 0's speaks.
+/// The log lines, progress and results of the whole job. Every rank makes the calls, and rank 0
+/// writes for all. base/log.h has the lines of a single rank.
 class Console {
  public:
-  explicit Console(bool speaks);
+  explicit Console(bool enabled = true) : enabled_(enabled) {}
 
+  /// A line that starts with "warning: ", as a Work's note may, is a warning.
   template <class... Args>
   void info(fmt::format_string<Args...> format, Args&&... args) {
     line(fmt::format(format, std::forward<Args>(args)...));
@@ -29,16 +32,14 @@ class Console {
   }
   /// A bar on a terminal, else a plain line now and then. `always` is for the last step.
   void progress(const Progress& now, bool always);
-  void result(std::string_view text);
+  void result(std::string_view text) const;
 
  private:
-  void line(const std::string& text);
+  void line(std::string_view text) const;
 
-  bool speaks_;
-  int columns_;  // 0 if stderr is no terminal
-  std::string bar_;
-  Stopwatch since_progress_;
-  bool shown_progress_ = false;
+  bool enabled_;
+  bool has_bar_ = false;
+  std::optional<Stopwatch> since_shown_, since_recorded_;  // of the progress
 };
 
 }  // namespace trainer

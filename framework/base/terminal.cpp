@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ namespace trainer {
 namespace {
 
 constexpr const char* kColumnsVariable = "TRAINER_TERMINAL";
+constexpr const char* kDeviceVariable = "TRAINER_TERMINAL_DEVICE";
 constexpr const char* kStdoutVariable = "TRAINER_STDOUT_IS_TERMINAL";
 
 /// In UTF-8, the controls U+0080 to U+009F begin with this byte.
@@ -39,6 +41,17 @@ bool stdout_is_terminal() {
   return isatty(STDOUT_FILENO) == 1;
 }
 
+int columns_of(int descriptor) {
+  constexpr int kUsualColumns = 80;
+  winsize size{};
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : kUsualColumns;
+}
+
+void set_variable(const char* name, const std::string& value) {
+  if (setenv(name, value.c_str(), 1) != 0) throw std::bad_alloc();
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -57,18 +70,21 @@ void print_to_stdout(std::string_view text) {
 }
 
 int terminal_columns() {
-  constexpr int kUsualColumns = 80;
-  if (const char* told = std::getenv(kColumnsVariable)) return std::atoi(told);
-  winsize size{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
-  return size.ws_col > 0 ? size.ws_col : kUsualColumns;
+  const char* at_start = std::getenv(kColumnsVariable);
+  if (!at_start) return columns_of(STDERR_FILENO);
+  // Only the launcher's terminal itself can tell of a resize.
+  const char* device = std::getenv(kDeviceVariable);
+  static const int terminal =
+      device ? open(device, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC) : -1;
+  const int columns = columns_of(terminal);
+  return columns > 0 ? columns : std::atoi(at_start);
 }
 
 void describe_terminal_to_ranks() {
-  const int columns = terminal_columns();
-  if ((columns > 0 && setenv(kColumnsVariable, std::to_string(columns).c_str(), 1) != 0) ||
-      setenv(kStdoutVariable, stdout_is_terminal() ? "1" : "0", 1) != 0)
-    throw std::bad_alloc();
+  if (const int columns = terminal_columns(); columns > 0)
+    set_variable(kColumnsVariable, std::to_string(columns));
+  if (const char* device = ttyname(STDERR_FILENO)) set_variable(kDeviceVariable, device);
+  set_variable(kStdoutVariable, stdout_is_terminal() ? "1" : "0");
 }
 
 }  // namespace trainer

@@ -9,6 +9,7 @@
 #include "framework/base/error.h"
 #include "framework/checkpoint/manifest.h"
 #include "framework/checkpoint/store.h"
+#include "framework/io/input_file.h"
 #include "framework/io/output_file.h"
 
 namespace trainer::checkpoint {
@@ -104,7 +105,7 @@ fs::path set_aside(const fs::path& folder) {
   const fs::path source = fs::absolute(folder.has_filename() ? folder : folder.parent_path());
   const std::string name = "damaged-" + source.filename().string();
   fs::path target = source.parent_path() / name;
-  for (int copy = 2; fs::exists(fs::symlink_status(target)); ++copy) {
+  for (int copy = 2; is_present(target); ++copy) {
     target.replace_filename(fmt::format("{}-{}", name, copy));
   }
   move_checkpoint(source, target);
@@ -150,10 +151,6 @@ void sweep(const fs::path& checkpoints) {
 Pin::Pin(const fs::path& folder)
     : descriptor_(open((folder / kManifestName).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ >= 0) flock(descriptor_, LOCK_SH | LOCK_NB);
-}
-
-Pin::~Pin() {
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 }  // namespace trainer::checkpoint

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <string>
 
+#include "framework/io/descriptor.h"
+
 namespace trainer::checkpoint {
 
 /// Where the rank files of checkpoint `id` are written.
@@ -42,12 +44,9 @@ void sweep(const std::filesystem::path& checkpoints);
 class Pin {
  public:
   explicit Pin(const std::filesystem::path& folder);
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
-  ~Pin();
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace trainer::checkpoint

@@ -19,7 +19,8 @@ using nlohmann::json;
 std::string to_hex(uint64_t value) { return fmt::format("{:016x}", value); }
 uint64_t from_hex(const json& text) { return std::stoull(text.get<std::string>(), nullptr, 16); }
 
-/// The first line, which is the same in every version, so that damage never passes for a new one.
+/// The first line, which is the same in every version, so that corruption never passes for a new
+/// one.
 std::string seal_of(std::string_view rest) {
   return fmt::format("{{\"checksum\":\"{}\",\n", to_hex(checksum(rest)));
 }

@@ -73,7 +73,7 @@ std::string text_dataset(const std::string& text);
 /// Why the pieces do not cover the shape exactly once, if they do not.
 std::optional<std::string> coverage_fault(const Layout& layout);
 
-/// `path`, unless no file is there, which is damage. One that may not be read is not.
+/// `path`, unless no file is there, which is corruption. One that may not be read is not.
 const std::filesystem::path& require_file(const std::filesystem::path& path);
 
 /// Throws a CorruptInput.

@@ -1,7 +1,7 @@
 #pragma once
 
 // One rank's HDF5 file. The library lays it out, and the data goes in and out with plain reads and
-// writes at the offsets in its index, so damage never reaches a parser.
+// writes at the offsets in its index, so corrupt bytes never reach a parser.
 
 #include "framework/checkpoint/checksum.h"
 #include "framework/checkpoint/shares.h"

@@ -6,6 +6,7 @@
 
 #include "framework/base/error.h"
 #include "framework/checkpoint/manifest.h"
+#include "framework/io/input_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -44,7 +45,7 @@ std::vector<Entry> list_with(const fs::path& checkpoints, int retries) {
     if (!step) continue;
     if (is_checkpoint(entry)) {
       entries.push_back({*step, entry});
-    } else if (!fs::exists(fs::symlink_status(entry, error))) {
+    } else if (!is_present(entry)) {
       is_stale = true;  // retention has just removed it, so there is a newer one
     }
   }

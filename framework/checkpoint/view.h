@@ -1,6 +1,6 @@
 #pragma once
 
-// checkpoint.h5, which shows other programs the whole tensors. Resuming never reads it.
+// checkpoint.h5, which shows other programs the unsharded tensors. Resuming never reads it.
 
 #include <set>
 #include <stop_token>

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "framework/base/stopwatch.h"
 #include "framework/checkpoint/commit.h"
 #include "framework/checkpoint/rank_file.h"
 #include "framework/checkpoint/store.h"
@@ -57,8 +58,7 @@ class Save {
   }
 
   Writer::Result result() {
-    result_.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+    result_.seconds = watch_.seconds();
     return result_;
   }
 
@@ -92,7 +92,7 @@ class Save {
           result_.removals.push_back(remove_step(settings_.checkpoints, step, settings_.run_id));
       });
     } catch (const comm::Unanimous&) {
-      // No rank may end the job before the space is given back.
+      // No rank may end the job before the space is freed.
       on_root([&] { remove_temporary(temporary_folder(settings_.checkpoints, manifest_.id)); });
       throw;
     }
@@ -145,7 +145,7 @@ class Save {
   std::vector<int64_t> expired_;
   Manifest manifest_;
   Writer::Result result_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch watch_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 namespace trainer::checkpoint {
 
-/// Saves a run's state. A step folder appears whole or not at all. Every call is collective, and a
+/// Saves a run's state. A step folder is committed atomically. Every call is collective, and a
 /// failure on any rank is thrown on all of them. On a meta device it takes the same memory, and
 /// neither writes nor communicates.
 class Writer {

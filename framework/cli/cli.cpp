@@ -33,7 +33,7 @@ void print_error(const std::string& message) {
   print_to_stderr(out);
 }
 
-/// Under a launcher the ranks meet first, so that one speaks for all and none ends the job before.
+/// Under a launcher the ranks meet first, so that one reports for all and none ends the job before.
 /// The steps mirror the start of engine::run, which ranks whose config was good are in.
 void report_bad_input(const std::string& message) {
   if (!comm::World::under_launcher()) return print_error(message);
@@ -177,7 +177,7 @@ class Program {
     }
   }
 
-  /// Throws all that is wrong with the overrides and with the values, at once. A sound job that is
+  /// Throws all that is wrong with the overrides and with the values, at once. A valid job that is
   /// about to run tries its model itself.
   Checked check(const Overrides& overrides, bool is_about_to_run) {
     config::Problems problems;

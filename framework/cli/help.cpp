@@ -1,6 +1,7 @@
 #include "framework/cli/help.h"
 
 #include <algorithm>
+#include <span>
 #include <sstream>
 
 #include <fmt/ranges.h>
@@ -13,6 +14,7 @@ namespace {
 
 using config::KeyInfo;
 using Keys = std::vector<KeyInfo>;
+using RecipeKeys = std::pair<std::string, Keys>;
 
 constexpr std::string_view kUsage =
     R"(usage: trainer conf=NAME_OR_FILE [KEY=VALUE ...] [GROUP=OPTION ...] [FLAG ...]
@@ -76,8 +78,14 @@ Words sections(const Keys& keys) {
 
 bool has(const Keys& keys, const KeyInfo& wanted) {
   return std::ranges::any_of(keys, [&](const KeyInfo& info) {
-    return info.key == wanted.key && info.default_value == wanted.default_value;
+    return info.key == wanted.key && info.default_value == wanted.default_value &&
+           info.type == wanted.type && info.help == wanted.help;
   });
+}
+
+Keys without(const Keys& others, Keys keys) {
+  std::erase_if(keys, [&](const KeyInfo& info) { return has(others, info); });
+  return keys;
 }
 
 Keys under(const std::string& section, Keys keys) {
@@ -94,16 +102,15 @@ Keys mentioning(const std::string& word, Keys keys) {
 }
 
 /// The keys that all recipes share, under the name "", and then each recipe's own.
-std::vector<std::pair<std::string, Keys>> by_recipe(const Recipes& recipes) {
-  std::vector<std::pair<std::string, Keys>> parts{{"", modes::known_keys(recipes)}};
+std::vector<RecipeKeys> by_recipe(const Recipes& recipes) {
+  std::vector<RecipeKeys> parts{{"", modes::known_keys(recipes)}};
   for (const RecipeEntry& recipe : recipes) {
     parts.emplace_back(recipe.name, modes::known_keys(recipes, recipe.name));
     std::erase_if(parts[0].second,
                   [&](const KeyInfo& info) { return !has(parts.back().second, info); });
   }
-  for (size_t i = 1; i < parts.size(); ++i) {
-    std::erase_if(parts[i].second, [&](const KeyInfo& info) { return has(parts[0].second, info); });
-  }
+  for (size_t i = 1; i < parts.size(); ++i)
+    parts[i].second = without(parts[0].second, parts[i].second);
   return parts;
 }
 
@@ -127,15 +134,34 @@ std::string markdown_cell(const std::string& text) {
   return out;
 }
 
-std::string markdown_table(const std::string& title, const Keys& keys) {
-  if (keys.empty()) return "";
-  std::string out = fmt::format("\n## {}\n\n", title);
-  out += "| Key | Type | Default | Meaning |\n| --- | --- | --- | --- |\n";
+std::string markdown_table(const std::string& title, const Keys& keys,
+                           const std::string& note = "") {
+  if (keys.empty() && note.empty()) return "";
+  std::string out = fmt::format("\n## {}\n{}", title, note.empty() ? "" : "\n" + note + "\n");
+  if (!keys.empty()) out += "\n| Key | Type | Default | Meaning |\n| --- | --- | --- | --- |\n";
   for (const KeyInfo& info : keys) {
     out += fmt::format("| `{}` | {} | {} | {} |\n", info.key, markdown_cell(info.type),
                        markdown_cell('`' + info.default_value + '`'), markdown_cell(info.help));
   }
   return out;
+}
+
+/// A recipe that shares most of its keys with one of `earlier` lists only how it differs.
+std::string recipe_table(const RecipeKeys& recipe, std::span<const RecipeKeys> earlier) {
+  const auto& [name, keys] = recipe;
+  const std::string title = fmt::format("With `model.recipe={}`", name);
+  for (const auto& [base_name, base] : earlier) {
+    const Keys own = without(base, keys);
+    if (2 * own.size() >= keys.size()) continue;
+    Words lacking;
+    for (const KeyInfo& info : base) {
+      if (std::ranges::count(keys, info.key, &KeyInfo::key) == 0) lacking.push_back(info.key);
+    }
+    std::string note = fmt::format("It has the keys of `{}`", base_name);
+    if (!lacking.empty()) note += fmt::format(" except `{}`", fmt::join(lacking, "`, `"));
+    return markdown_table(title, own, note + (own.empty() ? "." : ". These are new or different:"));
+  }
+  return markdown_table(title, keys);
 }
 
 std::string explain_leaf(const std::string& key, const config::Node* value,
@@ -193,9 +219,8 @@ std::string key_reference(const Recipes& recipes) {
     const Keys keys = under(section, parts[0].second);
     if (keys[0].key != section) out += markdown_table(section, keys);
   }
-  for (size_t i = 1; i < parts.size(); ++i) {
-    out += markdown_table(fmt::format("With `model.recipe={}`", parts[i].first), parts[i].second);
-  }
+  for (size_t i = 1; i < parts.size(); ++i)
+    out += recipe_table(parts[i], std::span(parts).subspan(1, i - 1));
   return out;
 }
 

@@ -21,11 +21,6 @@ uint32_t fingerprint(std::string_view text, uint32_t hash = 2166136261U) {
   return hash;
 }
 
-std::string text_at(const Node& config, std::string_view key) {
-  const Node* value = config.find(key);
-  return value && !value->is_null() ? value->spelling() : "";
-}
-
 /// By its values and not its index, so a job keeps its folder when the sweep grows.
 std::string folder_name(const config::Job& job) {
   constexpr size_t kLongest = 120;
@@ -76,7 +71,7 @@ std::string SweepFolders::run_dir(size_t index) {
   if (!run_dirs_.contains(index)) {
     Node config = settings(index);
     runs::settle_run_dir(config);
-    const std::string text = text_at(config, "run.dir");
+    const std::string text = runs::text_at(config, "run.dir");
     run_dirs_[index] = text == "auto" ? "" : text;
   }
   return run_dirs_[index];
@@ -130,8 +125,7 @@ std::string SweepFolders::default_root(size_t index) {
 
 SweepFolders::Choice SweepFolders::choose(size_t index) {
   const std::string given = run_dir(index);
-  const std::string mode = config::lower_case(text_at(settings(index), "mode"));
-  if (!mode.empty() && mode != "train") {
+  if (const std::string mode = runs::mode_of(settings(index)); mode != "train") {
     const fs::path run = config::expand_home(given);
     if (given.empty() ? mode != "plan" : runs::is_run(run)) return {run, "", false};
   }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <utility>
 
 #include <fmt/ranges.h>
 
+#include "framework/base/log.h"
 #include "framework/comm/mailbox.h"
 #include "framework/comm/watchdog.h"
 
@@ -70,7 +70,7 @@ CollectiveWatch::~CollectiveWatch() {
     thread_ = {};
     mailbox_->drain(sizeof(Message));
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "warning: %s\n", error.what());
+    logging::warn(error.what());
   }
 }
 

@@ -45,7 +45,7 @@ bool Heartbeat::tick(bool ending) {
     beating_ = !ending;
     if (watching_) listen();
   } catch (const std::exception& error) {
-    fail(fmt::format("rank {} lost its neighbours: {}", ring_->rank(), error.what()));
+    fail(fmt::format("rank {} cannot reach its heartbeat peers: {}", ring_->rank(), error.what()));
   }
   return beating_ || watching_;
 }

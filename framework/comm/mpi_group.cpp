@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "framework/base/log.h"
 #include "framework/comm/watchdog.h"
 #include "kernels/api/small_float.h"
 
@@ -72,7 +73,7 @@ struct MpiGroup::Library {
     const auto deadline = set_deadline(
         timeout_seconds,
         fmt::format("the work is done, but a rank has not ended within {} s", timeout_seconds));
-    if (MPI_Finalize() != MPI_SUCCESS) std::fputs("warning: MPI_Finalize failed\n", stderr);
+    if (MPI_Finalize() != MPI_SUCCESS) logging::warn("MPI_Finalize failed");
   }
 
   double timeout_seconds;
@@ -85,9 +86,8 @@ MpiGroup::MpiGroup(std::shared_ptr<Library> library, MPI_Comm comm)
 }
 
 MpiGroup::~MpiGroup() {
-  if (comm_ != MPI_COMM_WORLD && MPI_Comm_free(&comm_) != MPI_SUCCESS) {
-    std::fputs("warning: MPI_Comm_free failed\n", stderr);
-  }
+  if (comm_ != MPI_COMM_WORLD && MPI_Comm_free(&comm_) != MPI_SUCCESS)
+    logging::warn("MPI_Comm_free failed");
 }
 
 std::unique_ptr<MpiGroup> MpiGroup::start(double timeout_seconds) {

@@ -5,7 +5,7 @@
 #include <map>
 #include <system_error>
 
-#include "framework/base/console.h"
+#include "framework/base/stopwatch.h"
 
 namespace trainer::comm {
 namespace {

@@ -1,8 +1,9 @@
 #include "framework/comm/watchdog.h"
 
 #include <condition_variable>
-#include <cstdio>
 #include <cstdlib>
+
+#include "framework/base/log.h"
 
 namespace trainer::comm {
 
@@ -18,8 +19,7 @@ std::jthread start_ticking(std::function<bool(bool ending)> tick) {
 }
 
 void announce_failure(const std::string& reason) {
-  std::fputs(("error: " + reason + ", so the job ends; its checkpoints stay good\n").c_str(),
-             stderr);
+  logging::error(reason + ", so the job ends; its checkpoints stay valid");
 }
 
 std::jthread set_deadline(double seconds, std::string message) {
@@ -27,7 +27,7 @@ std::jthread set_deadline(double seconds, std::string message) {
     if (ending) return false;
     seconds -= kTick.count();
     if (seconds >= 0) return true;
-    std::fputs(("error: " + message + "\n").c_str(), stderr);
+    logging::error(message);
     std::_Exit(EXIT_FAILURE);  // the launcher then ends the other ranks
   });
 }

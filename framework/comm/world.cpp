@@ -7,6 +7,7 @@
 
 #include "framework/base/cgroups.h"
 #include "framework/base/error.h"
+#include "framework/base/log.h"
 #include "framework/comm/heartbeat.h"
 #include "framework/comm/mailbox.h"
 #include "framework/comm/stand_in_home.h"
@@ -213,8 +214,11 @@ void World::agree(const std::function<void()>& work) const {
   if (failures == 0) return;
 
   const auto all = gather(failure);
-  for (size_t from = 1; failure.empty() && from < all.size(); ++from) {
-    if (!all[from].empty()) failure = fmt::format("{} (on rank {})", all[from], from);
+  for (size_t from = 1; from < all.size(); ++from) {
+    if (all[from].empty() || all[from] == all[0]) continue;
+    // Only the first failure is thrown, and the others may be its cause.
+    logging::record(logging::Level::Error, fmt::format("on rank {}: {}", from, &all[from][1]));
+    if (failure.empty()) failure = fmt::format("{} (on rank {})", all[from], from);
   }
   broadcast(failure);
   if (failure[0] == kCorrupt) throw UnanimousError<CorruptInput>(failure.substr(1));

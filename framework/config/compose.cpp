@@ -43,7 +43,7 @@ std::string through_maps(const Node& config, const std::string& key) {
 std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override> choices,
                                      std::vector<Override>& edits, const SearchPath& search_path,
                                      FileCache& cache, const Context& context, Problems& problems,
-                                     std::vector<std::string>& passed_over) {
+                                     std::vector<std::string>& skipped) {
   for (;;) {
     try {
       return expand_defaults(primary, choices, search_path, cache, context);
@@ -59,7 +59,7 @@ std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Over
       std::string section = failed->package.value_or(failed->key);
       std::ranges::replace(section, '/', '.');
       std::erase_if(edits, [&](const Override& edit) { return is_within(edit.key, section); });
-      passed_over.push_back(failed->key);
+      skipped.push_back(failed->key);
       choices.erase(failed);
     }
   }
@@ -91,7 +91,7 @@ std::vector<std::string> Composition::doubtful_keys(const Node& settings) const 
   constexpr size_t kMaxGuesses = 50;  // each is compared with every key
   std::vector<std::string> names;
   std::vector<std::string> doubtful;
-  std::vector<std::string> failed = passed_over;
+  std::vector<std::string> failed = skipped;
   names.reserve(declared.size());
   for (const KeyInfo& info : declared) names.push_back(info.key);
   for (const auto& [key, value] : leaves(config)) {
@@ -170,11 +170,11 @@ SearchPath Composer::search_path(const std::vector<Override>& overrides) const {
 }
 
 Composition Composer::compose(const std::vector<Override>& overrides, Problems& problems) {
-  std::vector<std::string> passed_over;
+  std::vector<std::string> skipped;
   const auto is_single = [](const Override& o) { return o.value.kind == Value::Kind::Single; };
   for (const Override& change : overrides) {
     if (is_single(change)) continue;
-    passed_over.push_back(change.key);
+    skipped.push_back(change.key);
     problems.add(
         fmt::format("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
                     change.origin(), change.quoting_hint()));
@@ -194,8 +194,8 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
   Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
-  for (const Layer& layer : expand_what_works(root, choices, edits, search_path, cache_, context,
-                                              problems, passed_over)) {
+  for (const Layer& layer :
+       expand_what_works(root, choices, edits, search_path, cache_, context, problems, skipped)) {
     editor.merge(layer);
   }
 
@@ -208,12 +208,12 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
       editor.apply(change, declared);
     } catch (const InputError& error) {
       problems.add(error.what());
-      passed_over.push_back(change.key);
+      skipped.push_back(change.key);
     }
   }
   declared = declarations();
   context.defaults = default_values(declared);
-  return {editor.config(), editor.history(), std::move(declared), context, std::move(passed_over)};
+  return {editor.config(), editor.history(), std::move(declared), context, std::move(skipped)};
 }
 
 }  // namespace trainer::config

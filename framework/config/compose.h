@@ -12,14 +12,14 @@ struct Composition {
   std::vector<Assignment> history;
   std::vector<KeyInfo> declared;
   Context context;
-  std::vector<std::string> passed_over;  ///< The keys and groups of the overrides that failed.
+  std::vector<std::string> skipped;  ///< The keys and groups of the overrides that failed.
 
   Node resolved() const { return resolve(config, context); }
   /// Resolved, and without the user's own variables: `vars`, and any key outside the declared
   /// sections that an interpolation names.
   Node settings(Problems& problems) const;
   /// The declared keys for which `settings` lack what the user meant: an override or interpolation
-  /// failed, or the key was misspelt.
+  /// failed, or the key was misspelled.
   std::vector<std::string> doubtful_keys(const Node& settings) const;
 };
 

@@ -1,14 +1,12 @@
 #include <nlohmann/json.hpp>
 
-#include "framework/base/error.h"
-#include "framework/config/limits.h"
+#include "framework/base/json.h"
 #include "framework/config/yaml.h"
 
 namespace trainer::config {
 namespace {
 
-Node convert(const nlohmann::json& json, size_t depth, const std::string& source_name) {
-  check_depth(depth, source_name);
+Node convert(const nlohmann::json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_string()) return json.get<std::string>();
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.get<double>();
@@ -17,7 +15,7 @@ Node convert(const nlohmann::json& json, size_t depth, const std::string& source
   if (json.is_null()) return {};
   Node node = json.is_array() ? Node::list() : Node::map();
   for (auto item = json.begin(); item != json.end(); ++item) {
-    Node value = convert(*item, depth + 1, source_name);
+    Node value = convert(*item);
     if (node.is_list()) {
       node.items().push_back(std::move(value));
     } else {
@@ -30,12 +28,7 @@ Node convert(const nlohmann::json& json, size_t depth, const std::string& source
 }  // namespace
 
 Node parse_json(std::string_view text, const std::string& source_name) {
-  try {
-    return convert(nlohmann::json::parse(text), 0, source_name).from(source_name);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();  // after "[json.exception...] "
-    reject("{}: not valid JSON: {}", source_name, message.substr(message.find(' ') + 1));
-  }
+  return convert(trainer::parse_json(text, source_name)).from(source_name);
 }
 
 }  // namespace trainer::config

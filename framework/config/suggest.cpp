@@ -95,7 +95,7 @@ constexpr Spelling kSpellings[] = {
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
-/// Whether the names within their sections could be slips for each other.
+/// Whether the names within their sections could be typos of each other.
 bool resembles(std::string_view key, std::string_view other) {
   const std::string a = lower_case(last_part(key).substr(0, kLongest));
   const std::string b = lower_case(last_part(other).substr(0, kLongest));
@@ -121,7 +121,7 @@ std::string nearest(const std::string& word, const std::vector<std::string>& can
   size_t least = SIZE_MAX;
   for (const std::string& candidate :
        std::span(candidates).first(std::min(candidates.size(), kMaxCompared))) {
-    // The right name in the wrong section counts as a slip of a letter or two.
+    // The right name in the wrong section counts as a typo of a letter or two.
     const size_t distance =
         std::min(2 * edit_distance<std::string_view>(wanted, candidate),
                  3 + 4 * edit_distance(last_part(wanted), last_part(candidate)));

@@ -11,7 +11,7 @@ namespace trainer::config {
 /// The candidate that `word` most likely stands for; empty if there are none.
 std::string nearest(const std::string& word, const std::vector<std::string>& candidates);
 
-/// The one of `keys` that an unknown key is a slip or another program's name for; else empty.
+/// The one of `keys` that an unknown key is a typo of, or another program's name for; else empty.
 std::string meant_key(const std::string& unknown, const std::vector<std::string>& keys);
 
 /// "; did you mean ...?" for an unknown key, or our name for one of another program's keys.

@@ -109,11 +109,10 @@ void avoid_withheld_gpus(const comm::World& world, const std::vector<GpuView>& v
     throw std::bad_alloc();
   }
   if (std::string_view(std::getenv("NCCL_P2P_DISABLE")) == "0") return;
-  Console(world.is_root())
-      .warn(
-          "ranks on one machine cannot see each other's GPUs, so NCCL goes through host memory and "
-          "not NVLink (NCCL_P2P_DISABLE=1), which is much slower; under Slurm, add --gpu-bind=none "
-          "to srun");
+  Console().warn(
+      "ranks on one machine cannot see each other's GPUs, so NCCL goes through host memory and "
+      "not NVLink (NCCL_P2P_DISABLE=1), which is much slower; under Slurm, add --gpu-bind=none "
+      "to srun");
 }
 
 /// Collective. Null if there is no GPU.

@@ -202,6 +202,11 @@ void Settings::declare(config::Section root) {
   root.add("seed", seed, "The seed of the initial weights, dropout and the order of the data");
   root.choice("device", device, {"auto", "cpu", "cuda"}, "auto is cuda if there is a GPU");
   root.section("run").add("dir", run_dir, "The run's folder; by default a new one under outputs/");
+  root.section("run")
+      .choice("log_level", log_level, {"debug", "info", "warning", "error"},
+              "The lowest level of logging that stderr shows; debug adds every rank's host, "
+              "device, phases and steps, and gives each rank a log file")
+      .transient();
   launcher.declare(root.section("launcher"));
   model.declare(root.section("model"));
   fsdp.declare(root.section("fsdp"));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "framework/base/log.h"
 #include "framework/comm/world.h"
 #include "framework/config/suggest.h"
 #include "framework/engine/memory_options.h"
@@ -85,6 +86,7 @@ struct Settings {
   int64_t seed = 1337;
   DeviceChoice device = DeviceChoice::Auto;
   std::optional<std::filesystem::path> run_dir;
+  logging::Level log_level = logging::Level::Info;
   LauncherOptions launcher;
   ModelOptions model;
   parallel::FsdpOptions fsdp;

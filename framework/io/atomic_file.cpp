@@ -16,11 +16,6 @@ namespace trainer {
 
 namespace fs = std::filesystem;
 
-void AtomicFile::Descriptor::reset(int number) {
-  if (number_ >= 0) close(number_);
-  number_ = number;
-}
-
 AtomicFile::AtomicFile(fs::path target, const Work& work, mode_t mode)
     : target_(std::move(target)), mode_(mode) {
   const fs::path folder = target_.parent_path();

@@ -5,12 +5,13 @@
 
 #include <sys/types.h>
 
+#include "framework/io/descriptor.h"
 #include "framework/io/work.h"
 
 namespace trainer {
 
-/// A file that appears whole or not at all. It is written under a hidden name beside its own, which
-/// goes with this object or, if the process is killed, with the next temporary of that file.
+/// A file that is replaced atomically. It is written under a hidden name beside its own,
+/// which goes with this object or, if the process is killed, with the next temporary of that file.
 /// Failures are system_errors that name the file.
 class AtomicFile {
  public:
@@ -27,20 +28,6 @@ class AtomicFile {
   void commit();
 
  private:
-  class Descriptor {
-   public:
-    Descriptor() = default;
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() { reset(-1); }
-
-    void reset(int number);
-    operator int() const { return number_; }
-
-   private:
-    int number_ = -1;
-  };
-
   bool lock(const Work& work);
   void check(bool succeeded) const;
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "framework/base/error.h"
+#include "framework/io/input_file.h"
 
 namespace trainer {
 
@@ -20,8 +21,8 @@ bool is_mount_point(const fs::path& folder) {
 }  // namespace
 
 void AtomicFolder::check_free(const fs::path& target) {
+  if (!is_present(target)) return;
   std::error_code error;
-  if (!fs::exists(fs::symlink_status(target, error))) return;
   if (!fs::is_directory(target, error) || !fs::is_empty(target, error)) {
     reject("export.dir: {} exists and is not an empty folder; choose another, or move it away",
            target.string());

@@ -4,7 +4,7 @@
 
 namespace trainer {
 
-/// A folder that appears whole or not at all. It is written under a hidden name beside its own,
+/// A folder that is created atomically. It is written under a hidden name beside its own,
 /// which the next temporary takes over if this process is killed.
 class AtomicFolder {
  public:

@@ -149,7 +149,7 @@ struct Hdf5File::Open {
     check(attribute.close());
   }
 
-  // Of fixed length, because damage to a variable-length string crashes its readers.
+  // Of fixed length, because a corrupt variable-length string crashes its readers.
   void label(hid_t object, const char* key, std::string_view value) const {
     const Handle type = copy_type(H5T_C_S1);
     check(H5Tset_size(type, value.size()));

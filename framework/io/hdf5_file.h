@@ -33,7 +33,7 @@ class Hdf5File {
   int64_t reserve_uint64(const std::string& name, const Shape& shape);
   int64_t reserve_unsigned(const std::string& name, int64_t width, const Shape& shape);
 
-  /// Bytes that read as 1, and take no room.
+  /// Bytes that read as 1, and take no space.
   void add_ones(const std::string& name, int64_t count);
   /// Elements that no readable file holds have every bit set, which is NaN.
   void add_virtual(const std::string& name, DType dtype, const Shape& shape,

@@ -20,16 +20,13 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   size_ = static_cast<int64_t>(std::filesystem::file_size(path_, error));
   if (error == std::errc::not_supported) reject("{} is not a regular file", path_.string());
   if (error) reject_unreadable(path_, error);
-  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  descriptor_.reset(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
   if (descriptor_ < 0) reject_unreadable(path_, {errno, std::generic_category()});
 }
 
-InputFile::~InputFile() { close(descriptor_); }
-
 void InputFile::read(int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t got = pread(descriptor_, out.data(), out.size(), offset);
-    if (got < 0 && errno == EINTR) continue;
+    const ssize_t got = TEMP_FAILURE_RETRY(pread(descriptor_, out.data(), out.size(), offset));
     if (got < 0) reject_unreadable(path_, {errno, std::generic_category()});
     if (got == 0) {
       throw CorruptInput(fmt::format("{} is truncated: it has no byte {}; restore it from a copy",
@@ -44,6 +41,11 @@ std::string InputFile::read(int64_t offset, int64_t length) const {
   std::string bytes(length, '\0');
   read(offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
+}
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code unreachable;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, unreachable));
 }
 
 }  // namespace trainer

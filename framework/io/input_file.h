@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <span>
 
+#include "framework/io/descriptor.h"
+
 namespace trainer {
 
 /// A regular file, read with pread because mapped pages would count as the rank's memory.
@@ -10,9 +12,6 @@ namespace trainer {
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile();
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const { return size_; }
@@ -24,7 +23,10 @@ class InputFile {
  private:
   std::filesystem::path path_;
   int64_t size_ = 0;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
 };
+
+/// Whether anything has this name. A broken link does.
+bool is_present(const std::filesystem::path& path);
 
 }  // namespace trainer

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "framework/base/error.h"
+#include "framework/io/descriptor.h"
 
 namespace trainer {
 namespace {
@@ -19,8 +20,8 @@ namespace {
 /// The deleter of a mapping, which every part of it can reach.
 struct Mapping {
   size_t size;
-  /// A file that is cut within a page reads as zeros up to the page's end, with no signal. So its
-  /// last byte that is not zero is watched, or the first of its last page.
+  /// A file that is truncated within a page reads as zeros up to the page's end, with no signal. So
+  /// its last byte that is not zero is watched, or the first of its last page.
   const char* watched;
   char value;
 
@@ -60,10 +61,8 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   };
 
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const Descriptor descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   require(descriptor >= 0, "Check the path and its permissions.");
-  const auto close_file = [](const int* opened) { close(*opened); };
-  const std::unique_ptr<const int, decltype(close_file)> release(&descriptor, close_file);
 
   struct stat status {};
   require(fstat(descriptor, &status) == 0, "Check the file system.");

@@ -1,9 +1,7 @@
 #include "framework/io/output_file.h"
 
-#include <memory>
 #include <utility>
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -25,10 +23,6 @@ OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
   check(descriptor_ >= 0, path_);
-}
-
-OutputFile::~OutputFile() {
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 void OutputFile::append(std::string_view text) {
@@ -65,7 +59,7 @@ void OutputFile::sync() { check(TEMP_FAILURE_RETRY(fsync(descriptor_)) == 0, pat
 
 void OutputFile::sync_and_close() {
   sync();
-  check(close(std::exchange(descriptor_, -1)) == 0, path_);
+  check(descriptor_.reset() == 0, path_);
 }
 
 bool OutputFile::try_lock() {
@@ -80,11 +74,10 @@ std::filesystem::path OutputFile::present_path() const {
 }
 
 void sync_folder(const std::filesystem::path& folder) {
-  const auto close_folder = [](DIR* handle) { closedir(handle); };
-  const std::unique_ptr<DIR, decltype(close_folder)> handle(opendir(folder.c_str()));
-  check(handle != nullptr, folder);
+  const Descriptor handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  check(handle >= 0, folder);
   // EINVAL is a file system that has no such operation for folders.
-  check(TEMP_FAILURE_RETRY(fsync(dirfd(handle.get()))) == 0 || errno == EINVAL, folder);
+  check(TEMP_FAILURE_RETRY(fsync(handle)) == 0 || errno == EINVAL, folder);
 }
 
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {

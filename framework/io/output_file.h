@@ -4,6 +4,8 @@
 #include <span>
 #include <string_view>
 
+#include "framework/io/descriptor.h"
+
 namespace trainer {
 
 /// An open file whose every failure is thrown with its path.
@@ -11,9 +13,6 @@ class OutputFile {
  public:
   /// Creates it if need be, and keeps what it holds.
   explicit OutputFile(std::filesystem::path path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
   void append(std::string_view text);
   void write(int64_t offset, std::span<const std::byte> bytes);
@@ -31,7 +30,7 @@ class OutputFile {
 
  private:
   std::filesystem::path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 /// Returns once the folder's list of names is on the disk.

@@ -14,7 +14,7 @@ namespace trainer {
 /// fills from both ends, as its Placement says. Lengths are multiples of kAlignment.
 ///
 /// Large host blocks are each an allocation of their own, kept for the next block of that length:
-/// they are long-lived or come again alike, and pinned memory is too dear to leave in gaps.
+/// they are long-lived or come again alike, and pinned memory is too costly to leave in gaps.
 class Arena {
  public:
   Arena(kernels::Backend& backend, kernels::Space space);
@@ -22,7 +22,7 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  /// Null if there is no room.
+  /// Null if it is out of memory.
   std::byte* allocate(BlockKind kind);
   void free(std::byte* block, int64_t length) noexcept;
   void trim();

@@ -51,13 +51,13 @@ class Search {
     Traits traits = best_.traits;
     for (const size_t kind : movable_) consider(traits = flipped(traits, kind, kHigh));
     while (flip_each(kHigh)) continue;
-    insist();
+    search_harder();
     while (replayed_ < moves_.size()) {
       replay_only(std::min(2 * replayed_, moves_.size()));
-      insist();
+      search_harder();
     }
 
-    Placement placement{best_.footprint, {}};
+    Placement placement{best_.reserved, {}};
     for (const size_t kind : movable_)
       placement.preferences[kinds_[kind]] = preference_of(best_.traits[kind]);
     return placement;
@@ -68,7 +68,7 @@ class Search {
 
   struct Candidate {
     Traits traits;
-    int64_t footprint = kVast;
+    int64_t reserved = kVast;
   };
   struct Move {
     size_t kind;
@@ -80,19 +80,19 @@ class Search {
     return traits;
   }
 
-  bool is_tight() const { return best_.footprint <= peak_ + peak_ / 100; }
-  bool is_acceptable() const { return best_.footprint <= peak_ + peak_ / 20 + (24 << 20); }
+  bool is_tight() const { return best_.reserved <= peak_ + peak_ / 100; }
+  bool is_acceptable() const { return best_.reserved <= peak_ + peak_ / 20 + (24 << 20); }
 
   void replay_only(size_t events) {
     replayed_ = events;
-    best_.footprint = replay(best_.traits, kVast);
+    best_.reserved = replay(best_.traits, kVast);
   }
 
   bool consider(const Traits& traits) {
     if (is_tight()) return false;
-    const int64_t footprint = replay(traits, best_.footprint);
-    if (footprint >= best_.footprint) return false;
-    best_ = {traits, footprint};
+    const int64_t reserved = replay(traits, best_.reserved);
+    if (reserved >= best_.reserved) return false;
+    best_ = {traits, reserved};
     return true;
   }
 
@@ -102,8 +102,8 @@ class Search {
     return is_better;
   }
 
-  /// The dearer means, for the jobs that need them.
-  void insist() {
+  /// The slower searches, for the jobs that need them.
+  void search_harder() {
     while (!is_acceptable() && (flip_each(kHigh) || flip_each(kTightest) || flip_each(kBorrows)))
       continue;
   }
@@ -111,8 +111,8 @@ class Search {
   /// The reserved memory in a vast segment, with its middle cut out. Stops once that is `too_much`.
   int64_t replay(const Traits& traits, int64_t too_much) {
     FreeList gaps(kVast);
-    int64_t footprint = 0;
-    for (size_t at = 0; at < replayed_ && footprint < too_much; ++at) {
+    int64_t reserved = 0;
+    for (size_t at = 0; at < replayed_ && reserved < too_much; ++at) {
       const auto [kind, taken_by] = moves_[at];
       const int64_t length = kinds_[kind].length;
       if (taken_by != at) {
@@ -122,9 +122,9 @@ class Search {
       const FreeList::Spot spot = gaps.find(length, preference_of(traits[kind])).value();
       gaps.allocate(spot, length);
       offsets_[at] = spot.offset;
-      footprint = std::max(footprint, gaps.piled_bytes());
+      reserved = std::max(reserved, gaps.piled_bytes());
     }
-    return footprint;
+    return reserved;
   }
 
   std::vector<BlockKind> kinds_;

@@ -16,7 +16,7 @@ namespace trainer {
 struct BlockKind {
   int64_t length;
   Use use;
-  bool in_backward = false;  ///< What that pass takes it soon gives back, unlike the forward pass.
+  bool in_backward = false;  ///< The backward pass soon frees what it allocates.
 
   auto operator<=>(const BlockKind&) const = default;
 };
@@ -24,7 +24,7 @@ struct BlockKind {
 struct PoolEvent {
   const std::byte* block;
   BlockKind kind;
-  bool is_taken;  ///< Else it is given back.
+  bool is_taken;  ///< Else it is freed.
 };
 
 struct Placement {

@@ -33,7 +33,7 @@ class Pool {
   /// Returns unused segments to the backend. No stream may still be using them.
   void trim();
 
-  /// Notes each block that is taken or given back from now on. `events` must outlive the pool.
+  /// Notes each block that is allocated or freed from now on. `events` must outlive the pool.
   void record(std::vector<PoolEvent>& events) { events_ = &events; }
   /// Makes the next segment this one, so that a planned run lies in one piece, as its plan did.
   void expect(Placement placement);
@@ -51,7 +51,7 @@ class Pool {
   const Usage& peak_usage() const { return peak_usage_; }
   /// What it holds of the backend's memory now.
   int64_t reserved_bytes() const;
-  /// The most that the backend's memory was burdened with, gaps and alignment included.
+  /// The peak of the reserved memory, fragmentation and alignment included.
   int64_t peak_reserved_bytes() const { return peak_reserved_bytes_; }
   void reset_peak();
   int64_t backend_allocations() const;

@@ -12,7 +12,7 @@ enum class Use : uint8_t {
   Gradients,
   OptimizerState,
   Activations,  ///< And their gradients.
-  Gathered,     ///< Whole or cast weights, and whole gradients that are yet to be reduced.
+  Gathered,     ///< All-gathered or cast weights, and gradients before their reduce-scatter.
   Workspace,    ///< Of a kernel.
   Staging,      ///< On its way between the device and the host, or a file.
   Other,        ///< Batches, derived buffers, FP8 scales.

@@ -1,5 +1,6 @@
 #include "framework/modes/continuation.h"
 
+#include "framework/base/log.h"
 #include "framework/config/yaml.h"
 #include "framework/runs/command_line.h"
 
@@ -22,8 +23,11 @@ ExitCode stopped_code(const engine::Settings& settings) {
 }
 
 void explain_stop_at_start(const engine::Runtime& runtime, const engine::Settings& settings) {
-  runtime.console.info("stopped with nothing to save; to continue: {} {}",
-                       program_of(runtime, settings), runs::typed_arguments(runtime.command));
+  const std::string start =
+      fmt::format("stopped with nothing to save; to continue: {} ", program_of(runtime, settings));
+  // The typed arguments may hold secrets, which no file may.
+  logging::show(logging::Level::Info, start + runs::typed_arguments(runtime.command));
+  logging::record(logging::Level::Info, start + runs::recorded_arguments(runtime.command));
 }
 
 void explain_stop(const engine::Runtime& runtime, const engine::Settings& settings, int64_t step) {

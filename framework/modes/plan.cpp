@@ -18,7 +18,7 @@ std::string size_text(double bytes) { return format_bytes(std::llround(bytes)); 
 std::string stage_table(const std::vector<planner::Simulation>& stages) {
   constexpr const char* kRow = "{:<8}{:>8}{:>18}{:>14}{:>14}{:>14}\n";
   std::string table = fmt::format(fmt::runtime(kRow), "stage", "rank", "parameters", "device peak",
-                                  "host peak", "sent a step");
+                                  "host peak", "sent per step");
   for (const planner::Simulation& stage : stages) {
     table += fmt::format(
         fmt::runtime(kRow), stage.layout.stage(), stage.layout.rank, with_commas(stage.parameters),
@@ -65,12 +65,12 @@ std::string shard_table(const planner::Simulation& rank) {
 std::string peak_table(const planner::Simulation& rank) {
   std::vector<std::string> lines{fmt::format("rank {}", rank.layout.rank)};
   lines.insert(lines.end(), kUseNames.begin(), kUseNames.end());
-  lines.insert(lines.end(), {"peak", "footprint"});
+  lines.insert(lines.end(), {"peak", "reserved"});
   for (std::string& line : lines) line = fmt::format("{:<16}", line);
   const auto add_column = [&](const std::string& title, const Usage& split, int64_t peak,
-                              int64_t footprint) {
+                              int64_t reserved) {
     std::vector<int64_t> cells(split.bytes.begin(), split.bytes.end());
-    cells.insert(cells.end(), {peak, footprint});
+    cells.insert(cells.end(), {peak, reserved});
     lines[0] += fmt::format("{:>15}", title);
     for (size_t i = 0; i < cells.size(); ++i)
       lines[i + 1] += fmt::format("{:>15}", cells[i] > 0 ? format_bytes(cells[i]) : "-");
@@ -91,7 +91,8 @@ std::string step_text(const engine::Resolved& spec, const planner::Simulation& r
   if (spec.total_steps == 0) return {};
   const engine::Batching batching = engine::batching_of(spec, rank.layout);
   return fmt::format(
-      "In a step of {} x {} samples, rank {} does {:.4g} FLOPs, sends {} to other ranks, and "
+      "In a step of {} micro-batches of {} samples, rank {} does {:.4g} FLOPs, sends {} to other "
+      "ranks, and "
       "copies {} to and from its host.\n",
       batching.micro_batches, batching.micro_size, rank.layout.rank, rank.flops.total(),
       size_text(rank.traffic.sent_bytes), size_text(rank.traffic.copied_bytes));

@@ -2,12 +2,16 @@
 
 #include <csignal>
 
-#include "framework/base/terminal.h"
+#include <unistd.h>
+
+#include "framework/base/host_name.h"
+#include "framework/base/log.h"
 #include "framework/comm/stop_request.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/origin.h"
 #include "framework/modes/continuation.h"
 #include "framework/modes/modes.h"
+#include "framework/runs/command_line.h"
 
 namespace trainer::modes {
 namespace {
@@ -16,14 +20,31 @@ namespace {
 ExitCode report(const std::exception& error, const comm::World& world) {
   const ExitCode code = dynamic_cast<const InputError*>(&error) ? kBadInput : kFailed;
   const bool shared = world.all_throw(error);
-  if (!shared || world.is_root()) {
-    print_to_stderr(fmt::format(
-        "error{}: {}\n", shared ? "" : fmt::format(" on rank {}", world.rank()), error.what()));
-  }
+  if (shared && code == kBadInput) logging::fall_back_on({});  // a refused job leaves no folder
+  if (!shared || world.is_root()) logging::error(error.what(), !shared);
+  logging::flush();
   if (!shared) world.abort(code);
-  // mpirun kills every rank when one fails, so none leaves before rank 0 has spoken.
+  // mpirun kills every rank when one fails, so none leaves before rank 0 has logged it.
   world.barrier();
   return code;
+}
+
+void start_log(const engine::Settings& settings, const comm::World& world,
+               const std::vector<std::string>& command) {
+  logging::configure(settings.log_level, world.rank());
+  if (settings.mode == engine::Mode::Train && !settings.run_dir.value_or("").empty())
+    logging::fall_back_on(settings.run_dir.value_or("") / runs::kLogsName);
+  logging::debug(fmt::format("trainer {}, process {} on {}, local rank {} of {}, world size {}: {}",
+                             TRAINER_VERSION, getpid(), own_host_name().data(), world.local_rank(),
+                             world.local_size(), world.size(), runs::recorded_arguments(command)));
+}
+
+void log_placement(const Device& device, const parallel::Layout& layout) {
+  logging::debug(
+      fmt::format("device {}, {} CPU threads; pipeline stage {} of {}, tensor-parallel "
+                  "rank {} of {}, data-parallel size {}",
+                  device.info().name, device.info().target.threads, layout.stage(), layout.stages,
+                  layout.tensor_rank(), layout.tensor, layout.data_ranks()));
 }
 
 parallel::Layout layout_of(const engine::Settings& settings, const comm::World& world) {
@@ -101,8 +122,9 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
         settings.mode == engine::Mode::Train || settings.mode == engine::Mode::Prepare;
     tidies_up ? comm::catch_stop_signals() : comm::release_stop_signals();
     if (settings.mode == engine::Mode::Train)
-      std::signal(SIGPIPE, SIG_IGN);  // a closed log loses no run
+      std::signal(SIGPIPE, SIG_IGN);  // a closed stderr loses no run
     comm::shielded_from_stop_signals([&] { world = comm::World::join(settings.launcher.timeout); });
+    start_log(settings, world, command);
     if (settings.mode == engine::Mode::Plan && world.size() > 1) {
       world.agree([] {
         reject("mode=plan is one process; run it without a launcher, and set plan.world_size");
@@ -112,8 +134,9 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     world.agree([&] { layout = layout_of(settings, world); });
     device.emplace(engine::open_backend(settings, world));
     prepare_pools(*device, settings);
+    log_placement(*device, layout);
 
-    Console console(world.is_root());
+    Console console;
     if (!folder_note.empty()) console.info("{}", folder_note);
     runs::RunFolder folder(settings.run_dir, settings.mode == engine::Mode::Train, in_force,
                            command, world, console);
@@ -121,6 +144,9 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     const ExitCode code = run_attempts(
         {in_force, recipes, command, world, console, *device, layout, mesh, folder, corrupt},
         settings, corrupt);
+    folder.settle_warnings();
+    logging::debug(fmt::format("exit code {}", static_cast<int>(code)));
+    logging::flush();
     world.barrier();
     return code;
   } catch (const std::exception& error) {

@@ -1,13 +1,16 @@
 #include "framework/runs/folder.h"
 
-#include <array>
 #include <ctime>
 #include <fstream>
 #include <sstream>
 
+#include <fmt/chrono.h>
+
 #include "framework/base/error.h"
+#include "framework/base/log.h"
 #include "framework/checkpoint/store.h"
 #include "framework/config/yaml.h"
+#include "framework/io/input_file.h"
 #include "framework/runs/command_line.h"
 #include "framework/runs/lock.h"
 #include "framework/telemetry/metrics.h"
@@ -30,9 +33,7 @@ void writing_in(const fs::path& folder, const std::function<void()>& work) {
 fs::path dated_folder() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
-  std::array<char, 64> name{};
-  std::strftime(name.data(), name.size(), "outputs/%Y-%m-%d/%H-%M-%S", localtime_r(&now, &local));
-  return fs::absolute(name.data());
+  return fs::absolute(fmt::format("outputs/{:%Y-%m-%d/%H-%M-%S}", *localtime_r(&now, &local)));
 }
 
 /// Creation is exclusive, so jobs that start at the same time get a folder each.
@@ -82,6 +83,11 @@ void RunFolder::on_root(const std::function<void()>& work) {
     work();
     return path_.string();
   });
+  if (world_.root_confirms([&] { return lock_ != nullptr; })) logging::write_in(path_ / kLogsName);
+}
+
+void RunFolder::settle_warnings() const {
+  logging::settle_warnings(world_.ask_root(logging::recent_warnings));
 }
 
 void RunFolder::hold() {
@@ -93,7 +99,8 @@ void RunFolder::claim() {
     if (lock_) return;
     if (const std::optional<fs::path> file = file_in_the_way(path_)) {
       reject(
-          "run.dir: a run would overwrite {}, which is no run's; choose another folder, or "
+          "run.dir: a run would overwrite {}, which does not belong to a run; choose another "
+          "folder, or "
           "rename that file",
           file->string());
     }
@@ -173,7 +180,7 @@ void RunFolder::keep_aside(const char* name, bool also_in_place) const {
   const fs::path file = path_ / name;
   if (!fs::exists(file)) return;
   fs::path kept = file;
-  for (int number = 1; fs::exists(fs::symlink_status(kept)); ++number)
+  for (int number = 1; is_present(kept); ++number)
     kept.replace_filename(
         fmt::format("{}.{}{}", file.stem().string(), number, file.extension().string()));
   also_in_place ? fs::copy(file, kept) : fs::rename(file, kept);
@@ -185,6 +192,7 @@ void RunFolder::store_record() const { replace_file(path_ / kRecordName, record_
 bool RunFolder::is_lost() const { return lock_ && !lock_->folder(); }
 
 void RunFolder::follow() {
+  settle_warnings();
   on_root([&] {
     if (!lock_) return;
     const std::optional<fs::path> now = lock_->folder();

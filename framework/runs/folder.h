@@ -40,7 +40,7 @@ class RunFolder {
   /// folder is held from then on.
   void claim();
   /// Makes the folder ready for the steps after `step`, and stores `resolved` in it. Unless the job
-  /// `continues` the run that is there, it is a new run, and the old one's log is renamed.
+  /// `continues` the run that is there, it is a new run, and the old one's metrics are renamed.
   void open(int64_t step, bool continues, config::Node resolved);
   /// Makes the folder if it is not there, without making it a run.
   void create();
@@ -53,6 +53,8 @@ class RunFolder {
   void write(const std::string& name, const std::string& text);
   void note_save(int64_t step, double seconds);
   void note_finished();
+  /// Has each rank log the warnings that rank 0 did not give for it.
+  void settle_warnings() const;
 
  private:
   // These run on rank 0.
@@ -62,12 +64,12 @@ class RunFolder {
   void keep_aside(const char* name, bool also_in_place) const;
   void store_record() const;
 
-  /// Runs `work` on rank 0, and gives every rank the path that it leaves.
+  /// Runs `work` on rank 0, and gives every rank the path that it leaves. The log follows it.
   void on_root(const std::function<void()>& work);
 
   const comm::World& world_;
   Console& console_;
-  RunRecord origin_;  // this command, as a record would tell of it
+  RunRecord origin_;  // this command's record
   bool is_named_;
   std::filesystem::path path_;
   RunRecord record_;

@@ -14,6 +14,7 @@
 #include "framework/config/scalar.h"
 #include "framework/config/suggest.h"
 #include "framework/config/yaml.h"
+#include "framework/io/input_file.h"
 #include "framework/runs/command_line.h"
 
 namespace trainer::runs {
@@ -80,21 +81,6 @@ std::string hash_of_keys(const config::Node& config, bool (*counts)(std::string_
   return text_hash(text);
 }
 
-std::string text_at(const config::Node& config, std::string_view key) {
-  const config::Node* value = config.find(key);
-  return value && !value->is_null() ? value->text() : "";
-}
-
-std::string mode_of(const config::Node& config) {
-  const std::string name = config::lower_case(text_at(config, "mode"));
-  return name.empty() ? "train" : name;
-}
-
-bool is_there(const fs::path& path) {
-  std::error_code absent;
-  return fs::exists(fs::symlink_status(path, absent));
-}
-
 std::string read_small_file(const fs::path& path) {
   constexpr int64_t kLargest = 4 << 20;
   const InputFile file(path);
@@ -102,7 +88,7 @@ std::string read_small_file(const fs::path& path) {
 }
 
 std::optional<RunRecord> read_record(const fs::path& folder) {
-  if (!is_there(folder / kRecordName)) return std::nullopt;
+  if (!is_present(folder / kRecordName)) return std::nullopt;
   try {
     const json record = json::parse(read_small_file(folder / kRecordName));
     if (record.at("format") == kFormat) return record.get<RunRecord>();
@@ -208,8 +194,8 @@ std::string RunRecord::encode() const {
 bool is_run(const fs::path& folder) {
   if (folder.empty()) return false;
   if (read_record(folder)) return true;
-  if (is_there(folder / kLockName) &&
-      (is_there(folder / kMetricsName) || is_there(folder / "summary.json")))
+  if (is_present(folder / kLockName) &&
+      (is_present(folder / kMetricsName) || is_present(folder / "summary.json")))
     return true;
   // Other programs have folders of checkpoints too, but not with our files in them.
   return std::ranges::any_of(checkpoints_of(folder), [](const checkpoint::Entry& entry) {
@@ -235,7 +221,7 @@ RunRecord record_of(const fs::path& folder) {
 std::optional<fs::path> file_in_the_way(const fs::path& folder) {
   if (folder.empty() || is_run(folder)) return std::nullopt;
   for (const char* name : kWrittenFiles) {
-    if (is_there(folder / name) && !fs::is_directory(folder / name)) return folder / name;
+    if (is_present(folder / name) && !fs::is_directory(folder / name)) return folder / name;
   }
   return std::nullopt;
 }
@@ -247,9 +233,20 @@ void check_holds_no_other_plan(const fs::path& folder) {
       json::parse(read_small_file(file), nullptr, false).contains("fullest_rank"))
     return;
   reject(
-      "run.dir: a plan would overwrite {}, which is no plan; choose another folder, or rename that "
+      "run.dir: a plan would overwrite {}, which is not a plan; choose another folder, or rename "
+      "that "
       "file",
       file.string());
+}
+
+std::string text_at(const config::Node& config, std::string_view key) {
+  const config::Node* value = config.find(key);
+  return value && !value->is_null() ? value->spelling() : "";
+}
+
+std::string mode_of(const config::Node& config) {
+  const std::string name = config::lower_case(text_at(config, "mode"));
+  return name.empty() ? "train" : name;
 }
 
 std::string text_hash(std::string_view text) {

@@ -14,6 +14,7 @@ constexpr const char* kRecordName = "run.json";
 constexpr const char* kConfigName = "config.yaml";
 constexpr const char* kMetricsName = "metrics.jsonl";
 constexpr const char* kCheckpointsName = "checkpoints";
+constexpr const char* kLogsName = "logs";
 constexpr const char* kLockName = ".lock";
 
 /// run.json: who a run is, and how far it has come.
@@ -49,6 +50,11 @@ std::optional<std::filesystem::path> file_in_the_way(const std::filesystem::path
 
 /// Rejects a folder whose plan.json is not one that mode=plan wrote.
 void check_holds_no_other_plan(const std::filesystem::path& folder);
+
+/// A key's value as it was typed; empty if it has none.
+std::string text_at(const config::Node& config, std::string_view key);
+/// In lower case, and "train" if the config names none.
+std::string mode_of(const config::Node& config);
 
 std::string text_hash(std::string_view text);
 /// Whether a key decides what a run computes, beyond its rounding.

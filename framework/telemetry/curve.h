@@ -17,7 +17,7 @@ class Curve {
     int64_t count;
   };
 
-  /// Passes over a value that is not finite.
+  /// Skips a value that is not finite.
   void add(int64_t step, double value);
 
   const std::vector<Point>& points() const { return points_; }

@@ -1,9 +1,13 @@
 #include "framework/telemetry/progress.h"
 
+#include "framework/base/log.h"
+
 namespace trainer::telemetry {
 
 void ProgressLog::on_step_end(const StepMetrics& metrics) {
   const double seconds = metrics.step_time_s;
+  if (logging::is_debugging())
+    logging::debug(fmt::format("step {} took {:.3f} s", metrics.step, seconds));
   step_seconds_ = step_seconds_ == 0 ? seconds : 0.9 * step_seconds_ + 0.1 * seconds;
   console_.progress(
       {metrics.step, total_steps_, metrics.loss, metrics.tokens_per_s * seconds / step_seconds_,

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "framework/base/console.h"
+#include <fmt/core.h>
+
 #include "framework/base/format.h"
 #include "framework/telemetry/chart.h"
 
@@ -144,9 +145,9 @@ std::string memory_table(const std::vector<ReportPage::Memory>& phases) {
 std::string to_html(const ReportPage& page) {
   std::string facts;
   for (const auto& [name, value] : page.facts) facts += term(name, value);
-  const std::string command = fmt::format(
-      "<pre>{}</pre><details><summary>The whole config</summary><pre>{}</pre></details>",
-      escaped(page.command), escaped(page.config));
+  const std::string command =
+      fmt::format("<pre>{}</pre><details><summary>The full config</summary><pre>{}</pre></details>",
+                  escaped(page.command), escaped(page.config));
   return fmt::format("{0}<title>{1}</title>\n<h1>{1}</h1>\n<p>{2}</p>\n", kHead,
                      escaped(page.title), escaped(page.status)) +
          figures(page.history) + loss_chart(page.history) + small_charts(page.history) +

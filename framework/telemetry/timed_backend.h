@@ -4,7 +4,7 @@
 #include <functional>
 #include <mutex>
 
-#include "framework/base/console.h"
+#include "framework/base/stopwatch.h"
 #include "framework/telemetry/timeline.h"
 #include "kernels/api/backend.h"
 

@@ -33,6 +33,12 @@ void check_read(const std::string& name, const Shape& shape, const Box& box, DTy
                                      to_string(shape), out.size(), name_of(dtype)));
 }
 
+std::vector<float> read_floats(Source& source, const std::string& name, const Box& box) {
+  std::vector<float> values(box.count());
+  source.read(name, box, DType::F32, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
 void for_each_chunk(const Box& box, int64_t limit,
                     const std::function<void(const Box&, int64_t)>& visit) {
   const int64_t total = box.count();

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "framework/tensor/shape.h"
+#include "framework/weights/source.h"
 #include "kernels/api/dtype.h"
 
 namespace trainer::weights {
@@ -16,6 +17,8 @@ bool meet(const Box& a, const Box& b);
 /// Throws a logic_error unless `box` fits `shape` and `out` is just large enough for it.
 void check_read(const std::string& name, const Shape& shape, const Box& box, DType dtype,
                 std::span<std::byte> out);
+
+std::vector<float> read_floats(Source& source, const std::string& name, const Box& box);
 
 /// Cuts `box` into smaller boxes of at most `limit` elements that follow each other in its packed
 /// order. `first` counts the elements before a chunk.

@@ -13,12 +13,6 @@ namespace {
 
 constexpr int64_t kChunkElements = 1 << 18;
 
-std::vector<float> values_of(Source& source, const std::string& name, const Box& box) {
-  std::vector<float> values(box.count());
-  source.read(name, box, DType::F32, std::as_writable_bytes(std::span(values)));
-  return values;
-}
-
 /// Visits every row, and returns their mean.
 std::vector<float> scan_rows(Source& source, const std::string& name,
                              const std::function<void(int64_t, std::span<const float>)>& visit) {
@@ -29,7 +23,7 @@ std::vector<float> scan_rows(Source& source, const std::string& name,
   std::vector<double> sums(width);
   for (int64_t first = 0; first < rows; first += step) {
     const int64_t count = std::min(step, rows - first);
-    const std::vector<float> values = values_of(source, name, all.rows(first, count));
+    const std::vector<float> values = read_floats(source, name, all.rows(first, count));
     for (int64_t row = 0; row < count; ++row) {
       const std::span<const float> own = std::span(values).subspan(row * width, width);
       std::ranges::transform(sums, own, sums.begin(), std::plus<>());
@@ -104,7 +98,7 @@ bool are_equal(Source& source, const std::string& first, const std::string& seco
   const Shape shape = source.shape_of(first).value();
   bool equal = source.shape_of(second) == shape;
   for_each_chunk(Box::full(shape), kChunkElements, [&](const Box& chunk, int64_t) {
-    equal = equal && values_of(source, first, chunk) == values_of(source, second, chunk);
+    equal = equal && read_floats(source, first, chunk) == read_floats(source, second, chunk);
   });
   return equal;
 }
@@ -112,7 +106,7 @@ bool are_equal(Source& source, const std::string& first, const std::string& seco
 bool is_untrained_row(Source& source, const std::string& name, int64_t row) {
   constexpr double kNear = 0.1;  // of the rows' typical distance from their mean
   const Box all = Box::full(source.shape_of(name).value());
-  const std::vector<float> own = values_of(source, name, all.rows(row, 1));
+  const std::vector<float> own = read_floats(source, name, all.rows(row, 1));
   const std::vector<float> zero(own.size());
   double nearest = squared_distance(own, zero);
   double sum = 0;

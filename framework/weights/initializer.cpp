@@ -71,7 +71,7 @@ class Initializer final : public ListedSource<FreshTensor> {
     }
   }
 
-  std::string description() const override { return "the seeded initialiser"; }
+  std::string description() const override { return "the seeded initializer"; }
   int64_t bytes_read() const override { return 0; }
 
   void read(const std::string& name, const Box& box, DType dtype,

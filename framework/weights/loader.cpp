@@ -87,11 +87,11 @@ void stream_own(Source* source, const Piece& piece, Staging& staging, Device& de
 void load_through_staging(Source* source, std::span<const Piece> pieces, Route route,
                           Device& device, const comm::World& world, int64_t staging_bytes,
                           const Pause& pause) {
-  const bool relayed = route == Route::FromRoot || route == Route::WholeOnHostSynced;
-  // Rank 0 relays boxes that may be larger than its own.
-  int64_t largest = pieces.empty() && relayed ? staging_bytes : 0;
+  const bool scattered = route == Route::FromRoot || route == Route::WholeOnHostSynced;
+  // Rank 0 scatters boxes that may be larger than its own.
+  int64_t largest = pieces.empty() && scattered ? staging_bytes : 0;
   for (const Piece& piece : pieces) {
-    const int64_t count = relayed ? count_of(piece.shape) : piece.box.count();
+    const int64_t count = scattered ? count_of(piece.shape) : piece.box.count();
     largest = std::max(largest, count * size_of(piece.dtype));
   }
 
@@ -105,7 +105,7 @@ void load_through_staging(Source* source, std::span<const Piece> pieces, Route r
   }
   std::unique_ptr<Staging> staging;
   world.agree([&] { staging = std::make_unique<Staging>(device, staging_bytes, largest); });
-  if (relayed && device.info().has_memory) {
+  if (scattered && device.info().has_memory) {
     scatter_from_root(source, pieces, *staging, world, pause);
   } else {
     walk(pieces, world, pause,

@@ -11,9 +11,9 @@ constexpr int64_t kStagingBytes = 16L << 20;
 
 /// Who reads, and where the bytes land first. Every route gives the same values.
 enum class Route : uint8_t {
-  OwnSlices,    ///< Each rank streams its boxes through the staging buffer.
-  FromRoot,     ///< Rank 0 alone has the source, and streams each rank its boxes.
-  WholeOnHost,  ///< Each rank reads every whole tensor into host memory, then keeps its boxes.
+  OwnSlices,          ///< Each rank streams its boxes through the staging buffer.
+  FromRoot,           ///< Rank 0 alone has the source, and streams each rank its boxes.
+  WholeOnHost,        ///< Each rank reads every full tensor into host memory, then keeps its boxes.
   WholeOnHostSynced,  ///< The same, but rank 0's values replace the others' before they are kept.
   SlicesOnHost,  ///< All ranks read all their boxes into host memory before any storage is taken.
 };

@@ -55,18 +55,13 @@ class Merged final : public ListedSource<Entry> {
            correction.up, correction.weight);
   }
 
-  std::vector<float> values_of(const std::string& name, const Box& box) {
-    std::vector<float> values(box.count());
-    source_->read(name, box, DType::F32, std::as_writable_bytes(std::span(values)));
-    return values;
-  }
-
   /// [rank, count]: a factor's part for these features of the weight's input or output.
   std::vector<float> factor(const Correction& correction, bool of_input, int64_t first,
                             int64_t count) {
     const int64_t rank = source_->shape_of(correction.down).value_or(Shape{0})[0];
-    if (of_input) return values_of(correction.down, {{0, first}, {rank, count}});
-    const std::vector<float> tall = values_of(correction.up, {{first, 0}, {count, rank}});
+    if (of_input) return read_floats(*source_, correction.down, {{0, first}, {rank, count}});
+    const std::vector<float> tall =
+        read_floats(*source_, correction.up, {{first, 0}, {count, rank}});
     std::vector<float> wide(tall.size());
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t k = 0; k < rank; ++k) wide[k * count + i] = tall[i * rank + k];
@@ -80,7 +75,7 @@ class Merged final : public ListedSource<Entry> {
     const std::vector<float> left = factor(correction, correction.input_major, box.offset[0], rows);
     const std::vector<float> right =
         factor(correction, !correction.input_major, box.offset[1], cols);
-    std::vector<float> values = values_of(correction.weight, box);
+    std::vector<float> values = read_floats(*source_, correction.weight, box);
     std::vector<float> sums;
     for (int64_t row = 0; row < rows; ++row) {
       sums.assign(cols, 0);

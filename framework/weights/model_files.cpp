@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/base/error.h"
+#include "framework/base/json.h"
 #include "framework/base/text.h"
 #include "framework/config/limits.h"
 #include "framework/io/input_file.h"
@@ -22,10 +23,9 @@ using Tensors = std::map<std::string, StoredTensor>;
 static_assert(std::endian::native == std::endian::little, "weight files are little-endian");
 
 constexpr int64_t kLargestJson = 100'000'000;  // safetensors' own limit for a header
-constexpr int kDeepestJson = 64;
 
-/// True of a broken link too, so that opening it reports the cause.
-bool is_present(const fs::path& path) {
+/// True of a broken link and in a folder that cannot be read, so that opening it reports the cause.
+bool may_exist(const fs::path& path) {
   std::error_code error;
   return fs::symlink_status(path, error).type() != fs::file_type::not_found;
 }
@@ -43,33 +43,6 @@ void refuse_lfs_pointer(const InputFile& file) {
     reject("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",
            file.path().string());
   }
-}
-
-/// `subject` names the text in messages.
-json parse_object(const std::string& text, const std::string& subject, std::string_view remedy) {
-  // A first pass that keeps nothing, so that endless nesting costs no memory.
-  const auto limit_depth = [&](int depth, json::parse_event_t /*event*/, json& /*value*/) {
-    if (depth > kDeepestJson) {
-      reject("{} is nested more than {} deep; {}", subject, kDeepestJson, remedy);
-    }
-    return false;
-  };
-  json value;
-  try {
-    value = json::parse(text, limit_depth);
-    value = json::parse(text);
-  } catch (const json::exception& error) {
-    // The library's message quotes the offending bytes, which may be many and not text.
-    std::string_view cause = error.what();
-    cause = cause.substr(cause.find(' ') + 1);
-    reject("{} is not JSON in UTF-8 ({:.200}); {}", subject,
-           cause.substr(0, cause.find("; last read")), remedy);
-  }
-  // The library takes a zero byte for the end.
-  if (!value.is_object() || text.find('\0') != std::string::npos) {
-    reject("{} is not one JSON object; {}", subject, remedy);
-  }
-  return value;
 }
 
 std::string read_text(const fs::path& path) {
@@ -153,7 +126,7 @@ Tensors read_index(const fs::path& path) {
     const fs::path shard = path.parent_path() / file;
     const auto [header, is_new] = headers.try_emplace(file);
     if (is_new) {
-      if (!is_present(shard)) {
+      if (!may_exist(shard)) {
         reject("{} is missing, though {} lists it; {}", shard.string(), kIndexFile, kFetchAgain);
       }
       header->second = read_safetensors_header(shard);
@@ -195,26 +168,26 @@ Tensors read_index(const fs::path& path) {
 std::string read_pretrained_config(const fs::path& folder) {
   require_folder(folder);
   const fs::path path = folder / kConfigFile;
-  if (!is_present(path) && is_present(folder / kAdapterConfigFile)) {
+  if (!may_exist(path) && may_exist(folder / kAdapterConfigFile)) {
     reject(
         "{} is an adapter, not a model; give the run that trained it, or a folder that PEFT's "
         "merge_and_unload and save_pretrained wrote",
         folder.string());
   }
-  if (!is_present(path)) {
+  if (!may_exist(path)) {
     reject("{} is missing; give a folder that Transformers' save_pretrained wrote", path.string());
   }
   std::string text = read_text(path);
-  parse_object(text, path.string(), kCorrectIt);
+  parse_json_object(text, path.string());
   return text;
 }
 
 std::optional<std::string> read_pretrained_text(const fs::path& path) {
-  return is_present(path) ? std::optional(read_text(path)) : std::nullopt;
+  return may_exist(path) ? std::optional(read_text(path)) : std::nullopt;
 }
 
 std::map<std::string, std::string> read_weight_map(const fs::path& path) {
-  const json index = parse_object(read_text(path), path.string(), kCorrectIt);
+  const json index = parse_json_object(read_text(path), path.string());
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object()) {
     reject("{} has no weight_map from tensors to files; {}", path.string(), kCorrectIt);
@@ -243,8 +216,8 @@ Tensors read_safetensors_header(const fs::path& path) {
   }
   const int64_t data_start = kPrefix + static_cast<int64_t>(length);
   if (data_start > file.size()) reject_file(path, "it is truncated within its header");
-  const json header = parse_object(file.read(kPrefix, data_start - kPrefix),
-                                   "the header of " + path.string(), kFetchAgain);
+  const json header =
+      parse_json_object(file.read(kPrefix, data_start - kPrefix), "the header of " + path.string());
 
   Tensors tensors;
   std::vector<Extent> extents;
@@ -279,8 +252,8 @@ Tensors read_safetensors_header(const fs::path& path) {
 
 Tensors find_safetensors(const fs::path& folder) {
   require_folder(folder);
-  if (is_present(folder / kSingleFile)) return read_safetensors_header(folder / kSingleFile);
-  if (is_present(folder / kIndexFile)) return read_index(folder / kIndexFile);
+  if (may_exist(folder / kSingleFile)) return read_safetensors_header(folder / kSingleFile);
+  if (may_exist(folder / kIndexFile)) return read_index(folder / kIndexFile);
   reject_folder(folder);
 }
 

@@ -30,7 +30,7 @@ class Safetensors final : public ListedSource<StoredTensor> {
     if (!tensor.dtype || !convert) {
       reject(
           "{} holds {} as {}, which cannot be read as {}; use weights in F32, BF16 or F16, "
-          "not quantised ones",
+          "not quantized ones",
           tensor.file.string(), name, tensor.type_name, name_of(dtype));
     }
     if (!file_ || file_->path() != tensor.file) file_ = std::make_unique<InputFile>(tensor.file);

@@ -43,9 +43,9 @@ struct Request {
 
 /// In each round, every rank gets its next piece. A rank that fails still sends and receives to the
 /// end of the round, so that none is left waiting, and then all of them throw.
-class Relay {
+class Scatter {
  public:
-  Relay(Source* source, Staging& staging, const comm::World& world)
+  Scatter(Source* source, Staging& staging, const comm::World& world)
       : source_(source), staging_(staging), world_(world), capacity_(staging.capacity()) {
     world.broadcast(std::as_writable_bytes(std::span(&capacity_, 1)));
     capacity_ = std::min(capacity_, staging.capacity());
@@ -129,9 +129,9 @@ void scatter_from_root(Source* source, std::span<const Piece> pieces, Staging& s
   world.sum(counts);
   const size_t rounds = *std::max_element(counts.begin(), counts.end());
 
-  Relay relay(source, staging, world);
+  Scatter scatter(source, staging, world);
   for (size_t index = 0; index < rounds; ++index) {
-    relay.round(index < pieces.size() ? &pieces[index] : nullptr);
+    scatter.round(index < pieces.size() ? &pieces[index] : nullptr);
     pause();
   }
 }

@@ -13,7 +13,7 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  /// For messages: a path, or "the seeded initialiser".
+  /// For messages: a path, or "the seeded initializer".
   virtual std::string description() const = 0;
   virtual std::vector<std::string> names() const = 0;
   virtual std::optional<Shape> shape_of(const std::string& name) const = 0;

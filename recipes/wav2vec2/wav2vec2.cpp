@@ -128,7 +128,7 @@ class Wav2Vec2 final : public Recipe {
     Device& device = generation.device;
     for (const auto& utterance : audio::list_sounds(kInputKey, generation.options.input)) {
       const std::vector<float> samples =
-          utterance.blaming([&] { return processor_.hear(utterance.sound); });
+          utterance.blaming([&] { return processor_.input_values(utterance.sound); });
       const nn::Batch batch{
           {audio::kAudioField, device.empty(DType::F32, {1, std::ssize(samples)})},
           {audio::kLengthsField, device.host(DType::I32, {1, 2})}};

@@ -201,7 +201,7 @@ TEST_CASE("config.json is one JSON object") {
   dir.write("config.json", "{\n\"n_layer\": 2,\n}");
   check_mentions(refusal(), {"config.json", "line 3"});
   dir.write("config.json", std::string("{}\0{}", 5));
-  check_mentions(refusal(), {"config.json", "not one JSON object"});
+  check_mentions(refusal(), {"config.json", "zero byte"});
 }
 
 TEST_CASE("renaming hides some tensors, and refuses to merge two") {

@@ -5,7 +5,9 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "framework/base/json.h"
 #include "framework/base/text.h"
+#include "framework/config/scalar.h"
 #include "framework/data/file_list.h"
 #include "framework/io/mapped_file.h"
 
@@ -21,15 +23,7 @@ constexpr std::string_view kShape =
 Json parse(std::string_view line) {
   if (std::ssize(line) > kLongestLineBytes)
     reject("it is longer than the limit of {} bytes. {}", kLongestLineBytes, kShape);
-  if (line.find('\0') != std::string_view::npos)
-    reject("it has a zero byte, as in UTF-16 or binary data. Save the manifest as UTF-8.");
-  try {
-    return Json::parse(with_null_for_nan(line));
-  } catch (const Json::parse_error& error) {
-    reject("it is not JSON in UTF-8, from byte {} on. {}", error.byte, kShape);
-  } catch (const Json::out_of_range&) {
-    reject("it has a number that is too large. {}", kShape);
-  }
+  return parse_json(with_null_for_nan(line), "it", kShape, JsonDepth::Unlimited);
 }
 
 /// A table with columns that only some rows fill is saved with nulls.
@@ -75,9 +69,7 @@ void fill(Utterance& utterance, std::string_view line, const fs::path& folder,
 }
 
 bool has_extension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
-  std::string own = path.extension();
-  for (char& letter : own) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  return std::find(extensions.begin(), extensions.end(), own) != extensions.end();
+  return std::ranges::count(extensions, config::lower_case(path.extension().native())) > 0;
 }
 
 bool is_manifest(const fs::path& path) { return has_extension(path, {".jsonl", ".json"}); }
@@ -102,8 +94,7 @@ std::vector<Utterance> read_manifest(const fs::path& path, Transcripts transcrip
                                      FieldNames* ignored) {
   std::vector<Utterance> all;
   const MappedFile file(path);
-  std::string_view rest = file.bytes();
-  rest = without_byte_order_mark(rest);
+  std::string_view rest = without_byte_order_mark(file.bytes());
   for (int64_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
     rest.remove_prefix(line.size());

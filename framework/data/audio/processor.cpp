@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "framework/config/yaml.h"
+#include "framework/base/json.h"
 #include "framework/io/mapped_file.h"
 #include "framework/io/utf8.h"
 
@@ -13,20 +13,13 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kHearingFile = "preprocessor_config.json";
-constexpr const char* kTokensFile = "vocab.json";
-constexpr const char* kSpellingFile = "tokenizer_config.json";
+constexpr const char* kFeatureExtractorFile = "preprocessor_config.json";
+constexpr const char* kVocabularyFile = "vocab.json";
+constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 constexpr const char* kTokenizerClass = "Wav2Vec2CTCTokenizer";
 constexpr int64_t kMaxClasses = 1 << 18;
 constexpr size_t kLongestToken = 256;
 constexpr int64_t kLargestFileBytes = 16 << 20;
-
-Json parse_object(const std::string& text, const std::string& source) {
-  // The config parser words the faults, and bounds the nesting.
-  if (!config::parse_json(text, source).is_map())
-    reject("{} is not a JSON object; save it again with Transformers", source);
-  return Json::parse(text);
-}
 
 /// `fallback` if the key is absent or null, and otherwise a value of the same type.
 template <class T>
@@ -40,54 +33,55 @@ T setting(const Json& settings, const char* key, const T& fallback, const std::s
   return value.get<T>();
 }
 
-/// The names that Transformers' defaults and its tutorial give a mark.
+/// The names that Transformers' defaults and its tutorial give a special token.
 std::string usual_mark(const Json& tokens, const char* first, const char* second) {
   return !tokens.contains(first) && tokens.contains(second) ? second : first;
 }
 
 }  // namespace
 
-Processor::Processor() { set_hearing("{}", ""); }
+Processor::Processor() { set_feature_extractor("{}", ""); }
 
 Processor::Processor(const ReadFile& read, const std::string& folder) {
   const auto path = [&](const char* name) { return folder + "/" + name; };
   const auto object = [&](const char* name) {
-    return parse_object(read(name).value_or("{}"), path(name));
+    return parse_json_object(read(name).value_or("{}"), path(name));
   };
   // Transformers 5 saves the first inside the second.
-  const Json hearing = object(kHearingFile);
-  if (hearing.empty()) {
-    set_hearing(object("processor_config.json").value("feature_extractor", Json::object()).dump(),
-                path("processor_config.json"));
+  const Json extractor = object(kFeatureExtractorFile);
+  if (extractor.empty()) {
+    set_feature_extractor(
+        object("processor_config.json").value("feature_extractor", Json::object()).dump(),
+        path("processor_config.json"));
   } else {
-    set_hearing(hearing.dump(), path(kHearingFile));
+    set_feature_extractor(extractor.dump(), path(kFeatureExtractorFile));
   }
-  const std::optional<std::string> tokens = read(kTokensFile);
+  const std::optional<std::string> tokens = read(kVocabularyFile);
   if (!tokens) return;
-  Json spelling = object(kSpellingFile);
-  spelling.update(object("special_tokens_map.json"));
-  set_spelling(*tokens, spelling.dump(), path(kTokensFile));
+  Json tokenizer = object(kTokenizerConfigFile);
+  tokenizer.update(object("special_tokens_map.json"));
+  set_tokenizer(*tokens, tokenizer.dump(), path(kVocabularyFile));
 }
 
-void Processor::set_hearing(const std::string& settings, const std::string& source) {
-  Json json = parse_object(settings, source);
+void Processor::set_feature_extractor(const std::string& settings, const std::string& source) {
+  Json json = parse_json_object(settings, source);
   const double rate = setting(json, "sampling_rate", 16000.0, source);
   if (rate < kLowestRate || rate > kHighestRate || rate != std::floor(rate)) {
-    reject("{}: sampling_rate is {}; make it a whole number from {} to {}", source, rate,
-           kLowestRate, kHighestRate);
+    reject("{}: sampling_rate is {}; make it an integer from {} to {}", source, rate, kLowestRate,
+           kHighestRate);
   }
   if (setting(json, "feature_size", 1.0, source) != 1)
-    reject("{}: feature_size is not 1; only models that hear waveforms can be loaded", source);
+    reject("{}: feature_size is not 1; only models that take raw waveforms can be loaded", source);
   json["sampling_rate"] = rate_ = static_cast<int64_t>(rate);
   json["do_normalize"] = standardizes_ = setting(json, "do_normalize", true, source);
   json["feature_extractor_type"] = "Wav2Vec2FeatureExtractor";
   json["processor_class"] = "Wav2Vec2Processor";  // with no language model
-  files_[kHearingFile] = json.dump(2) + "\n";
+  files_[kFeatureExtractorFile] = json.dump(2) + "\n";
 }
 
-void Processor::set_spelling(const std::string& tokens, const std::string& settings,
-                             const std::string& source) {
-  const Json table = parse_object(tokens, source);
+void Processor::set_tokenizer(const std::string& tokens, const std::string& settings,
+                              const std::string& source) {
+  const Json table = parse_json_object(tokens, source);
   std::map<std::string, int32_t, std::less<>> ids;
   std::map<int32_t, std::string> owners;
   for (const auto& [token, id] : table.items()) {
@@ -105,7 +99,7 @@ void Processor::set_spelling(const std::string& tokens, const std::string& setti
     }
   }
 
-  const std::string its_settings = fmt::format("{}, with its {}", source, kSpellingFile);
+  const std::string its_settings = fmt::format("{}, with its {}", source, kTokenizerConfigFile);
   Json json = Json::parse(settings);
   const auto settle = [&](const char* key, const auto& fallback) {
     auto value = setting(json, key, fallback, its_settings);
@@ -125,13 +119,13 @@ void Processor::set_spelling(const std::string& tokens, const std::string& setti
   lowers_case_ = settle("do_lower_case", false);
   json["processor_class"] = "Wav2Vec2Processor";
   vocabulary_.emplace(std::move(ids), marks);
-  files_[kTokensFile] = table.dump(2) + "\n";
-  files_[kSpellingFile] = json.dump(2) + "\n";
+  files_[kVocabularyFile] = table.dump(2) + "\n";
+  files_[kTokenizerConfigFile] = json.dump(2) + "\n";
 }
 
 Processor Processor::restore(const std::string& saved) {
   const std::string source = "the checkpoint's processor";
-  const Json files = parse_object(saved, source);
+  const Json files = parse_json_object(saved, source);
   return {[&](const std::string& name) {
             return files.contains(name) ? std::optional(files[name].dump()) : std::nullopt;
           },
@@ -146,14 +140,14 @@ std::string Processor::serialize() const {
 
 void Processor::read_vocabulary(const std::filesystem::path& path) {
   std::error_code error;
-  const std::filesystem::path file = is_directory(path, error) ? path / kTokensFile : path;
+  const std::filesystem::path file = is_directory(path, error) ? path / kVocabularyFile : path;
   if (!is_regular_file(file, error) || file_size(file, error) > kLargestFileBytes) {
     reject(
         "data.tokenizer: {} is not a file of up to 16 MiB. Name a vocab.json, or set "
         "data.tokenizer=chars, or auto for the model's.",
         file.string());
   }
-  set_spelling(std::string(MappedFile(file).bytes()), "{}", file);
+  set_tokenizer(std::string(MappedFile(file).bytes()), "{}", file);
 }
 
 void Processor::learn_vocabulary(std::span<const Utterance> utterances) {
@@ -166,10 +160,10 @@ void Processor::learn_vocabulary(std::span<const Utterance> utterances) {
   // In the places that published models give them.
   Json tokens{{"<pad>", 0}, {"<s>", 1}, {"</s>", 2}, {"<unk>", 3}, {"|", 4}};
   for (const char32_t letter : letters) tokens.emplace(to_utf8(letter), tokens.size());
-  set_spelling(tokens.dump(), "{}", "the transcripts' vocabulary");
+  set_tokenizer(tokens.dump(), "{}", "the transcripts' vocabulary");
 }
 
-std::vector<float> Processor::hear(const Sound& sound) const {
+std::vector<float> Processor::input_values(const Sound& sound) const {
   std::vector<float> samples = read_sound(sound, rate_);
   if (standardizes_) standardize(samples);
   return samples;

@@ -7,13 +7,13 @@
 
 namespace trainer::data::audio {
 
-/// How a speech model hears and spells: what Transformers' Wav2Vec2Processor keeps in its files.
+/// A speech model's feature extractor and tokenizer, as in Transformers' Wav2Vec2Processor.
 class Processor {
  public:
   using Files = std::map<std::string, std::string>;
   using ReadFile = std::function<std::optional<std::string>(const std::string& name)>;
 
-  /// Hears standardised audio at 16 kHz, and has no vocabulary.
+  /// Takes normalized audio at 16 kHz, and has no vocabulary.
   Processor();
   /// From a pretrained model's files, any of which may be absent. `folder` is for messages.
   Processor(const ReadFile& read, const std::string& folder);
@@ -33,12 +33,12 @@ class Processor {
   bool lowers_case() const { return lowers_case_; }
   int64_t rate() const { return rate_; }
   /// The model's input.
-  std::vector<float> hear(const Sound& sound) const;
+  std::vector<float> input_values(const Sound& sound) const;
 
  private:
-  void set_hearing(const std::string& settings, const std::string& source);
-  void set_spelling(const std::string& tokens, const std::string& settings,
-                    const std::string& source);
+  void set_feature_extractor(const std::string& settings, const std::string& source);
+  void set_tokenizer(const std::string& tokens, const std::string& settings,
+                     const std::string& source);
 
   Files files_;
   int64_t rate_ = 0;

@@ -21,7 +21,7 @@ class OpenSound {
     open(sound.path);
     check_is_complete(sound.path);
     if (info_.samplerate < kLowestRate || info_.samplerate > kHighestRate) {
-      reject("{} has {} samples a second; convert it to a rate from {} to {}", name_,
+      reject("{} has a sample rate of {} Hz; resample it to a rate from {} to {}", name_,
              info_.samplerate, kLowestRate, kHighestRate);
     }
     const auto rate = static_cast<double>(info_.samplerate);

@@ -17,7 +17,7 @@ constexpr int64_t kHighestRate = 1000000;
 struct Sound {
   std::filesystem::path path;
   double offset_seconds = 0;
-  std::optional<double> seconds;  ///< Cut short by the file's end.
+  std::optional<double> seconds;  ///< At most up to the file's end.
 };
 
 struct SoundSummary {

@@ -97,7 +97,7 @@ void Speech::read(int64_t index, std::span<std::byte* const> out) const {
   const Utterance& utterance = clip(index).utterance;
   const std::vector<int32_t>& labels = clip(index).spelling.labels;
   utterance.blaming([&] {
-    const std::vector<float> audio = format_.processor.hear(utterance.sound);
+    const std::vector<float> audio = format_.processor.input_values(utterance.sound);
     if (std::ssize(audio) != clip(index).summary.samples)
       reject("{} has changed since the job began; put it back", utterance.sound.path.string());
     write(audio, labels, {static_cast<int32_t>(audio.size()), static_cast<int32_t>(labels.size())},
@@ -111,9 +111,9 @@ void Speech::read_padding(std::span<std::byte* const> out) const {
 
 void Speech::write(std::span<const float> audio, std::span<const int32_t> labels,
                    ClipLengths lengths, std::span<std::byte* const> out) const {
-  const auto pad = []<class T>(std::span<const T> values, std::byte* field, int64_t room) {
+  const auto pad = []<class T>(std::span<const T> values, std::byte* field, int64_t length) {
     T* const first = reinterpret_cast<T*>(field);
-    std::fill(std::copy(values.begin(), values.end(), first), first + room, T{});
+    std::fill(std::copy(values.begin(), values.end(), first), first + length, T{});
   };
   pad(audio, out[0], max_samples_);
   pad(labels, out[1], seq_len());

@@ -11,7 +11,7 @@ namespace trainer::data::audio {
 
 // A sample's fields.
 constexpr const char* kAudioField = "audio";      ///< F32, and zeros after the clip.
-constexpr const char* kLabelsField = "labels";    ///< I32, with room for one in each frame.
+constexpr const char* kLabelsField = "labels";    ///< I32, padded to one for each frame.
 constexpr const char* kLengthsField = "lengths";  ///< A ClipLengths, on the host.
 
 struct ClipLengths {
@@ -33,7 +33,7 @@ struct SpeechFormat {
 
 class Speech final : public Dataset {
  public:
-  /// Every sample has room for `max_samples` of audio.
+  /// Every sample is padded to `max_samples` of audio.
   Speech(std::vector<Clip> clips, SpeechFormat format, int64_t max_samples)
       : clips_(std::move(clips)), format_(std::move(format)), max_samples_(max_samples) {}
 

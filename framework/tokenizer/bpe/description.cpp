@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "framework/base/error.h"
-#include "framework/config/limits.h"
+#include "framework/base/json.h"
 #include "framework/io/utf8.h"
 #include "framework/tokenizer/bpe/alphabet.h"
 #include "framework/tokenizer/bpe/declared_tokens.h"
@@ -287,18 +287,8 @@ Description describe(const TokenizerFiles& files, const std::string& source) {
     }
   };
   const auto parse = [&](const std::string& name) {
-    // An export copies and prints the small files, which recurses.
-    const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-      config::check_depth(depth, "its JSON");
-      return true;
-    };
-    Json root = Json::object();
-    if (!files.contains(name)) return root;
-    blaming(name, [&] {
-      root = name == "tokenizer.json" ? Json::parse(files.at(name))
-                                      : Json::parse(files.at(name), limit_depth);
-    });
-    return root;
+    if (!files.contains(name)) return Json::object();
+    return parse_json(files.at(name), fmt::format("{} of {}", name, source));
   };
   const Json pipeline = parse("tokenizer.json");
   blaming("tokenizer.json", [&] { read_pipeline(pipeline, out); });

@@ -44,6 +44,7 @@ require_package(Boost.Program_options libboost-program-options-dev libboost-deve
 require_package("libcurl 7.68 or later" libcurl4-openssl-dev libcurl CURL 7.68)
 require_package(OpenSSL libssl-dev openssl OpenSSL COMPONENTS Crypto)
 require_package(fmt libfmt-dev fmt fmt)
+require_package(spdlog libspdlog-dev spdlog spdlog)
 require_package(nlohmann-json nlohmann-json3-dev nlohmann_json nlohmann_json)
 require_package(yaml-cpp libyaml-cpp-dev yaml-cpp yaml-cpp)
 require_library(PCRE2 libpcre2-dev pcre2 pcre2.h pcre2-8)
