@@ -288,7 +288,9 @@ Description describe(const TokenizerFiles& files, const std::string& source) {
   };
   const auto parse = [&](const std::string& name) {
     if (!files.contains(name)) return Json::object();
-    return parse_json(files.at(name), fmt::format("{} of {}", name, source));
+    // An export copies and prints the small files, which recurses.
+    return parse_json(files.at(name), fmt::format("{} of {}", name, source), kJsonRemedy,
+                      name == "tokenizer.json" ? JsonDepth::Unlimited : JsonDepth::UpTo64);
   };
   const Json pipeline = parse("tokenizer.json");
   blaming("tokenizer.json", [&] { read_pipeline(pipeline, out); });
