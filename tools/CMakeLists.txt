@@ -18,3 +18,6 @@ set_target_properties(trainer_library PROPERTIES
 add_executable(bench_matmul EXCLUDE_FROM_ALL bench_matmul.cpp)
 target_link_libraries(bench_matmul PRIVATE trainer::tensor trainer::cpu OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(bench_matmul PRIVATE -ffp-contract=fast -Wno-psabi)
+
+add_executable(render_chats EXCLUDE_FROM_ALL render_chats.cpp)
+target_link_libraries(render_chats PRIVATE trainer::tokenizer)

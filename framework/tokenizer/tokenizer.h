@@ -25,6 +25,9 @@ struct Cut {
   size_t at, context;
 };
 
+/// An added token is found in a text whole. A special one is also no part of ordinary writing.
+enum class TokenKind : uint8_t { Ordinary, Added, Special };
+
 /// Any thread may use one.
 class Tokenizer {
  public:
@@ -55,6 +58,7 @@ class Tokenizer {
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
   /// The bytes that a token adds in the middle of a text, which may be part of a character.
   virtual std::string decode_next(int32_t id) const { return decode({&id, 1}); }
+  virtual TokenKind kind_of(int32_t /*id*/) const { return TokenKind::Ordinary; }
 
   /// The tokens at which its files stop generation, the EOS first.
   virtual std::vector<int32_t> stop_ids() const { return {}; }

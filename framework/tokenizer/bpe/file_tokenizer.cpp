@@ -13,6 +13,7 @@ struct FileTokenizer::Parsed {
   explicit Parsed(const Description& description)
       : encoder(description),
         texts(description.size, std::string(kReplacementCharacter)),
+        kinds(description.size, TokenKind::Ordinary),
         strips_first_space(description.strips_first_space),
         bos(description.bos),
         ends(description.ends),
@@ -24,11 +25,13 @@ struct FileTokenizer::Parsed {
     // One that is also an ordinary token, as "\u2581\u2581" may be, is decoded as that.
     for (const AddedToken& token : description.added) {
       if (!description.vocabulary.contains(token.content)) texts[token.id] = token.content;
+      kinds[token.id] = token.special ? TokenKind::Special : TokenKind::Added;
     }
   }
 
   Encoder encoder;
   std::vector<std::string> texts;  ///< By id.
+  std::vector<TokenKind> kinds;    ///< By id.
   bool strips_first_space;
   std::optional<int32_t> bos;
   std::vector<int32_t> ends, declared;
@@ -77,6 +80,11 @@ std::string FileTokenizer::decode(std::span<const int32_t> ids) const {
 std::string FileTokenizer::decode_next(int32_t id) const {
   const std::vector<std::string>& texts = parsed().texts;
   return id >= 0 && id < std::ssize(texts) ? texts[id] : std::string(kReplacementCharacter);
+}
+
+TokenKind FileTokenizer::kind_of(int32_t id) const {
+  const std::vector<TokenKind>& kinds = parsed().kinds;
+  return id >= 0 && id < std::ssize(kinds) ? kinds[id] : TokenKind::Ordinary;
 }
 
 std::vector<int32_t> FileTokenizer::stop_ids() const { return parsed().ends; }

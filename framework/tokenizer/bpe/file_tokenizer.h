@@ -25,6 +25,7 @@ class FileTokenizer final : public Tokenizer {
   std::optional<Cut> find_cut(std::string_view text, size_t from) const override;
   std::string decode(std::span<const int32_t> ids) const override;
   std::string decode_next(int32_t id) const override;
+  TokenKind kind_of(int32_t id) const override;
   std::vector<int32_t> stop_ids() const override;
   std::vector<int32_t> declared_ids() const override;
   std::string serialize() const override;

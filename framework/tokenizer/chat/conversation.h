@@ -1,0 +1,30 @@
+#pragma once
+
+// The shapes in which conversations ship, read into the one that chat templates take.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+namespace trainer::tokenizer::chat {
+
+struct Conversation {
+  /// A list of objects, each with a role and no null field. An assistant's message with a weight
+  /// of 0 is not a target.
+  nlohmann::ordered_json messages;
+  nlohmann::ordered_json tools;      ///< A list, or null.
+  nlohmann::ordered_json variables;  ///< The record's chat_template_kwargs, or null.
+  /// The assistant's messages before it, which are those of a "prompt" list, are not targets.
+  size_t first_trained_message = 0;
+};
+
+/// Reads OpenAI's "messages", ShareGPT, Alpaca, and a "prompt" and "completion" that are lists of
+/// messages. Empty for any other record, and for one with a string "text", or with strings as its
+/// "prompt" and "completion". Adds the names of the fields that it reads to `used`.
+/// Throws an InputError whose text continues "FILE: line N ".
+std::optional<Conversation> conversation_in(const nlohmann::ordered_json& record,
+                                            std::vector<std::string>& used);
+
+}  // namespace trainer::tokenizer::chat
