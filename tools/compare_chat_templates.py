@@ -11,6 +11,7 @@ Each template gets a small tokenizer that has its control tokens.
 import argparse
 import datetime
 import importlib.util
+import itertools
 import json
 import re
 import subprocess
@@ -31,7 +32,9 @@ CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s'\"{}]+>|<\w+\|>|</?[a-z_]+>|\[/?[A-Z_
 STOPS = """<|im_end|> <|eot_id|> <|eom_id|> <end_of_turn> <turn|> <|tool_response> <|eot|>
 <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜> <|return|> <|call|> <end_of_utterance> </assistant>
 <|content_model_end_sampling|>""".split()
+GENERATION = re.compile(r"{%-?\s*generation")
 WORD = re.compile(r"Zq\d+")
+REASONING = ("Zq20", "Zq21")
 
 
 def says(role: str, content: str, **more: Any) -> Json:
@@ -98,10 +101,26 @@ RECORDS: dict[str, Json] = {
     },
     "tool": {"messages": [ASK, calls(1), result(1), ANSWER, AGAIN, REPLY], "tools": TOOLS},
     "tool rounds": {
-        "messages": [ASK, calls(1, reasoning_content="Zq20"), result(1), calls(2), result(2), REPLY],
+        "messages": [
+            ASK,
+            calls(1, reasoning_content="Zq20"),
+            result(1),
+            calls(2),
+            result(2),
+            REPLY,
+        ],
         "tools": TOOLS,
     },
     "two calls": {"messages": [ASK, calls(1, 2), result(1), result(2), REPLY], "tools": TOOLS},
+    "call with text": {
+        "messages": [ASK, calls(1, content="Zq22"), result(1), REPLY],
+        "tools": TOOLS,
+    },
+    "empty result": {
+        "messages": [ASK, calls(1), {**result(1), "content": ""}, REPLY],
+        "tools": TOOLS,
+    },
+    "empty question": {"messages": [ASK, ANSWER, says("user", ""), REPLY]},
     "last is call": {"messages": [ASK, calls(1, content="Zq22")], "tools": TOOLS},
 }
 
@@ -175,15 +194,25 @@ class Peer:
 
     def header_end(self, record: Json, turn: int, text: str, ids: list[int], after: int) -> int:
         """The first token after the turn's prompt, which is compared from its last word on."""
-        earlier = record["messages"][:turn]
-        prompt = self.text({**record, "messages": earlier}, add_generation_prompt=True) or ""
+        earlier = {**record, "messages": record["messages"][:turn]}
+        prompt = self.text(earlier, add_generation_prompt=True) or ""
         word = WORD.findall(prompt)[-1]
-        tail = self.tokenizer.encode(prompt[prompt.rindex(word) + 4 :], add_special_tokens=False)
+        tail = prompt[prompt.rindex(word) + len(word) :]
+        if turn > 1 and prompt == self.text(earlier):
+            # With no prompt after a tool's result, any header there is the usual one.
+            first = {**record, "messages": record["messages"][:1]}
+            usual = self.text(first, add_generation_prompt=True) or ""
+            tail += usual.removeprefix(self.text(first) or "")
         at = self.tokens_of_words(text, {"": word})[0] + 1
-        for token in tail:
-            if at == len(ids) or ids[at] != token:
+        tail_ids = self.tokenizer.encode(tail, add_special_tokens=False)
+        while tail_ids and ids[at : at + 1] == tail_ids[:1]:
+            tail_ids, at = tail_ids[1:], at + 1
+        tail = self.tokenizer.decode(tail_ids)  # whose first token the text may split otherwise
+        controls = {key: str(token) for key, token in self.tokenizer.added_tokens_decoder.items()}
+        while at < len(ids) and tail.startswith(piece := self.tokenizer.decode([ids[at]])):
+            if ids[at] not in controls and tail.startswith(tuple(controls.values())):
                 break
-            at += 1
+            tail, at = tail[len(piece) :], at + 1
         return max(at, after)
 
     def expected_mask(self, record: Json, text: str, ids: list[int]) -> list[int]:
@@ -194,7 +223,8 @@ class Peer:
                 continue
             begin = self.header_end(record, turn, text, ids, end)
             last = max([begin, *self.tokens_of_words(text, message)])
-            end = 1 + next(at for at in range(last, len(ids)) if ids[at] in self.closers)
+            closers = (at for at in range(last, len(ids)) if ids[at] in self.closers)
+            end = 1 + next(closers, len(ids) - 1)
             mask[begin:end] = [1] * (end - begin)
         return mask
 
@@ -218,20 +248,28 @@ def usable_form(peer: Peer, record: Json) -> tuple[Json, str] | None:
 
 
 def twin_fault(peer: Peer, twin: str, record: Json, ours: Json) -> str | None:
-    """A twin also trains white space after a turn, and tags that the generation prompt gives."""
+    """Twins follow other rules for white space, control tokens, reasoning and the prompt."""
     mask = peer.generation_mask(record, twin)
-    for token, theirs, mine in zip(ours["ids"], mask, ours["is_target"], strict=False):
-        piece = peer.tokenizer.decode([token]).strip()
-        if theirs != mine and piece and token not in peer.tokenizer.added_tokens_decoder:
-            return f"the twin has {peer.shown(ours['ids'], mask + [0])}"
+    first = {**record, "messages": [record["messages"][0]]}
+    prompt = (peer.text(first, add_generation_prompt=True) or "").rpartition("Zq10")[2]
+    pairs = zip(ours["ids"], mask, ours["is_target"], strict=False)
+    for (theirs, mine), run in itertools.groupby(pairs, lambda one: one[1:]):
+        text = peer.tokenizer.decode([one[0] for one in run], skip_special_tokens=True).strip()
+        if theirs != mine and text and not (text in REASONING if mine else text in prompt):
+            return f"the twin has {peer.shown(ours['ids'], [*mask, 0])}"
     return None
+
+
+def is_resumed(text: str) -> bool:
+    """Gemma 4 writes a call's text after its result. There only the sides of words are checked."""
+    return 0 <= text.find("Zq61") < text.find("Zq22")
 
 
 def fault_in(peer: Peer, record: Json, text: str, ours: Json) -> str | None:
     if ours["text"] != text:
         return f"the text is {ours['text']!r}, not {text!r}"
     ids = list(peer.apply(record, return_dict=False))
-    if re.search(r"{%-?\s*generation", peer.source):
+    if GENERATION.search(peer.source):
         mask = peer.generation_mask(record, peer.source)
     else:
         last = record["messages"][-1]
@@ -245,10 +283,12 @@ def fault_in(peer: Peer, record: Json, text: str, ours: Json) -> str | None:
         for token in peer.tokens_of_words(text, message):
             if ours["is_target"][token] != (message["role"] == "assistant"):
                 return f"the text of a message of the {message['role']} is on the wrong side"
-    return None if ours["is_target"] == mask else f"the oracle has {peer.shown(ids, mask)}"
+    if ours["is_target"] == mask or is_resumed(text):
+        return None
+    return f"the oracle has {peer.shown(ids, mask)}"
 
 
-def run_driver(driver: Path, name: str, peer: Peer, records: list[Json]) -> list[Json]:
+def run_driver(driver: Path, name: str, peer: Peer, records: list[Json]) -> Json:
     job = {
         "name": name,
         "files": {
@@ -264,17 +304,22 @@ def run_driver(driver: Path, name: str, peer: Peer, records: list[Json]) -> list
         [driver], input=json.dumps(job), capture_output=True, text=True, check=True
     )
     answer = json.loads(done.stdout)
-    return list(answer.get("results", [answer] * len(records)))
+    return {"results": [answer] * len(records), **answer}
 
 
 def check(path: Path, driver: Path, show: bool, counts: Counter[str]) -> str:
     """Gives the template's verdict: right, refused or wrong."""
     peer = Peer.of(path.read_text())
     twin_path = path.with_stem(path.stem + "_training")
-    twin = twin_path.read_text() if twin_path.exists() else None
+    has_twin = twin_path.exists() and not GENERATION.search(peer.source)
+    twin = twin_path.read_text() if has_twin else None
     prompt = {"messages": [ASK, ANSWER, AGAIN], "add_generation_prompt": True}
-    *results, prompted = run_driver(driver, path.stem, peer, [*RECORDS.values(), prompt])
+    answer = run_driver(driver, path.stem, peer, [*RECORDS.values(), prompt])
+    *results, prompted = answer["results"]
     verdicts = set()
+    if (ends := answer.get("end_of_turn_ids")) == [] or not set(ends or []) <= set(peer.stops):
+        print(f"{path.stem}: its turns are said to end at {peer.tokenizer.decode(ends)!r}")
+        verdicts.add("wrong")
     for (case, record), ours in zip(RECORDS.items(), results, strict=True):
         usable = usable_form(peer, record)
         if usable is None:

@@ -96,6 +96,10 @@ class Marker {
   void count_oddities() {
     for (size_t token = 0; token < spans_.size(); ++token) {
       if (format_.tokenizer.kind_of(out_.ids[token]) != TokenKind::Special) continue;
+      // The unknown token is special too, but stands for other text.
+      if (!text_.substr(spans_[token].begin)
+               .starts_with(format_.tokenizer.decode_next(out_.ids[token])))
+        continue;
       // All of it, or it is the template's own, as in "<|" + message.name + "|>".
       const auto runs = runs_in(spans_[token]);
       if (std::ranges::all_of(runs, [](const Run& run) { return bool{run.source}; }))
@@ -194,8 +198,10 @@ class Marker {
     if (turn.is_loose) refuse(message, "no stop token follows its text");
     const size_t closed =
         from + jinja::without_trailing_space(text_.substr(from, turn.written.end - from)).size();
-    if (is_last || (closed > from && !format_.ends_by_marker)) return closed;
-    return end_of_marker(turn.written.end).value_or(closed);
+    if (is_last) return closed;
+    if (format_.ends_by_marker) return end_of_marker(turn.written.end).value_or(closed);
+    const size_t next = jinja::skip_space(text_, turn.written.end);
+    return closed > from ? closed : end_of_stop({next, next + 1}).value_or(closed);
   }
 
   /// The next role's marker is one token, or else the rest of its line before that role's text.

@@ -36,7 +36,7 @@ class Aligner {
     if (end > at_ && rest.starts_with(text_.substr(at_, end - at_))) {
       for (; at_ < end; ++at_) origins_.push_back({at_, at_ + 1});
       unknown_.clear();
-    } else if (jinja::is_space(letter)) {
+    } else if (jinja::is_space(letter) && is_dropped(end, rest)) {
       at_ = end;
     } else if (rest[0] == ' ') {
       origins_.push_back({at_, at_});
@@ -46,13 +46,24 @@ class Aligner {
     return true;
   }
 
+  /// What the text up to `end` decodes to when it is tokenized alone, without spaces in front.
+  std::string round_trip(size_t end) const {
+    std::string alone = tokenizer_.decode(tokenizer_.encode(text_.substr(at_, end - at_)));
+    return alone.erase(0, alone.find_first_not_of(' '));
+  }
+
+  /// Whether `rest` has nothing for the white space up to `end`, even after an added space.
+  bool is_dropped(size_t end, std::string_view rest) const {
+    const std::string alone = round_trip(end);
+    return alone.empty() || !rest.substr(rest[0] == ' ' ? 1 : 0).starts_with(alone);
+  }
+
   /// Finds the fewest characters that, tokenized alone, decode to what comes next.
   bool step_over_rewritten(std::string_view rest) {
     size_t end = at_;
     for (int count = 0; count < kMaxCluster && end < text_.size(); ++count) {
       next_code_point(text_, end);
-      std::string alone = tokenizer_.decode(tokenizer_.encode(text_.substr(at_, end - at_)));
-      alone.erase(0, alone.find_first_not_of(' '));
+      std::string alone = round_trip(end);
       const bool matches = rest.starts_with(alone);
       // Several unknown characters in a row may share one token.
       if (!matches && alone != unknown_) continue;

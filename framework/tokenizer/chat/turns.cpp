@@ -121,21 +121,31 @@ std::optional<size_t> Headers::end_of(size_t message) {
   const std::string role = message == 0 ? "" : rendering_.role(message - 1);
   const std::string key = turn.is_loose ? "loose " + role : role;
   if (!prompts_.contains(key)) prompts_[key] = prompt_for(message);
-  const std::optional<std::string>& prompt = prompts_[key];
+  const std::optional<Prompt>& prompt = prompts_[key];
   if (turn.is_loose) {
-    if (!prompt || !text.starts_with(*prompt)) return std::nullopt;
-    return turn.written.begin + prompt->size();
+    if (!prompt || !text.starts_with(prompt->own)) return std::nullopt;
+    return turn.written.begin + prompt->own.size();
   }
-  const size_t length = prompt ? header_length(*prompt, text, said) : 0;
+  if (prompt && prompt->own.empty() && role == "user") return end_in_question(message, *prompt);
+  const size_t length = prompt ? header_length(prompt->own, text, said) : 0;
   if (length > 0 || (prompt && role == "user")) return turn.written.begin + length;
   // Some templates give no prompt after a tool's result, but do write a header there.
-  const std::optional<std::string>& usual = prompt_after_user();
+  const std::optional<Prompt>& usual = prompt_after_user();
   if (!usual) return prompt ? std::optional(turn.written.begin) : std::nullopt;
-  return turn.written.begin + header_length(*usual, text.substr(0, said), said);
+  return turn.written.begin + header_length(usual->own, text.substr(0, said), said);
 }
 
-/// The part of the generation prompt that falls in the message's own turn.
-std::optional<std::string> Headers::prompt_for(size_t message) const {
+/// For a header that is written with the question. What it has beyond the prompt is a target.
+size_t Headers::end_in_question(size_t message, const Prompt& prompt) const {
+  const size_t from = turns_[message - 1].said.end, begin = turns_[message].written.begin;
+  if (from == 0 || from >= begin) return begin;
+  const std::string_view gap = std::string_view(rendering_.text.bytes()).substr(from, begin - from);
+  const size_t shared = shared_length(prompt.tail, gap, gap.size());
+  const bool is_one_word = gap.find_first_of(" \n", shared) == std::string_view::npos;
+  return shared > 0 && is_one_word ? from + shared : begin;
+}
+
+std::optional<Headers::Prompt> Headers::prompt_for(size_t message) const {
   if (message == 0) return std::nullopt;
   jinja::Text prompt;
   try {
@@ -148,15 +158,14 @@ std::optional<std::string> Headers::prompt_for(size_t message) const {
   const size_t begin = turns_[message].written.begin;
   const size_t anchor = end_of_last(rendering_.text, begin, is_said);
   const std::string gap = rendering_.text.bytes().substr(anchor, begin - anchor);
-  const size_t tail = end_of_last(prompt, prompt.size(), is_said);
-  if (prompt.bytes().compare(tail, gap.size(), gap) == 0)
-    return prompt.bytes().substr(tail + gap.size());
-  return prompt.bytes().substr(end_of_last(prompt, prompt.size(), [](const Run& run) {
-    return run.source || run.writer != kNoMessage;
-  }));
+  const std::string tail = prompt.bytes().substr(end_of_last(prompt, prompt.size(), is_said));
+  const auto is_written = [](const Run& run) { return run.source || run.writer != kNoMessage; };
+  const size_t written = end_of_last(prompt, prompt.size(), is_written);
+  return Prompt{tail.starts_with(gap) ? tail.substr(gap.size()) : prompt.bytes().substr(written),
+                turns_[message - 1].has_text() ? tail : ""};
 }
 
-const std::optional<std::string>& Headers::prompt_after_user() {
+const std::optional<Headers::Prompt>& Headers::prompt_after_user() {
   if (prompts_["user"]) return prompts_["user"];
   const auto [entry, is_new] = prompts_.try_emplace("a probe");
   if (!is_new) return entry->second;

@@ -40,13 +40,19 @@ class Headers {
   std::optional<size_t> end_of(size_t message);
 
  private:
-  std::optional<std::string> prompt_for(size_t message) const;
-  const std::optional<std::string>& prompt_after_user();
+  struct Prompt {
+    std::string own;   ///< The part that falls in the assistant's own turn.
+    std::string tail;  ///< All that follows the text of the message before, if that has any.
+  };
+
+  std::optional<Prompt> prompt_for(size_t message) const;
+  const std::optional<Prompt>& prompt_after_user();
+  size_t end_in_question(size_t message, const Prompt& prompt) const;
 
   const Renderer& renderer_;
   const Rendering& rendering_;
   const std::vector<Turn>& turns_;
-  std::map<std::string, std::optional<std::string>> prompts_;  ///< By the role before.
+  std::map<std::string, std::optional<Prompt>> prompts_;  ///< By the role before.
 };
 
 }  // namespace trainer::tokenizer::chat

@@ -277,8 +277,11 @@ Expression ExpressionParser::test(Expression value) {
 void ExpressionParser::read_arguments(Expression& call) {
   expect("(");
   while (!accept(")")) {
-    if (is_at("*") || is_at("**")) fail("passing arguments with '*' is not implemented");
-    if (peek().kind == Token::Kind::Name && is_at("=", 1)) {
+    if (is_at("*") || is_at("**")) {
+      Expression spread = make(Kind::Spread, next().text);
+      attach(spread, expression());
+      attach(call, std::move(spread));
+    } else if (peek().kind == Token::Kind::Name && is_at("=", 1)) {
       Expression keyword = make(Kind::Keyword, next().text);
       next();
       attach(keyword, expression());

@@ -248,12 +248,25 @@ class Interpreter {
       const Expression& operand = expression.operands[at];
       if (operand.kind == Keyword) {
         rest.named.emplace_back(operand.name, evaluate(operand.operands[0], scope));
+      } else if (operand.kind == Spread) {
+        spread(operand.name, evaluate(operand.operands[0], scope), rest);
       } else {
         rest.positional.push_back(evaluate(operand, scope));
       }
     }
     line_ = expression.line;
     return operate(expression, first, rest);
+  }
+
+  static void spread(std::string_view stars, const Value& value, Arguments& arguments) {
+    if (stars == "*") {
+      for (Value& item : value.iterate()) arguments.positional.push_back(std::move(item));
+      return;
+    }
+    for (const auto& [name, item] : value.entries()) {
+      spend_on_bytes(name.text().size());
+      arguments.named.emplace_back(name.bytes(), item);
+    }
   }
 
   static Value operate(const Expression& expression, const Value& first, Arguments& rest) {

@@ -20,6 +20,7 @@ struct Expression {
     Filter,     ///< The value, then the arguments.
     Test,       ///< The same.
     Keyword,    ///< An argument's value, or the right side of a comparison under its operator.
+    Spread,     ///< Arguments after `*` or `**`.
     Captured,   ///< The text of the block that is being filtered.
     Not,
     Sign,

@@ -114,7 +114,7 @@ bool less(const Value& left, const Value& right);
 
 struct Arguments {
   Items positional;
-  std::vector<std::pair<std::string_view, Value>> named;
+  std::vector<std::pair<std::string, Value>> named;
 
   /// One for each of `names`, of which the first `required` must be given. Fails on any others.
   std::vector<std::optional<Value>> bind(std::string_view function,
