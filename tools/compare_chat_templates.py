@@ -27,10 +27,10 @@ from transformers import PreTrainedTokenizerFast
 ROOT = Path(__file__).resolve().parent.parent
 Json = dict[str, Any]
 
-CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s'\"{}]+>|<\w+\|>|</?[a-z_]+>|\[/?[A-Z_]+\]")
+CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>\s'\"{}]+>|<\w+\|>|</?[a-z_]+>|\[/?[A-Z_]+\]")
 # The stop tokens of the models' generation_config.json, which trl does not ship.
 STOPS = """<|im_end|> <|eot_id|> <|eom_id|> <end_of_turn> <turn|> <|tool_response> <|eot|>
-<|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜> <|return|> <|call|> <end_of_utterance> </assistant>
+<|END_OF_TURN_TOKEN|> <\uff5cend▁of▁sentence\uff5c> <|return|> <|call|> <end_of_utterance> </assistant>
 <|content_model_end_sampling|>""".split()
 GENERATION = re.compile(r"{%-?\s*generation")
 WORD = re.compile(r"Zq\d+")
@@ -178,7 +178,7 @@ class Peer:
     def text(self, record: Json, **options: Any) -> str | None:
         try:
             return str(self.apply(record, tokenize=False, **options))
-        except Exception:  # noqa: BLE001 (a template may raise anything)
+        except Exception:  # A template may raise anything.
             return None
 
     def generation_mask(self, record: Json, source: str) -> list[int]:
@@ -232,7 +232,7 @@ class Peer:
         edges = [0, *(at for at in range(1, len(ids)) if mask[at] != mask[at - 1]), len(ids)]
         parts = [
             ("⟦{}⟧" if mask[begin] else "{}").format(self.tokenizer.decode(ids[begin:end]))
-            for begin, end in zip(edges, edges[1:], strict=False)
+            for begin, end in itertools.pairwise(edges)
         ]
         whole = "".join(parts)
         return repr(whole[max(whole.find("Zq10"), 0) :])

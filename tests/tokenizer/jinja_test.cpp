@@ -87,9 +87,10 @@ TEST_CASE("jinja: steps, depth and size are limited") {
   check_mentions(refusal(grown("'a'", "n.v + n.v", 40), kMaxSteps), {"64 MiB"});
   check_mentions(refusal(grown("1", "[n.v]", 999)), {"200 levels"});
   check_mentions(refusal(grown("1", "[n.v, n.v]", 99) + "{{ n.v == n.v }}"), {"steps"});
-  for (const std::string& deep : {"{{ " + times("(", 9999), "{{ " + times("not ", 9999) + "1 }}",
-                                  "{{ 1" + times("+1", 9999) + " }}", times("{% if 1 %}", 9999),
-                                  "{{ " + times("-", 9999) + "1 }}"}) {
+  for (const std::string& deep :
+       {"{{ " + times("(", 9999) + times(")", 9999) + " }}", "{{ " + times("not ", 9999) + "1 }}",
+        "{{ 1" + times("+1", 9999) + " }}", times("{% if 1 %}", 9999),
+        "{{ " + times("-", 9999) + "1 }}"}) {
     check_mentions(refusal(deep), {"levels deep"});
   }
   check_mentions(refusal(std::string(kMaxSourceBytes + 1, 'a')), {"1 MiB"});

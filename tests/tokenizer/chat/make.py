@@ -52,7 +52,7 @@ RECORDS: dict[str, Any] = {
 def rendered(snippet: str) -> str | None:
     try:
         return str(_compile_jinja_template(snippet).render(**VARIABLES))
-    except Exception:  # noqa: BLE001 (a template may raise anything)
+    except Exception:  # A template may raise anything.
         return None
 
 
