@@ -30,8 +30,8 @@ Json = dict[str, Any]
 CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>\s'\"{}]+>|<\w+\|>|</?[a-z_]+>|\[/?[A-Z_]+\]")
 # The stop tokens of the models' generation_config.json, which trl does not ship.
 STOPS = """<|im_end|> <|eot_id|> <|eom_id|> <end_of_turn> <turn|> <|tool_response> <|eot|>
-<|END_OF_TURN_TOKEN|> <\uff5cend▁of▁sentence\uff5c> <|return|> <|call|> <end_of_utterance> </assistant>
-<|content_model_end_sampling|>""".split()
+<|END_OF_TURN_TOKEN|> <\uff5cend▁of▁sentence\uff5c> <|return|> <|call|>
+<end_of_utterance> </assistant> <|content_model_end_sampling|>""".split()
 GENERATION = re.compile(r"{%-?\s*generation")
 WORD = re.compile(r"Zq\d+")
 REASONING = ("Zq20", "Zq21")

@@ -21,12 +21,12 @@ Value follow(Value item, const Optional& path) {
   if (!path || path->is(Type::None)) return item;
   if (!path->is(Type::String)) return item_of(item, *path);
   if (path->bytes().find(',') != Text::kEnd) fail("several attributes at once are not implemented");
-  for (Text& step : split(path->text(), ".", -1)) {
+  for (const Text& step : split(path->text(), ".", -1)) {
     const char* end = step.bytes().data() + step.size();
     uint32_t index = 0;
     const auto [stop, error] = std::from_chars(step.bytes().data(), end, index);
     const bool is_index = stop == end && error == std::errc();
-    item = item_of(item, is_index ? Value::integer(index) : Value::string(std::move(step)));
+    item = item_of(item, is_index ? Value::integer(index) : Value::string(step));
   }
   return item;
 }

@@ -169,7 +169,8 @@ std::vector<Text> split_lines(const Text& text) {
 Text replaced(const Text& text, std::string_view from, const Text& to, int64_t limit) {
   Text result;
   size_t done = 0;
-  for (size_t at = 0; limit < 0 || limit-- > 0;) {
+  limit = std::max<int64_t>(limit, -1);
+  for (size_t at = 0; limit != 0; --limit) {
     at = find_in(text.bytes(), from, at);
     if (at == Text::kEnd) break;
     result.append(text, done, at);
