@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(trainer VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TRAINER_CUDA "Build the CUDA backend when nvcc is found" ON)
+option(TRAINER_ARROW "Build the readers of Parquet, Arrow and CSV when Apache Arrow is found" ON)
 option(TRAINER_TESTS "Build the tests" ON)
 option(TRAINER_WERROR "Treat compiler warnings as errors" OFF)
 option(TRAINER_PRECOMPILE "Precompile common headers with g++: faster, but it defeats ccache" OFF)
@@ -27,9 +28,9 @@ set(TRAINER_ROOMS
     kernels/api kernels/meta kernels/cpu kernels/cuda
     framework/base framework/config framework/memory framework/tensor framework/io
     framework/selftest framework/ops framework/nn framework/comm framework/parallel framework/optim
-    framework/tokenizer framework/data framework/weights framework/hub framework/checkpoint
-    framework/transforms framework/recipe framework/telemetry framework/runs framework/engine
-    framework/planner framework/modes framework/cli recipes framework/include tools)
+    framework/tokenizer framework/data framework/arrow framework/weights framework/hub
+    framework/checkpoint framework/transforms framework/recipe framework/telemetry framework/runs
+    framework/engine framework/planner framework/modes framework/cli recipes framework/include tools)
 if(TRAINER_TESTS)
   enable_testing()
   list(APPEND TRAINER_ROOMS tests)

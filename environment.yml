@@ -11,10 +11,13 @@ dependencies:
   - ninja
   - pkg-config
   - openmpi
+  - bzip2
   - fmt
   - hdf5 * nompi*
   - libboost-devel
   - libcurl
+  - liblzma-devel
+  - libparquet >=21
   - soxr
   - libsndfile
   - libutf8proc
@@ -23,5 +26,7 @@ dependencies:
   - pcre2
   - xxhash
   - yaml-cpp
+  - zlib
+  - zstd
   - doctest
   - rapidcheck

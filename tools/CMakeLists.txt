@@ -1,6 +1,9 @@
 add_executable(trainer main.cpp)
 target_link_libraries(trainer PRIVATE trainer::cli trainer::recipes)
 set_target_properties(trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(TARGET trainer_arrow)
+  add_dependencies(trainer trainer_arrow)
+endif()
 
 # All rooms as libtrainer.so, for outside programs, which so need none of the rooms' dependencies.
 get_property(rooms GLOBAL PROPERTY TRAINER_LIBRARIES)

@@ -27,9 +27,9 @@ fs::path code_folder() {
 
 fs::path install_prefix() { return code_folder().parent_path(); }
 
-fs::path shipped_cuda_module() {
-  const fs::path beside = code_folder() / "libtrainer_cuda.so";
-  const fs::path installed = install_prefix() / "lib/trainer" / beside.filename();
+fs::path shipped_module(const fs::path& name) {
+  const fs::path beside = code_folder() / name;
+  const fs::path installed = install_prefix() / "lib/trainer" / name;
   std::error_code ignored;
   return !fs::exists(beside, ignored) && fs::exists(installed, ignored) ? installed : beside;
 }

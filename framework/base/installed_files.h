@@ -8,7 +8,7 @@ namespace trainer {
 
 /// The folder above that of the program or, in a program that links it, of libtrainer.so.
 std::filesystem::path install_prefix();
-/// The one beside this code, as in a build folder, else the installed one. It may not exist.
-std::filesystem::path shipped_cuda_module();
+/// The module beside this code, as in a build folder, else the installed one. It may not exist.
+std::filesystem::path shipped_module(const std::filesystem::path& name);
 
 }  // namespace trainer

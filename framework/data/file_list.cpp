@@ -10,6 +10,7 @@
 
 #include "framework/base/error.h"
 #include "framework/data/formats/megatron.h"
+#include "framework/data/formats/saved_dataset.h"
 
 namespace trainer::data {
 namespace {
@@ -36,27 +37,36 @@ std::vector<fs::path> matches_of(const fs::path& entry) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-/// Hidden files, and what editors and Windows leave in a folder.
+/// Hidden files, and what editors, Windows and Spark leave in a folder.
 bool is_clutter(std::string_view name) {
   return name.starts_with('.') || name.ends_with('~') || name == "desktop.ini" ||
-         name == "Thumbs.db";
+         name == "Thumbs.db" || name == "_SUCCESS";
 }
 
-void collect(const fs::path& path, std::vector<fs::path>& files) {
+void collect(std::string_view key, const fs::path& path, std::vector<fs::path>& files) {
   if (!fs::is_directory(path)) {
     files.push_back(path);
     return;
   }
+  if (const auto saved = files_of_saved_dataset(key, path)) {
+    files.insert(files.end(), saved->begin(), saved->end());
+    return;
+  }
   for (const fs::path& child : fs::directory_iterator(path)) {
-    if (!is_clutter(child.filename().native())) collect(child, files);
+    if (!is_clutter(child.filename().native())) collect(key, child, files);
   }
 }
 
 /// Empty if it names nothing.
-std::vector<fs::path> files_of(std::string_view key, const fs::path& entry) {
+std::vector<fs::path> files_of(std::string_view key, const fs::path& entry,
+                               const Options& options) {
+  if (is_on_hub(entry)) {
+    const auto found = options.hub_files.find({std::string(key), entry.native()});
+    return found == options.hub_files.end() ? std::vector<fs::path>() : found->second;
+  }
   std::vector<fs::path> files;
   try {
-    for (const fs::path& match : matches_of(entry)) collect(match, files);
+    for (const fs::path& match : matches_of(entry)) collect(key, match, files);
   } catch (const fs::filesystem_error& error) {
     reject("{}: cannot read {}: {}. Check the path and its permissions.", key,
            error.path1().string(), error.code().message());
@@ -75,11 +85,18 @@ std::optional<FileId> id_of(const fs::path& file) {
 
 }  // namespace
 
-std::vector<fs::path> list_files(std::string_view key, std::span<const fs::path> entries) {
+std::vector<fs::path> list_files(std::string_view key, std::span<const fs::path> entries,
+                                 const Options& options) {
   std::vector<fs::path> files;
   for (const fs::path& entry : entries) {
-    const std::vector<fs::path> found = files_of(key, entry);
+    const std::vector<fs::path> found = files_of(key, entry, options);
     files.insert(files.end(), found.begin(), found.end());
+    if (found.empty() && is_on_hub(entry)) {
+      reject(
+          "{}: this job would have to read {}, but neither a plan nor speech downloads data. Name "
+          "local files or, in a plan, set model.vocab_size.",
+          key, entry.string());
+    }
     if (found.empty()) {
       reject("{}: no file was found at {}. Name a file, a folder that holds files, or a glob.", key,
              entry.string());
@@ -97,7 +114,8 @@ std::optional<std::string> leave_out_validation(std::vector<fs::path>& files,
                                                 const Options& options) {
   std::set<FileId> held_out;
   for (const fs::path& entry : options.val_path) {
-    for (const fs::path& file : without_megatron_indexes(files_of("data.val_path", entry))) {
+    for (const fs::path& file :
+         without_megatron_indexes(files_of("data.val_path", entry, options))) {
       if (const std::optional<FileId> id = id_of(file)) held_out.insert(*id);
     }
   }

@@ -9,10 +9,12 @@
 
 namespace trainer::data {
 
-/// The files that `entries` name, sorted. An entry is a file, a glob, or a folder, which stands for
-/// all below it that is not hidden. `key` is the config key, for messages.
+/// The files that `entries` name, sorted. An entry is a file, a glob, one of Options::hub_files, or
+/// a folder, which stands for all below it that is not hidden or, if it is a saved dataset, for its
+/// data. `key` is the config key, for messages.
 std::vector<std::filesystem::path> list_files(std::string_view key,
-                                              std::span<const std::filesystem::path> entries);
+                                              std::span<const std::filesystem::path> entries,
+                                              const Options& options = {});
 
 /// Removes from `files`, which `entries` named, those that data.val_path names too under any path.
 /// A file that is itself an entry stays, and all stay if none would be left. If it removes any, it

@@ -1,9 +1,54 @@
 #include "framework/data/options.h"
 
+#include "framework/config/scalar.h"
+
 namespace trainer::data {
 
+void FieldOptions::declare(config::Section section) {
+  section.add("text", text, "The column that holds a record's text");
+  section.add("prompt", prompt, "The column that holds a record's prompt");
+  section.add("completion", completion, "The column that holds a record's completion");
+  section.add("messages", messages, "The column that holds a record's conversation");
+}
+
+std::vector<FieldOptions::Choice> FieldOptions::choices() const {
+  if ((text && messages) || ((text || messages) && (prompt || completion))) {
+    reject(
+        "data.fields: a record is a text, a conversation, or a prompt with a completion; set only "
+        "text, only messages, or prompt and completion");
+  }
+  if (text) return {{"text", *text}};
+  if (messages) return {{"messages", *messages}};
+  if (!prompt && !completion) return {};
+  std::vector<Choice> pair{{"prompt", prompt.value_or("prompt")},
+                           {"completion", completion.value_or("completion")}};
+  if (pair[0].column == pair[1].column) {
+    reject("data.fields: the prompt and the completion are both the column '{}'; name two columns",
+           pair[0].column);
+  }
+  return pair;
+}
+
+std::vector<std::string> FieldOptions::text_columns() const {
+  std::vector<std::string> columns;
+  for (const Choice& choice : choices()) columns.push_back(choice.column);
+  if (columns.empty()) return {"text", "prompt", "completion", "messages", "conversations"};
+  return columns;
+}
+
+std::optional<int64_t> Options::cache_limit_bytes() const {
+  if (!cache_limit) return std::nullopt;
+  if (const std::optional<int64_t> bytes = config::parse_size(*cache_limit)) return bytes;
+  reject(
+      "data.cache_limit: '{}' is not a size from 1B to 1024TiB; write a number and its unit, as in "
+      "50GiB, or null for no limit",
+      *cache_limit);
+}
+
 void Options::declare(config::Section section) {
-  section.add("path", path, "Training data: a file, a folder, a glob, or a list of those");
+  section.add("path", path,
+              "Training data: a file, a folder, a glob, "
+              "hf://datasets/OWNER/NAME[@REVISION][/GLOB], or a list of those");
   section
       .add("weights", weights,
            "Mixes the entries of data.path: one number for each, its share of the samples")
@@ -16,12 +61,13 @@ void Options::declare(config::Section section) {
       .at_least(0)
       .below(1);
   section.choice("format", format, {"auto", "text", "bin", "jsonl"},
-                 "How to read the files; auto knows JSON Lines by its contents, and takes *.bin as "
-                 "tokens and the rest as text");
-  section
-      .add("tokenizer", tokenizer,
-           "For text: auto (the model's), bytes, chars, or the path of a tokenizer.json")
-      .path_unless({"auto", "bytes", "chars"});
+                 "How to read the files; auto knows records (JSON Lines, JSON, Parquet, Arrow, "
+                 "CSV) and takes *.bin as "
+                 "tokens and the rest as text; jsonl is records in any of those formats");
+  fields.declare(section.section("fields"));
+  section.add(
+      "tokenizer", tokenizer,
+      "For text: auto (the model's), bytes, chars, a hub id, or the path of a tokenizer.json");
   section.add("seq_len", seq_len, "Tokens in one sample; auto lets the model choose")
       .automatic()
       .at_least(1)
@@ -30,6 +76,9 @@ void Options::declare(config::Section section) {
   section.add("cache_dir", cache_dir,
               "Where the tokens of text are kept; by default, trainer/ in XDG_CACHE_HOME or "
               "~/.cache");
+  section.add("cache_limit", cache_limit,
+              "The size above which the token cache drops the entries that were used longest ago; "
+              "null for no limit");
 }
 
 }  // namespace trainer::data

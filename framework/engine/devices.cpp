@@ -33,7 +33,7 @@ bool gpus_are_hidden() {
 
 fs::path cuda_module_path() {
   if (const char* chosen = std::getenv("TRAINER_CUDA_MODULE")) return chosen;
-  return shipped_cuda_module();
+  return shipped_module("libtrainer_cuda.so");
 }
 
 /// It stays loaded for good: exceptions that it throws outlive its backend.

@@ -16,7 +16,6 @@ namespace fs = std::filesystem;
 using Files = std::map<std::string, std::string>;
 
 const std::string kGenerationConfig(weights::kGenerationConfigFile);
-const std::string kChatTemplate = "chat_template.jinja";
 
 bool is_kept(const fs::path& name) {
   return name == kGenerationConfig || name == kChatTemplate ||
@@ -93,7 +92,7 @@ Lineage trace_lineage(const Runtime& runtime, const Origin& origin, const data::
   // They speak of the model's own tokenizer, so they do not go with another.
   if (origin.resuming || data.tokenizer == "auto") inherit_files(origin, lineage.files);
   runtime.world.agree([&] {
-    if (data.tokenizer_is_path()) read_files_beside_tokenizer(data.tokenizer, lineage.files);
+    if (data.tokenizer_is_path()) read_files_beside_tokenizer(data.tokenizer_path(), lineage.files);
   });
   return lineage;
 }

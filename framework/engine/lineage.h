@@ -4,6 +4,7 @@
 
 namespace trainer::engine {
 
+inline const std::string kChatTemplate = "chat_template.jinja";
 inline const std::string kChatTemplateFolder = "additional_chat_templates";
 
 /// The names, from `folder`, of the templates in its kChatTemplateFolder.

@@ -149,9 +149,9 @@ Origin find_origin(const Runtime& runtime, const Settings& settings, const Origi
   }
   origin.resuming = origin.checkpoint != nullptr;
   if (settings.model.pretrained) {
+    const config::Node resumed = origin.resuming ? origin.saved().config : config::Node::map();
     origin.pretrained_name =
-        settle_pretrained_name(runtime.world, *settings.model.pretrained,
-                               origin.resuming ? origin.saved().config : config::Node::map());
+        settle_name(runtime.world, *settings.model.pretrained, resumed.find("model.pretrained"));
   }
   if (origin.resuming) {
     search.note_resumption(!entries.empty());

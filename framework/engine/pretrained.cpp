@@ -21,18 +21,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Spelled as the value of any other key that is a path.
+bool is_absent(const fs::path& path) {
+  std::error_code error;
+  return fs::symlink_status(path, error).type() == fs::file_type::not_found;
+}
+
+}  // namespace
+
 std::string as_path(const std::string& typed) {
   fs::path path;
   config::Schema schema;
   schema.root().add("path", path, "");
   schema.bind(config::Node::map({{"path", typed}}));
   return path;
-}
-
-bool is_absent(const fs::path& path) {
-  std::error_code error;
-  return fs::symlink_status(path, error).type() == fs::file_type::not_found;
 }
 
 hub::HubObserver observer_for(Console& console) {
@@ -54,14 +55,11 @@ hub::HubObserver observer_for(Console& console) {
               }};
 }
 
-}  // namespace
-
-std::string settle_pretrained_name(const comm::World& world, const std::string& typed,
-                                   const config::Node& resumed) {
+std::string settle_name(const comm::World& world, const std::string& typed,
+                        const config::Node* before) {
   const std::string path = as_path(typed);
   const auto means_the_hub = [&] {
     if (!hub::is_hub_id(typed)) return false;
-    const config::Node* before = resumed.find("model.pretrained");
     if (before && (before->text() == typed || before->text() == path))
       return before->text() == typed;
     return is_absent(path);
@@ -85,7 +83,7 @@ std::string Pretrained::find(const std::string& name) {
         name);
   }
   try {
-    hub_ = std::make_unique<hub::HubModel>(*id, observer_for(console_));
+    hub_ = std::make_unique<hub::HubRepository>(*id, observer_for(console_));
   } catch (const InputError& error) {
     reject("model.pretrained: cannot open {}\n  as a folder: there is no {}\n  as a hub id: {}",
            name, as_path(name), error.what());

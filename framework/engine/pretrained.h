@@ -8,10 +8,16 @@
 
 namespace trainer::engine {
 
-/// Makes model.pretrained an absolute path, unless it is a hub id. A name that could be either is
-/// what it was in the `resumed` config, and otherwise a path if rank 0 finds it there.
-std::string settle_pretrained_name(const comm::World& world, const std::string& typed,
-                                   const config::Node& resumed);
+/// Spelled as the value of any key that is a path.
+std::string as_path(const std::string& typed);
+
+/// Makes a name an absolute path, unless it is a hub id. A name that could be either is what it was
+/// `before`, in a resumed config, and otherwise a path if rank 0 finds it there.
+std::string settle_name(const comm::World& world, const std::string& typed,
+                        const config::Node* before);
+
+/// Logs downloads, and ends them on a stop request.
+hub::HubObserver observer_for(Console& console);
 
 /// A Transformers model in a folder or on the hub. Rank 0 alone fetches and reads its texts, and
 /// every call that may need the hub is collective: not `folder`, `has_adapter` or those that open.
@@ -49,7 +55,7 @@ class Pretrained {
 
   const comm::World& world_;
   Console& console_;
-  std::unique_ptr<hub::HubModel> hub_;  // on rank 0
+  std::unique_ptr<hub::HubRepository> hub_;  // on rank 0
   std::filesystem::path folder_;
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "framework/config/yaml.h"
+#include "framework/engine/hub_data.h"
 #include "framework/engine/open_data.h"
 #include "framework/engine/state.h"
 
@@ -219,6 +220,7 @@ Resolved resolve(const Runtime& runtime, const Settings& settings, const Origin&
   spec.settings.model.pretrained = origin.pretrained_name;
   steps.choose_recipe(config_json, schema);
   steps.settle_transforms();
+  fetch_hub_data(runtime, origin, use, spec.settings);
   const std::string saved_preprocessor = steps.load_preprocessor();
   spec.lineage = trace_lineage(runtime, origin, spec.settings.data, std::move(config_json));
   spec.data = open_data(runtime, origin, *spec.recipe,

@@ -44,6 +44,8 @@ void cross_check(const Reading& reading, config::Problems& problems) {
   check_needs_of_mode(reading, problems);
   problems.check([&] { settings.train.time_limit_seconds(); });
   problems.check([&] { settings.memory.limit_bytes(); });
+  problems.check([&] { settings.data.cache_limit_bytes(); });
+  problems.check([&] { settings.data.fields.choices(); });
   if (reading.knows({"optim.schedule", "optim.min_lr", "optim.lr"}) &&
       settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {

@@ -43,13 +43,14 @@ const fs::path& with_folder(const fs::path& file) {
 
 }  // namespace
 
-HubModel::HubModel(HubId id, HubObserver observer)
-    : id_(std::move(id.repository)),
+HubRepository::HubRepository(HubId id, HubObserver observer, Kind kind)
+    : kind_(kind),
+      id_(std::move(id.repository)),
       revision_(std::move(id.revision)),
       observer_(std::move(observer)),
       settings_(HubSettings::from_environment()),
       origin_(origin_of(settings_.endpoint)),
-      repository_(settings_.cache / ("models--" + without_slashes(id_, "--"))),
+      repository_(settings_.cache / fmt::format("{}s--{}", noun(), without_slashes(id_, "--"))),
       commit_(revision_) {
   if (!settings_.offline_variable.empty()) {
     find_cached(settings_.offline_variable + " is set");
@@ -68,28 +69,48 @@ HubModel::HubModel(HubId id, HubObserver observer)
   observer_.note(fmt::format("{}, so the cached {} is used", why_offline_, id_));
 }
 
-void HubModel::find_newest() {
-  const std::string name(weights::kConfigFile);
-  retries_ = cached_commit().empty();  // The cache serves at once.
+std::string HubRepository::first_file() const {
+  if (kind_ == Kind::Dataset) return "";
+  return std::string(kind_ == Kind::Model ? weights::kConfigFile : "tokenizer.json");
+}
+
+void HubRepository::fetch_first_file() {
+  const std::string name = first_file();
   const std::optional<Listing> listing = look_up(name);
   retries_ = true;
   if (!listing) reject("{} has no {} for it at {}; check the name", origin_, name, revision_);
   commit_ = listing->commit;
   if (!snapshot().has(name)) store(name, *listing);
+}
+
+void HubRepository::fetch_file_list() {
+  commit_ = ask_for_commit();
+  retries_ = true;
+  if (snapshot().listed_files()) return;
+  const std::vector<std::string> names = ask_for_files();
+  const auto held = lock("refs");
+  snapshot().keep_list(names);
+}
+
+void HubRepository::find_newest() {
+  retries_ = cached_commit().empty();  // The cache serves at once.
+  kind_ == Kind::Dataset ? fetch_file_list() : fetch_first_file();
   if (cached_commit() == commit_) return;
   const auto held = lock("refs");
   replace_file(with_folder(repository_ / "refs" / revision_), commit_);
 }
 
-std::string HubModel::cached_commit() const {
+std::string HubRepository::cached_commit() const {
   const std::string commit =
       is_hash(revision_) ? revision_ : first_word(repository_ / "refs" / revision_);
-  return is_hash(commit) && fs::exists(repository_ / "snapshots" / commit / weights::kConfigFile)
-             ? commit
-             : "";
+  if (!is_hash(commit)) return "";
+  const HubSnapshot cached{repository_, commit};
+  const bool is_there =
+      kind_ == Kind::Dataset ? cached.listed_files().has_value() : cached.has(first_file());
+  return is_there ? commit : "";
 }
 
-void HubModel::find_cached(const std::string& why) {
+void HubRepository::find_cached(const std::string& why) {
   why_offline_ = why;
   commit_ = cached_commit();
   if (commit_.empty()) {
@@ -98,13 +119,14 @@ void HubModel::find_cached(const std::string& why) {
   }
 }
 
-bool HubModel::must_ask(const std::string& name) const {
+bool HubRepository::must_ask(const std::string& name) const {
   using Absence = HubSnapshot::Absence;
-  return settings_.offline_variable.empty() &&
-         !snapshot().is_absent(name, why_offline_.empty() ? Absence::Certain : Absence::Likely);
+  if (!settings_.offline_variable.empty()) return false;
+  if (kind_ == Kind::Dataset) return true;  // Only listed files are asked for.
+  return !snapshot().is_absent(name, why_offline_.empty() ? Absence::Certain : Absence::Likely);
 }
 
-bool HubModel::says_absent(const HttpResponse& response, const std::string& name) const {
+bool HubRepository::says_absent(const HttpResponse& response, const std::string& name) const {
   using Absence = HubSnapshot::Absence;
   const std::string code = response.header("x-error-code");
   // A mirror's 404 has no code. One that follows a redirect to the file's bytes is the storage's.
@@ -114,8 +136,8 @@ bool HubModel::says_absent(const HttpResponse& response, const std::string& name
   return true;
 }
 
-void HubModel::asking_for(const std::string& name, const std::function<void()>& work) const {
-  constexpr auto kStayOffline = "or set HF_HUB_OFFLINE=1 if the cache has all of the model";
+void HubRepository::asking_for(const std::string& name, const std::function<void()>& work) const {
+  constexpr auto kStayOffline = "or set HF_HUB_OFFLINE=1 if the cache has all that the job reads";
   try {
     work();
   } catch (const NetworkError& error) {
@@ -127,7 +149,7 @@ void HubModel::asking_for(const std::string& name, const std::function<void()>& 
   }
 }
 
-bool HubModel::fetch(const std::string& name) {
+bool HubRepository::fetch(const std::string& name) {
   if (snapshot().has(name)) return true;
   if (!must_ask(name)) return false;
   std::optional<Listing> listing;
@@ -136,7 +158,7 @@ bool HubModel::fetch(const std::string& name) {
   return listing.has_value();
 }
 
-void HubModel::fetch_folder(const std::string& name) {
+void HubRepository::fetch_folder(const std::string& name) {
   if ((!why_offline_.empty() && snapshot().has(name)) || !must_ask(name)) return;
   constexpr size_t kMaxListingBytes = 1 << 20;
   std::string body;
@@ -146,12 +168,10 @@ void HubModel::fetch_folder(const std::string& name) {
   };
   nlohmann::json listing;
   asking_for(name, [&] {
-    const HttpResponse response =
-        ask({.url = fmt::format("{}/api/models/{}/tree/{}/{}", settings_.endpoint, id_, commit_,
-                                escape_path(name)),
-             .patience_seconds = settings_.lookup_seconds,
-             .receive = receive},
-            [](const HttpResponse&) { return false; });
+    const HttpResponse response = ask({.url = api_url("tree") + "/" + escape_path(name),
+                                       .patience_seconds = settings_.lookup_seconds,
+                                       .receive = receive},
+                                      [](const HttpResponse&) { return false; });
     if (says_absent(response, name)) return;
     if (response.status / 100 == 4 && !response.is_transient()) {
       // Some mirrors serve files, but not the API.
@@ -173,7 +193,7 @@ void HubModel::fetch_folder(const std::string& name) {
   }
 }
 
-void HubModel::fetch_weights() {
+void HubRepository::fetch_weights() {
   const auto reject_uncached = [&](std::string_view what) {
     if (settings_.offline_variable.empty()) return;
     reject("{} lacks {}, and {}; run with mode=prepare where the hub can be reached",
@@ -195,13 +215,18 @@ void HubModel::fetch_weights() {
   }
 }
 
-std::string HubModel::url_of(const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_,
+std::string HubRepository::api_url(std::string_view endpoint) const {
+  return fmt::format("{}/api/{}s/{}/{}/{}", settings_.endpoint, noun(), id_, endpoint,
+                     without_slashes(commit_, "%2F"));
+}
+
+std::string HubRepository::url_of(const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, url_path(),
                      without_slashes(commit_, "%2F"), escape_path(name));
 }
 
-HttpResponse HubModel::ask(HttpRequest request,
-                           const std::function<bool(const HttpResponse&)>& is_enough) const {
+HttpResponse HubRepository::ask(HttpRequest request,
+                                const std::function<bool(const HttpResponse&)>& is_enough) const {
   request.token = settings_.token;
   request.tick = observer_.tick;
   std::map<std::string, std::string> told;  // the hub describes a file as it redirects
@@ -218,7 +243,7 @@ HttpResponse HubModel::ask(HttpRequest request,
   throw NetworkError("it redirects without end");
 }
 
-void HubModel::fail_on(const HttpResponse& response, const std::string& name) const {
+void HubRepository::fail_on(const HttpResponse& response, const std::string& name) const {
   if (response.status / 100 != 4 || response.is_transient())
     throw NetworkError(fmt::format("HTTP status {}", response.status));
   const char* unsent = settings_.withholds_token
@@ -226,22 +251,21 @@ void HubModel::fail_on(const HttpResponse& response, const std::string& name) co
                            : "";
   if (response.header("x-error-code") == "GatedRepo") {
     reject("{} is gated; accept its terms at {}/{}, and set HF_TOKEN to that account's token{}",
-           id_, origin_, id_, unsent);
+           id_, origin_, url_path(), unsent);
   }
   reject(
-      "{} does not give {} of {} (HTTP status {}); check the name and, for a private model, "
+      "{} does not give {} of {} (HTTP status {}); check the name and, for a private {}, "
       "HF_TOKEN{}",
-      origin_, name, id_, response.status, unsent);
+      origin_, name, id_, response.status, noun(), unsent);
 }
 
-std::optional<HubModel::Listing> HubModel::look_up(const std::string& name) const {
+std::optional<HubRepository::Listing> HubRepository::look_up(const std::string& name) const {
   const auto is_described = [](const HttpResponse& response) {
     return response.headers.contains("x-linked-etag") && response.headers.contains("x-linked-size");
   };
   const HttpResponse response =
       ask({.url = url_of(name), .patience_seconds = settings_.lookup_seconds}, is_described);
-  // Without its config.json, the revision is none of a model.
-  if (says_absent(response, name) || (name == weights::kConfigFile && response.status == kNotFound))
+  if (says_absent(response, name) || (name == first_file() && response.status == kNotFound))
     return std::nullopt;
   if (response.status != kWhole && response.redirect.empty()) fail_on(response, name);
 
@@ -257,7 +281,7 @@ std::optional<HubModel::Listing> HubModel::look_up(const std::string& name) cons
   return listing;
 }
 
-std::unique_ptr<OutputFile> HubModel::lock(const std::string& name) const {
+std::unique_ptr<OutputFile> HubRepository::lock(const std::string& name) const {
   std::unique_ptr<OutputFile> file;
   try {
     file = std::make_unique<OutputFile>(
@@ -274,7 +298,7 @@ std::unique_ptr<OutputFile> HubModel::lock(const std::string& name) const {
   return file;
 }
 
-void HubModel::store(const std::string& name, const Listing& listing) const {
+void HubRepository::store(const std::string& name, const Listing& listing) const {
   const auto held = lock(listing.hash);
   if (snapshot().has(name)) return;  // Another process has fetched it meanwhile.
   const fs::path blob = repository_ / "blobs" / listing.hash;
@@ -296,8 +320,8 @@ void HubModel::store(const std::string& name, const Listing& listing) const {
   snapshot().add(name, blob, is_new);
 }
 
-void HubModel::download(const std::string& name, const Listing& listing,
-                        const fs::path& partial) const {
+void HubRepository::download(const std::string& name, const Listing& listing,
+                             const fs::path& partial) const {
   OutputFile file(partial);
   auto size = static_cast<int64_t>(fs::file_size(partial));
   // A broken connection is made again for as long as each one gets further.

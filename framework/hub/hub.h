@@ -1,6 +1,6 @@
 #pragma once
 
-// Models of the Hugging Face hub, in the cache that its own clients use.
+// Models and datasets of the Hugging Face hub, in the cache that its own clients use.
 
 #include <optional>
 
@@ -22,17 +22,23 @@ struct HubObserver {
   std::function<void()> tick;
 };
 
-/// One commit of a model: the newest of its revision or, without the hub, the cached one.
-class HubModel {
+/// One commit of a repository: the newest of its revision or, without the hub, the cached one.
+class HubRepository {
  public:
-  /// Fetches config.json. If there is no such model to be had, an InputError says why.
-  HubModel(HubId id, HubObserver observer);
+  /// A tokenizer lies in a model's repository, which then needs no config.json.
+  enum class Kind : uint8_t { Model, Tokenizer, Dataset };
+
+  /// Fetches config.json, tokenizer.json or the list of files, by its kind. If there is no such
+  /// repository to be had, an InputError says why.
+  HubRepository(HubId id, HubObserver observer, Kind kind = Kind::Model);
 
   /// Where the fetched files are, under their own names.
   std::filesystem::path folder() const { return snapshot().folder(); }
   const std::string& commit() const { return commit_; }
-  /// False if the model has no such file or, when told to stay offline, the cache has not. Throws
-  /// if that cannot be found out.
+  /// The names of all files of a dataset.
+  std::vector<std::string> files() const { return snapshot().listed_files().value(); }
+  /// False if the repository has no such file or, when told to stay offline, the cache has not.
+  /// Throws if that cannot be found out.
   bool fetch(const std::string& name);
   /// The same for every file in a folder of the model.
   void fetch_folder(const std::string& name);
@@ -44,6 +50,22 @@ class HubModel {
     std::string commit, hash;
     int64_t bytes;
   };
+
+  struct Page {
+    std::string body, next;  // the URL of the next page, if there is one
+  };
+
+  std::string_view noun() const { return kind_ == Kind::Dataset ? "dataset" : "model"; }
+  /// The repository's part of a URL.
+  std::string url_path() const { return kind_ == Kind::Dataset ? "datasets/" + id_ : id_; }
+  /// The file without which a revision is none of a model, or of a tokenizer.
+  std::string first_file() const;
+  void fetch_first_file();
+  std::string api_url(std::string_view endpoint) const;
+  Page ask_api(const std::string& url, const std::string& what) const;
+  std::string ask_for_commit() const;
+  std::vector<std::string> ask_for_files() const;
+  void fetch_file_list();
 
   HubSnapshot snapshot() const { return {repository_, commit_}; }
   void find_newest();
@@ -67,6 +89,7 @@ class HubModel {
                    const std::function<bool(const HttpResponse&)>& is_enough) const;
   [[noreturn]] void fail_on(const HttpResponse& response, const std::string& name) const;
 
+  Kind kind_;
   std::string id_, revision_;
   HubObserver observer_;
   HubSettings settings_;

@@ -5,7 +5,7 @@
 
 namespace trainer::hub {
 
-/// A model of the hub, as in [OWNER/]NAME[@REVISION]. Each part is safe within a file's path.
+/// A repository of the hub, as in [OWNER/]NAME[@REVISION]. Each part is safe within a file's path.
 struct HubId {
   static constexpr const char* kMain = "main";
 

@@ -5,6 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "framework/io/output_file.h"
+
 namespace trainer::hub {
 namespace {
 
@@ -17,13 +19,14 @@ fs::path mark_of(const HubSnapshot& snapshot, const std::string& name,
   return snapshot.repository / marks / snapshot.commit / name;
 }
 
-bool is_unlisted(const fs::path& tree, const std::string& name) {
-  const auto listing = nlohmann::json::parse(std::ifstream(tree), nullptr, false);
-  const auto files = listing.find("files");
-  if (files == listing.end() || !files->is_object()) return false;
-  return std::ranges::none_of(
-      files->get_ref<const nlohmann::json::object_t&>(),
-      [&](const auto& file) { return file.first == name || file.first.starts_with(name + "/"); });
+/// huggingface_hub keeps its lists in "trees", with details of each file that ours lack.
+constexpr const char* kOurLists = ".listings";
+
+bool is_unlisted(const HubSnapshot& snapshot, const std::string& name) {
+  const auto files = snapshot.listed_files();
+  return files && std::ranges::none_of(*files, [&](const std::string& file) {
+           return file == name || file.starts_with(name + "/");
+         });
 }
 
 }  // namespace
@@ -41,6 +44,26 @@ void HubSnapshot::add(const std::string& name, const fs::path& blob, bool blob_i
   fs::rename(moved, file);
 }
 
+std::optional<std::vector<std::string>> HubSnapshot::listed_files() const {
+  for (const char* lists : {"trees", kOurLists}) {
+    const auto listing = nlohmann::json::parse(
+        std::ifstream(repository / lists / (commit + ".json")), nullptr, false);
+    const auto files = listing.find("files");
+    if (files == listing.end() || !files->is_object()) continue;
+    std::vector<std::string> names;
+    for (const auto& file : files->items()) names.push_back(file.key());
+    return names;
+  }
+  return std::nullopt;
+}
+
+void HubSnapshot::keep_list(const std::vector<std::string>& names) const {
+  nlohmann::json listing{{"files", nlohmann::json::object()}};
+  for (const std::string& name : names) listing["files"][name] = nullptr;
+  fs::create_directories(repository / kOurLists);
+  replace_file(repository / kOurLists / (commit + ".json"), listing.dump());
+}
+
 void HubSnapshot::mark_absent(const std::string& name, Absence absence) const {
   const fs::path mark = mark_of(*this, name, absence);
   std::error_code ignored;
@@ -51,8 +74,7 @@ void HubSnapshot::mark_absent(const std::string& name, Absence absence) const {
 bool HubSnapshot::is_absent(const std::string& name, Absence absence) const {
   std::error_code unknown;
   return fs::is_regular_file(mark_of(*this, name, Absence::Certain), unknown) ||
-         fs::is_regular_file(mark_of(*this, name, absence), unknown) ||
-         is_unlisted(repository / "trees" / (commit + ".json"), name);
+         fs::is_regular_file(mark_of(*this, name, absence), unknown) || is_unlisted(*this, name);
 }
 
 }  // namespace trainer::hub

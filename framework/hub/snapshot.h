@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,10 @@ struct HubSnapshot {
   /// Links the file to its blob or, where there are no symlinks, moves or copies the blob there.
   /// Other snapshots may link to a blob that is not new.
   void add(const std::string& name, const std::filesystem::path& blob, bool blob_is_new) const;
+
+  /// The names of all the commit's files, if this program or huggingface_hub has kept them.
+  std::optional<std::vector<std::string>> listed_files() const;
+  void keep_list(const std::vector<std::string>& names) const;
 
   /// The hub says for certain that there is no such file. A mirror's bare 404 may be a fault.
   enum class Absence : uint8_t { Certain, Likely };

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,7 +53,7 @@ bool catch_bus_errors() {
 
 }  // namespace
 
-MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
+MappedFile::MappedFile(std::filesystem::path path, Lock lock) : path_(std::move(path)) {
   const auto require = [this](bool done, std::string_view remedy) {
     if (done) return;
     const std::string cause = std::generic_category().message(errno);
@@ -73,6 +74,7 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   }
   size_ = status.st_size;
   if (size_ == 0) return;
+  if (lock == Lock::Shared) flock(descriptor, LOCK_SH | LOCK_NB);  // Reading works without it.
 
   void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
   require(start != MAP_FAILED,  // NOLINT(performance-no-int-to-ptr): the system's own constant

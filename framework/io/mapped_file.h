@@ -11,8 +11,11 @@ namespace trainer {
 /// A file mapped for reading. Copies share the mapping, and none holds a descriptor.
 class MappedFile {
  public:
-  /// Throws an InputError unless `path` is a regular file that can be read.
-  explicit MappedFile(std::filesystem::path path);
+  enum class Lock : uint8_t { None, Shared };
+
+  /// Throws an InputError unless `path` is a regular file that can be read. A shared flock, where
+  /// one is to be had, lasts as long as the mapping.
+  explicit MappedFile(std::filesystem::path path, Lock lock = Lock::None);
 
   const std::filesystem::path& path() const { return path_; }
   std::string_view bytes() const { return {start_.get(), size_}; }

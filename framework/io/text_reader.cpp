@@ -26,7 +26,8 @@ void append_with_newlines(std::string_view bytes, std::string& text) {
 }  // namespace
 
 TextReader::TextReader(std::filesystem::path path, int64_t block_bytes)
-    : path_(std::move(path)), file_(path_, std::ios::binary), block_bytes_(block_bytes) {
+    : path_(std::move(path)), file_(path_), block_bytes_(block_bytes) {
+  if (file_.decompresses()) return;
   // Most files of a large folder are far smaller than a block.
   std::error_code unknown;
   block_bytes_ = std::min<uintmax_t>(block_bytes_ - 1, file_size(path_, unknown)) + 1;
@@ -36,10 +37,8 @@ bool TextReader::append_to(std::string& text) {
   if (ended_) return false;
   const size_t kept = unread_.size();
   unread_.resize(kept + block_bytes_);
-  file_.read(&unread_[kept], block_bytes_);
-  unread_.resize(kept + file_.gcount());
-  ended_ = file_.eof();
-  if (!file_ && !ended_) reject("{}: cannot be read. Check the file and its disk.", path_.string());
+  unread_.resize(kept + file_.read(std::span(unread_).subspan(kept)));
+  ended_ = unread_.size() < kept + block_bytes_;
 
   const size_t settled = ended_ ? unread_.size() : settled_size(unread_);
   std::string_view bytes(unread_.data(), settled);

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 
+#include "framework/io/byte_reader.h"
 #include "framework/io/utf8.h"
 
 namespace trainer {
 
 /// Reads a UTF-8 file in the form that does not depend on the editor that saved it: with no
-/// byte-order mark, and with every line, the last included, ended by "\n".
+/// byte-order mark, and with every line, the last included, ended by "\n". It may be compressed.
 class TextReader {
  public:
   TextReader(std::filesystem::path path, int64_t block_bytes);
@@ -21,7 +21,7 @@ class TextReader {
   void check(std::string_view text) const;
 
   std::filesystem::path path_;
-  std::ifstream file_;
+  ByteReader file_;
   int64_t block_bytes_;
   std::string unread_;
   Position position_;

@@ -1,4 +1,5 @@
 #include "framework/data/text/tokens.h"
+#include "framework/engine/hub_data.h"
 #include "framework/engine/open_data.h"
 #include "framework/engine/resolve.h"
 #include "framework/modes/modes.h"
@@ -38,6 +39,8 @@ ExitCode prepare(const engine::Runtime& runtime, const engine::Settings& setting
   std::optional<engine::Resolved> spec;
   if (origin.checkpoint || origin.pretrained || settings.model.recipe)
     spec = engine::resolve(runtime, settings, origin, DataUse::Placeholder);
+  engine::Settings fetched = spec ? spec->settings : settings;
+  if (!spec) engine::fetch_hub_data(runtime, origin, DataUse::Placeholder, fetched);
   if (origin.pretrained) {
     origin.pretrained->fetch_weights();
     runtime.console.info("the model is in {}", origin.pretrained->folder().string());
@@ -48,7 +51,7 @@ ExitCode prepare(const engine::Runtime& runtime, const engine::Settings& setting
   }
   engine::agree_or_stop(runtime.world, [&] {
     if (runtime.world.is_root())
-      write_tokens(runtime, settings, origin, spec, *settings.prepare_output);
+      write_tokens(runtime, fetched, origin, spec, *settings.prepare_output);
   });
   return kDone;
 }

@@ -45,6 +45,7 @@ constexpr std::array kKeysOfOneJob{"mode",
                                    "train.stop_at_step",
                                    "train.time_limit",
                                    "data.cache_dir",
+                                   "data.cache_limit",
                                    "checkpoint.allow_change"};
 
 /// These change where and how fast a run goes, and at most its rounding. The data and the tokenizer
@@ -64,7 +65,8 @@ constexpr std::array kKeysOfExecution{"run",
                                       "train.deterministic",
                                       "data.path",
                                       "data.tokenizer",
-                                      "data.cache_dir"};
+                                      "data.cache_dir",
+                                      "data.cache_limit"};
 
 bool is_among(std::string_view key, std::span<const char* const> names) {
   return std::ranges::any_of(names, [&](const char* name) { return config::is_within(key, name); });

@@ -89,7 +89,7 @@ data::Splits LanguageModel::open_data(const data::Options& options, DataUse use)
   if (!tokenizer_ && options.tokenizer == "bytes")
     tokenizer_ = std::make_shared<tokenizer::ByteTokenizer>();
   if (!tokenizer_ && use == DataUse::Placeholder && options.tokenizer_is_path()) {
-    const std::filesystem::path path = options.tokenizer;
+    const std::filesystem::path path = options.tokenizer_path();
     tokenizer_ =
         tokenizer::Tokenizer::from_path(is_directory(path) ? path / "tokenizer.json" : path);
   }

@@ -1,1 +1,1 @@
-trainer_test(data LIBS trainer::data PkgConfig::AUDIO)
+trainer_test(data LIBS trainer::data PkgConfig::AUDIO nlohmann_json::nlohmann_json)

@@ -73,12 +73,12 @@ TEST_CASE_FIXTURE(DataFixture, "llm.c's header is read, and never taken for toke
 
 TEST_CASE_FIXTURE(DataFixture, "other formats are refused by name") {
   options.tokenizer = "bytes";
-  for (const auto& [name, kind] : {std::pair{"a.json", "JSON"},
-                                   {"A.JSON", "JSON"},
+  for (const auto& [name, kind] : {std::pair{"a.npy", "NumPy"},
+                                   {"A.ZIP", "archive"},
                                    {"a.h5", "HDF5"},
                                    {"a.txt.gz", "compressed"},
                                    {"a.parquet", "Parquet"},
-                                   {"a.csv", "table"}}) {
+                                   {"a.xlsx", "CSV"}}) {
     use(name, "[]\n");
     options.format = Format::Auto;
     check_refused({name, kind});
@@ -90,7 +90,7 @@ TEST_CASE_FIXTURE(DataFixture, "other formats are refused by name") {
 TEST_CASE_FIXTURE(DataFixture, "other formats are refused whatever they are called") {
   for (const Format format : {Format::Auto, Format::Text, Format::Bin}) {
     options.format = format;
-    for (const auto& [start, kind] : {std::pair{"\x1f\x8b\x08\x08", "compressed"},
+    for (const auto& [start, kind] : {std::pair{"\x04\x22\x4d\x18", "compressed"},
                                       {"PK\x03\x04", "archive"},
                                       {"\x89HDF\r\n\x1a\n", "HDF5"},
                                       {"\x93NUMPY", "NumPy"},

@@ -74,8 +74,7 @@ TEST_CASE_FIXTURE(IntentFixture, "JSON Lines is known by its contents") {
     CHECK(text() == "ab\nab\n");
   }
   for (const std::string& almost :
-       {"xt\": \"cut\"}\n" + line, "[" + line + "]", std::string("{\n  \"text\": \"a\"\n}"),
-        std::string("{'text': 'a'}")}) {
+       {"xt\": \"cut\"}\n" + line, "[" + line + "] and so on", std::string("{'text': 'a'}")}) {
     use("a.txt", almost);
     check_refused({"a.txt", "line 1", "data.format=text"});
   }

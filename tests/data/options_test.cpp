@@ -31,10 +31,10 @@ TEST_CASE("each key sets its option, and none is required") {
   CHECK_FALSE(options.shuffle);
 }
 
-TEST_CASE("a tokenizer's path is made absolute, so that a saved config works from any folder") {
-  CHECK(options_from("data: {tokenizer: ./gpt2/tokenizer.json}").tokenizer ==
-        std::filesystem::current_path() / "gpt2/tokenizer.json");
-  CHECK(options_from("data: {tokenizer: auto}").tokenizer == "auto");
+TEST_CASE("a path is made absolute, and a dataset on the hub keeps its name") {
+  const Options options = options_from("data: {path: [a, 'hf://datasets/owner/name']}");
+  CHECK(options.path.at(0) == std::filesystem::current_path() / "a");
+  CHECK(options.path.at(1).native() == "hf://datasets/owner/name");
 }
 
 TEST_CASE("values that would cut no samples are refused") {

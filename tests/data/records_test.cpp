@@ -123,7 +123,7 @@ TEST_CASE_FIXTURE(RecordsFixture, "the first bad line is named, with its cause")
   use("mixed.jsonl", "{\"text\": \"a\"}\n" + pair_line("a", "b"));
   check_refused({"mixed.jsonl", "line 2 has a prompt", "line 1"});
   options.path.push_back(dir.write("README", "Records.\n"));
-  check_refused({"mixes text and JSON Lines"});
+  check_refused({"mixes text and record"});
 }
 
 }  // namespace

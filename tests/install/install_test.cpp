@@ -22,8 +22,15 @@ TEST_CASE("a moved prefix runs through a symlink, without the checkout") {
 
   for (const char* file : {"bin/trainer", "lib/libtrainer.so"}) {
     const std::string libraries = here.output({"ldd", prefix / file});
-    for (const char* part : {"libcuda", "libcublas", "libnccl", "not found"})
+    for (const char* part : {"libcuda", "libcublas", "libnccl", "libarrow", "not found"})
       CHECK_MESSAGE(libraries.find(part) == libraries.npos, libraries);
+  }
+
+  if (fs::exists(fs::path(BUILD_DIR) / "libtrainer_arrow.so")) {
+    here.write("table.csv", "text\nthe lamp is lit\n");
+    here.output({here / "link", "mode=prepare", "data.tokenizer=bytes", "data.path=table.csv",
+                 "prepare.output=table.h5"});
+    CHECK(fs::exists(here / "table.h5"));
   }
 
   const std::string complete =

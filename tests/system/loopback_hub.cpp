@@ -83,6 +83,7 @@ LoopbackHub::LoopbackHub(Workspace& space, const std::filesystem::path& folder)
   const std::lock_guard lock(mutex_);
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     if (entry.is_directory()) continue;
+    paths_.insert(entry.path().lexically_relative(folder));
     const std::string bytes = read_file(entry);
     files_[entry.path().filename()] = {bytes,
                                        hash_of(bytes, entry.path().extension() == ".safetensors")};
@@ -115,16 +116,38 @@ std::string LoopbackHub::list_templates() const {
   return head("200 OK", list.size() + 1) + "[" + list.substr(1) + "]";
 }
 
+std::string LoopbackHub::describe_dataset(const std::string& request) const {
+  const auto has = [&](const std::string& part) { return request.find(part) != std::string::npos; };
+  if (has("/revision/gone")) return head("404 Not Found\r\nX-Error-Code: RevisionNotFound");
+  std::string status = "200 OK";
+  std::string body = fmt::format(R"({{"sha": "{}"}})", kCommit);
+  const std::string tree = fmt::format("/api/datasets/owner/tiny/tree/{}?recursive=true", kCommit);
+  if (has(tree)) {
+    const size_t first =
+        has("cursor=") ? std::stoul(request.substr(request.find("cursor=") + 7)) : 0;
+    const size_t end = std::min(first + 2, paths_.size());
+    body = R"([{"type": "directory", "path": "train.jsonl"})";
+    for (size_t at = first; at < end; ++at)
+      body += fmt::format(R"(,{{"type": "file", "path": "{}"}})", *std::next(paths_.begin(), at));
+    body += "]";
+    if (end < paths_.size())
+      status += fmt::format("\r\nLink: <{}{}&cursor={}>; rel=\"next\"", front_.url(), tree, end);
+  }
+  return head(status, body.size()) + body;
+}
+
 std::string LoopbackHub::answer_front(const std::string& request) {
   const std::lock_guard lock(mutex_);
   if (refuses(request)) return head(faults_.refusal);
   if (request.starts_with("GET /api/models/owner/tiny/tree/")) return list_templates();
+  if (request.starts_with("GET /api/datasets/owner/tiny/")) return describe_dataset(request);
   const std::string name = file_of(request);
   if (const size_t old_name = request.find(" /tiny/"); old_name != std::string::npos) {
     return head("307 Moved\r\nLocation: /owner" +
                 request.substr(old_name + 1, request.find(" HTTP/") - old_name - 1));
   }
-  if (request.find(" /owner/tiny/") == std::string::npos)
+  if (request.find(" /owner/tiny/") == std::string::npos &&
+      request.find(" /datasets/owner/tiny/") == std::string::npos)
     return head("401 Unauthorized\r\nX-Error-Code: RepoNotFound");
   if (request.find("/resolve/gone/") != std::string::npos)
     return head("404 Not Found\r\nX-Error-Code: RevisionNotFound");

@@ -2,6 +2,7 @@
 
 #include <climits>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "tests/system/harness.h"
@@ -32,7 +33,8 @@ class LoopbackServer {
 };
 
 /// Serves a folder as the model "owner/tiny", once called "tiny", at any revision but "gone". As on
-/// the real hub, safetensors come from a second server, and small files by way of a redirect.
+/// the real hub, safetensors come from a second server, and small files by way of a redirect. The
+/// folder is also the dataset "owner/tiny", which is listed two files to a page.
 class LoopbackHub {
  public:
   struct Faults {
@@ -62,12 +64,14 @@ class LoopbackHub {
 
   bool refuses(const std::string& request);
   std::string list_templates() const;
+  std::string describe_dataset(const std::string& request) const;
   std::string answer_front(const std::string& request);
   std::string answer_storage(const std::string& request);
 
   std::mutex mutex_;
   Faults faults_;
   std::map<std::string, File> files_;
+  std::set<std::string> paths_;
   LoopbackServer storage_, front_;
 };
 

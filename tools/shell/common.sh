@@ -72,6 +72,20 @@ fetch_cudnn_frontend() {
     echo "pip could not fetch cuDNN's frontend; going on without it."
 } >&2
 
+# Debian lacks Apache Arrow, so its C++ libraries and headers come from the Arrow project's own
+# wheel. Never fails: the build does without them.
+fetch_arrow() {
+  local folder=$root/.cache/arrow
+  [[ ${TRAINER_INSTALL:-1} != 0 && ! -d $folder/pyarrow ]] || return 0
+  [[ ${TRAINER_CMAKE_ARGS:-} != *TRAINER_ARROW=OFF* ]] || return 0
+  ! PKG_CONFIG_PATH=${PKG_CONFIG_PATH:-}:${CONDA_PREFIX:-/usr}/lib/pkgconfig \
+    pkg-config --atleast-version=21 parquet 2>/dev/null || return 0
+  # No Python code of the wheel is used, so the version of this Python does not matter.
+  python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --retries 0 \
+    --only-binary :all: --python-version 3.12 --target "$folder" pyarrow==27.0.0 ||
+    echo "pip could not fetch Apache Arrow; going on without Parquet, Arrow and CSV."
+} >&2
+
 # configure FOLDER [CMAKE_ARGUMENT ...]: installs what is missing first.
 configure() {
   local folder=$1 packages extra
@@ -81,6 +95,7 @@ configure() {
   [[ $(command -v "${CXX:-c++}") == "${CONDA_PREFIX:-none}"/* ]] || install_packages "${packages[@]}"
   require_tools
   fetch_cudnn_frontend
+  fetch_arrow
 
   # Unlike -G, the variable leaves an existing folder its generator.
   if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi

@@ -1,17 +1,24 @@
 #include "framework/data/formats/format.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "framework/base/text.h"
 #include "framework/data/formats/megatron.h"
 #include "framework/data/formats/token_file.h"
+#include "framework/io/byte_reader.h"
 #include "framework/io/json_line.h"
 
 namespace trainer::data {
 namespace {
 
 using namespace std::string_view_literals;
+
+constexpr auto kHdf5Signature = "\x89HDF\r\n"sv;
+constexpr std::array kCompressedExtensions{".gz"sv, ".zst"sv, ".zstd"sv, ".xz"sv, ".bz2"sv};
+constexpr std::array kRecordExtensions{".jsonl"sv, ".ndjson"sv,  ".json"sv,  ".csv"sv,
+                                       ".tsv"sv,   ".parquet"sv, ".arrow"sv, ".feather"sv};
 
 /// A kind of file that would train as noise if it were taken for text or tokens.
 struct Foreign {
@@ -22,23 +29,13 @@ struct Foreign {
 };
 
 const std::vector<Foreign>& foreign_kinds() {
-  constexpr auto kExtract =
-      "Extract its text to a plain file, or set data.format=text to train on it as it stands."sv;
   static const std::vector<Foreign> kinds = {
-      {"JSON",
-       {".json"},
-       {},
-       "Write one record on each line, as jq -c '.[]' does for an array, or set data.format=text "
-       "to train on it as it stands."},
-      {"a table", {".csv", ".tsv"}, {}, kExtract},
-      {"compressed or an archive",
-       {".gz", ".tgz", ".zst", ".zstd", ".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar"},
-       {"\x1f\x8b\x08", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ", "BZh91AY&SY", "\x04\x22\x4d\x18",
-        "PK\x03\x04"},
+      {"a spreadsheet", {".xls", ".xlsx", ".ods"}, {}, "Save it as CSV in UTF-8."},
+      {"an archive, or compressed in another way than gzip, zstd, xz or bzip2",
+       {".tgz", ".lz4", ".zip", ".7z", ".tar"},
+       {"\x04\x22\x4d\x18", "PK\x03\x04"},
        "Unpack it first."},
       {"named as HDF5 but something else", {".h5", ".hdf5"}, {}, "Make it with mode=prepare."},
-      {"Parquet", {".parquet"}, {"PAR1\x15"}},
-      {"Arrow", {".arrow"}, {"ARROW1\0\0"sv}},
       {"a NumPy array", {".npy", ".npz"}, {"\x93NUMPY"}},
       {"a Megatron index",
        {".idx"},
@@ -67,8 +64,8 @@ bool starts_with_record(std::string_view bytes) {
   return bytes.starts_with('{') && is_json(bytes.substr(0, bytes.find_first_of("\r\n")));
 }
 
-/// Records in a form that their reader will explain: an array, indented objects, Python's quotes,
-/// or lines after one that is corrupt.
+/// An array of records or indented ones, or what their reader will explain: Python's quotes, or
+/// lines after one that is corrupt.
 bool resembles_records(std::string_view bytes) {
   constexpr size_t kLongestFirstLine = 1 << 20;
   std::string_view rest = without_leading_space(bytes);
@@ -111,33 +108,110 @@ void check_looks_like_uint16(const MappedFile& file) {
   }
 }
 
-}  // namespace
+/// The first bytes of a file, decompressed if need be.
+class Head {
+ public:
+  explicit Head(const MappedFile& file)
+      : is_compressed_(trainer::is_compressed(file.bytes())), stored_(file.bytes()) {
+    if (!is_compressed_) return;
+    unpacked_.resize(64 << 10);
+    unpacked_.resize(ByteReader(file.path()).read(unpacked_));
+  }
 
-bool is_named_as_records(const std::filesystem::path& path) {
-  const std::string extension = extension_of(path);
-  return extension == ".jsonl" || extension == ".ndjson";
+  bool is_compressed() const { return is_compressed_; }
+  std::string_view bytes() const { return is_compressed_ ? unpacked_ : stored_; }
+
+ private:
+  bool is_compressed_;
+  std::string_view stored_;
+  std::string unpacked_;
+};
+
+bool names_compression(std::string_view extension) {
+  return std::ranges::count(kCompressedExtensions, extension) > 0;
 }
 
-Format format_of(const MappedFile& file, Format asked) {
-  if (file.bytes().starts_with("\x89HDF\r\n")) return Format::Prepared;
-  if (asked == Format::Auto && starts_with_record(file.bytes())) return Format::Jsonl;
-  const std::string extension = extension_of(file.path());
+std::optional<RecordFormat> columnar_format_of(std::string_view bytes) {
+  if (bytes.starts_with("PAR1\x15")) return RecordFormat::Parquet;
+  if (bytes.starts_with("ARROW1\0\0"sv)) return RecordFormat::ArrowFile;
+  return std::nullopt;
+}
+
+/// Token files may start with the same bytes.
+bool may_be_arrow_stream(std::string_view bytes) { return bytes.starts_with("\xff\xff\xff\xff"); }
+
+void refuse_foreign(const MappedFile& file, const Head& head, Format asked) {
+  const std::string name = file.path().string();
+  const std::string extension = data_extension_of(file.path());
   const auto by_name = [&](std::string_view known) {
     return asked == Format::Auto && extension == known;
   };
-  const auto by_content = [&](std::string_view start) { return file.bytes().starts_with(start); };
+  const auto by_content = [&](std::string_view start) { return head.bytes().starts_with(start); };
   for (const Foreign& kind : foreign_kinds()) {
     if (std::ranges::any_of(kind.extensions, by_name) ||
-        std::ranges::any_of(kind.signatures, by_content)) {
-      reject("{}: is {}, which cannot be read as data. {}", file.path().string(), kind.description,
-             kind.remedy);
-    }
+        std::ranges::any_of(kind.signatures, by_content))
+      reject("{}: is {}, which cannot be read as data. {}", name, kind.description, kind.remedy);
   }
+  if (asked == Format::Auto && !head.is_compressed() &&
+      names_compression(extension_of(file.path()))) {
+    reject(
+        "{}: is named as compressed, but is not gzip, zstd, xz or bzip2. Download it again, or "
+        "correct its name.",
+        name);
+  }
+  const bool is_columnar = columnar_format_of(head.bytes()).has_value();
+  if (head.is_compressed() && (is_columnar || asked == Format::Bin || by_name(".bin") ||
+                               may_be_arrow_stream(head.bytes()) || by_content(kHdf5Signature))) {
+    reject("{}: is compressed, which only text, JSON and CSV may be. Unpack it first.", name);
+  }
+  if (is_columnar && (asked == Format::Text || asked == Format::Bin))
+    reject("{}: is Parquet or Arrow, which holds records. Set data.format=auto.", name);
+}
+
+}  // namespace
+
+std::string data_extension_of(const std::filesystem::path& path) {
+  return extension_of(names_compression(extension_of(path)) ? path.stem() : path);
+}
+
+bool is_named_as_records(const std::filesystem::path& path) {
+  return std::ranges::count(kRecordExtensions, data_extension_of(path)) > 0;
+}
+
+Format format_of(const MappedFile& file, Format asked) {
+  if (file.bytes().starts_with(kHdf5Signature)) return Format::Prepared;
+  const Head head(file);
+  if (asked == Format::Auto && starts_with_record(head.bytes())) return Format::Jsonl;
+  if (asked == Format::Auto && columnar_format_of(file.bytes())) return Format::Jsonl;
+  refuse_foreign(file, head, asked);
   if (asked != Format::Auto) return asked;
   if (is_named_as_records(file.path())) return Format::Jsonl;
-  if (!by_name(".bin")) return resembles_records(file.bytes()) ? Format::Jsonl : Format::Text;
+  if (data_extension_of(file.path()) != ".bin") {
+    return resembles_records(head.bytes()) || may_be_arrow_stream(head.bytes()) ? Format::Jsonl
+                                                                                : Format::Text;
+  }
   if (!has_llmc_header(file) && !megatron_index_of(file.path())) check_looks_like_uint16(file);
   return Format::Bin;
+}
+
+RecordFormat record_format_of(const MappedFile& file) {
+  if (const auto format = columnar_format_of(file.bytes())) return *format;
+  if (may_be_arrow_stream(file.bytes())) return RecordFormat::ArrowStream;
+  const Head head(file);
+  if (starts_with_record(head.bytes())) return RecordFormat::JsonLines;
+  const std::string extension = data_extension_of(file.path());
+  if (extension == ".parquet" || extension == ".arrow" || extension == ".feather") {
+    reject(
+        "{}: is named as Parquet or Arrow, but does not start as either. Download it again, or "
+        "correct its name.",
+        file.path().string());
+  }
+  if (extension == ".csv") return RecordFormat::Csv;
+  if (extension == ".tsv") return RecordFormat::Tsv;
+  const std::string_view start = without_leading_space(head.bytes());
+  const bool is_indented =
+      start.starts_with('{') && start.find_first_not_of(" \t", 1) == start.find_first_of("\r\n");
+  return start.starts_with('[') || is_indented ? RecordFormat::Json : RecordFormat::JsonLines;
 }
 
 }  // namespace trainer::data

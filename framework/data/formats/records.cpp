@@ -4,12 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/config/scalar.h"
+#include "framework/data/formats/fields.h"
 #include "framework/data/formats/format.h"
 
 namespace trainer::data {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kShapes =
     R"(Write each record on one line, as {"text": "..."} or {"prompt": "...", "completion": "..."}.)";
@@ -115,7 +116,8 @@ void fill(Record& record, const Json& fields) {
 
 }  // namespace
 
-Records records_in(const Chunk& chunk, const std::filesystem::path& file) {
+Records records_in(const Chunk& chunk, const std::filesystem::path& file,
+                   const FieldOptions& chosen) {
   Records records;
   int64_t number = chunk.position.line;
   for (std::string_view rest = chunk.text; !rest.empty(); ++number) {
@@ -123,13 +125,14 @@ Records records_in(const Chunk& chunk, const std::filesystem::path& file) {
     rest.remove_prefix(line.size() + 1);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     try {
-      const Json fields = parse(line);
+      Json fields = parse(line);
+      choose_fields(fields, chosen);
       Record& record = records.all.emplace_back(Record{.line = number});
       fill(record, fields);
       check_meaning(record, fields);
       note_ignored(record, fields, records.ignored);
     } catch (const InputError& error) {
-      reject("{}: line {} {}{}", file.string(), number, error.what(),
+      reject("{}: {} {}{}", file.string(), chunk.place(number), error.what(),
              is_named_as_records(file) ? "" : " If the file is plain text, set data.format=text.");
     }
   }

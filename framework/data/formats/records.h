@@ -22,6 +22,7 @@ struct Records {
 
 /// Of a chunk of whole lines, less the blank ones. Throws an InputError that names the first line
 /// that is no record, or has a field that changes its meaning.
-Records records_in(const Chunk& chunk, const std::filesystem::path& file);
+Records records_in(const Chunk& chunk, const std::filesystem::path& file,
+                   const FieldOptions& chosen);
 
 }  // namespace trainer::data

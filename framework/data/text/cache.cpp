@@ -8,6 +8,8 @@
 #include <xxhash.h>
 
 #include "framework/base/format.h"
+#include "framework/data/formats/format.h"
+#include "framework/data/text/cache_limit.h"
 
 namespace trainer::data {
 namespace {
@@ -57,6 +59,17 @@ std::string hash_of_contents(Files files, const Work& work) {
   return hash;
 }
 
+/// What decides the records of files, besides their contents.
+std::string reading_of(Files files, const FieldOptions& fields) {
+  std::string reading;
+  for (const auto& [field, column] : fields.choices())
+    reading += fmt::format(" {}={}:{}", field, column.size(), column);
+  for (size_t at = 0; at < files.size(); ++at) {
+    if (data_extension_of(files[at]) == ".tsv") reading += fmt::format(" tsv:{}", at);
+  }
+  return reading;
+}
+
 Bytes make_in_memory(const Make& make) {
   std::string all;
   make([&](std::string_view bytes) { all += bytes; });
@@ -92,16 +105,22 @@ Bytes cached(const Product& product, Files files, const std::string& name, const
   try {
     const fs::path folder = folder_of(options);
     const Readers readers = readers_of(files);
-    const std::string contents(
-        find_or_make(folder / (stamp.hash + ".sum"), readers, sum, work).view());
-    const fs::path entry = folder / (hash_of(contents + product.recipe) + "." + product.kind);
+    const Bytes contents = find_or_make(folder / (stamp.hash + ".sum"), readers, sum, work);
+    const std::string key =
+        fmt::format("{}{}{}", contents.view(), product.recipe, reading_of(files, options.fields));
+    const fs::path entry = folder / (hash_of(key) + "." + product.kind);
+    bool is_new = false;
     const Make make = [&](const Append& append) {
       work.note(fmt::format("{}: reading {} of text, once, to keep its {} in {}", name,
                             format_bytes(stamp.bytes), product.kind, entry.string()));
       product.make(append);
+      is_new = true;
       check_unchanged();
     };
-    return find_or_make(entry, readers, make, work);
+    Bytes bytes = find_or_make(entry, readers, make, work);
+    if (const std::optional<int64_t> limit = options.cache_limit_bytes(); limit && is_new)
+      evict_entries(folder, *limit, work);
+    return bytes;
   } catch (const std::system_error& error) {
     const std::string fault = fmt::format(
         "data.cache_dir: {}. Set data.cache_dir to a folder that has space for the {} of {}",

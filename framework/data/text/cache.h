@@ -7,8 +7,9 @@ namespace trainer::data {
 
 /// Something that is made from text files.
 struct Product {
-  std::string kind;    ///< Such as "tokens": for the log, and the entry's extension.
-  std::string recipe;  ///< All that it depends on, but the files' contents.
+  std::string
+      kind;  ///< Such as "tokens": for the log, and the entry's extension (see cache_limit.cpp).
+  std::string recipe;  ///< All that it depends on, but the files and data.fields.
   Make make;
 };
 

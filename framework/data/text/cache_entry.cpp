@@ -1,9 +1,12 @@
 #include "framework/data/text/cache_entry.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <set>
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -55,12 +58,19 @@ bool is_valid(const fs::path& entry, int64_t size, const Work& work) {
   return file.read(block.data(), Checksum::kBytes) && block == checksum.digits();
 }
 
+/// Eviction goes by the access time, which many file systems do not keep by themselves.
+void mark_used(const fs::path& entry) {
+  const std::array<timespec, 2> times{{{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}};
+  utimensat(AT_FDCWD, entry.c_str(), times.data(), 0);  // Another user's entry keeps its time.
+}
+
 std::optional<Bytes> map_entry(const fs::path& entry, const Work& work) {
   try {
-    const MappedFile file(entry);
+    const MappedFile file(entry, MappedFile::Lock::Shared);
     const int64_t size = std::ssize(file.bytes()) - Checksum::kBytes;
     if (size < 0 || !is_valid(entry, size, work)) return std::nullopt;
     file.expect_random_reads();
+    mark_used(entry);
     return file.part(0, size);
   } catch (const InputError&) {
     return std::nullopt;  // It is absent.
@@ -110,9 +120,10 @@ Bytes find_or_make(fs::path entry, Readers readers, const Make& make, const Work
     size += std::ssize(bytes);
   });
   temporary.write(size, checksum.digits());
-  const MappedFile file(temporary.path());
+  const MappedFile file(temporary.path(), MappedFile::Lock::Shared);
   file.expect_random_reads();
   temporary.commit();
+  mark_used(entry);
   return file.part(0, size);
 }
 

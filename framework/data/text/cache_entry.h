@@ -19,7 +19,8 @@ enum class Readers : uint8_t { Owner, Everyone };
 Readers readers_of(std::span<const std::filesystem::path> files);
 
 /// The entry's bytes, verified and mapped. If it is absent or corrupt, one process makes it while
-/// the others wait. Failures to write are system_errors.
+/// the others wait. It is safe from eviction while the bytes are held. Failures to write are
+/// system_errors.
 Bytes find_or_make(std::filesystem::path entry, Readers readers, const Make& make,
                    const Work& work);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "framework/base/format.h"
+#include "framework/data/formats/record_reader.h"
 #include "framework/io/parallel_for.h"
 #include "framework/io/text_reader.h"
 
@@ -13,7 +14,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kChunksForThread = 4;
-constexpr int64_t kMaxUncutBytes = int64_t{1} << 30;
 constexpr std::chrono::seconds kBetweenNotes{10};
 
 /// Gathers chunks until every thread has enough to do.
@@ -21,6 +21,26 @@ class Batch {
  public:
   Batch(const Work& work, const std::function<Commit(const Chunk&)>& process)
       : work_(work), process_(process) {}
+
+  /// `open` is the file's first chunk, still empty.
+  void add_file(const std::filesystem::path& path, Chunk open, const ReadMore& read,
+                const Cutter& cutter) {
+    for (size_t searched = 0; read(open.text); searched = open.text.size()) {
+      work_.tick();
+      const std::optional<tokenizer::Cut> cut = cutter(open.text, searched);
+      if (cut && cut->at > open.context) {
+        const size_t start = cut->at - cut->context;
+        Chunk next{open.file, open.position.after({open.text.data(), start}),
+                   open.text.substr(start), cut->context, open.unit};
+        open.text.resize(cut->at);
+        add(std::exchange(open, std::move(next)));
+      } else if (std::ssize(open.text) > kMaxRecordBytes) {
+        reject("{}: {} starts a word or a record of more than {}. Break it up.", path.string(),
+               open.place(open.position.line), format_bytes(kMaxRecordBytes));
+      }
+    }
+    if (open.text.size() > open.context) add(std::move(open));
+  }
 
   void add(Chunk chunk) {
     bytes_ += std::ssize(chunk.text);
@@ -58,27 +78,25 @@ std::optional<tokenizer::Cut> cut_after_line(std::string_view text, size_t from)
                                        : std::optional(tokenizer::Cut{from + end + 1, 0});
 }
 
+std::string Chunk::place(int64_t number) const { return fmt::format("{} {}", unit, number); }
+
 void for_each_chunk(std::span<const std::filesystem::path> files, const Cutter& cutter,
                     const Work& work, const std::function<Commit(const Chunk&)>& process) {
   Batch batch(work, process);
   for (size_t file = 0; file < files.size(); ++file) {
     TextReader reader(files[file], work.chunk_bytes);
-    Chunk open{file, {}, {}, 0};
-    for (size_t searched = 0; reader.append_to(open.text); searched = open.text.size()) {
-      work.tick();
-      const std::optional<tokenizer::Cut> cut = cutter(open.text, searched);
-      if (cut && cut->at > open.context) {
-        const size_t start = cut->at - cut->context;
-        Chunk next{file, open.position.after({open.text.data(), start}), open.text.substr(start),
-                   cut->context};
-        open.text.resize(cut->at);
-        batch.add(std::exchange(open, std::move(next)));
-      } else if (std::ssize(open.text) > kMaxUncutBytes) {
-        reject("{}: line {} starts a word or a record of more than {}. Break it up.",
-               files[file].string(), open.position.line, format_bytes(kMaxUncutBytes));
-      }
-    }
-    if (open.text.size() > open.context) batch.add(std::move(open));
+    batch.add_file(files[file], {.file = file}, std::bind_front(&TextReader::append_to, &reader),
+                   cutter);
+  }
+  batch.run();
+}
+
+void for_each_chunk(std::span<const std::filesystem::path> files, const Options& options,
+                    const std::function<Commit(const Chunk&)>& process) {
+  Batch batch(options.work, process);
+  for (size_t file = 0; file < files.size(); ++file) {
+    const RecordReader reader = open_records(files[file], options);
+    batch.add_file(files[file], {.file = file, .unit = reader.unit}, reader.read, cut_after_line);
   }
   batch.run();
 }

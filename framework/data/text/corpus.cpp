@@ -9,7 +9,7 @@ namespace trainer::data {
 namespace {
 
 std::string_view name_of(Format format) {
-  if (format == Format::Jsonl) return "JSON Lines";
+  if (format == Format::Jsonl) return "record";
   if (format == Format::Prepared) return "prepared";
   return format == Format::Text ? "text" : "token";
 }
@@ -18,7 +18,7 @@ std::string_view name_of(Format format) {
 
 Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entries,
                const Options& options)
-    : options_(options), paths_(list_files(key, entries)) {
+    : options_(options), paths_(list_files(key, entries, options)) {
   if (options.format == Format::Auto || options.format == Format::Bin)
     paths_ = without_megatron_indexes(std::move(paths_));
   if (paths_.empty()) return;

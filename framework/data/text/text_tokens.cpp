@@ -99,18 +99,19 @@ void write_records(const TextFiles& files, const tokenizer::Tokenizer& tokenizer
   }
   const Ending ending{*end, stop_ids_of(tokenizer, options.generation_stop_ids)};
   const Ids declared = tokenizer.declared_ids();
-  for_each_chunk(files.paths, cut_after_line, options.work, [&](const Chunk& chunk) -> Commit {
+  for_each_chunk(files.paths, options, [&](const Chunk& chunk) -> Commit {
     const std::filesystem::path& path = files.paths[chunk.file];
     Ids ids;
     std::vector<EntryWriter::Line> lines;
-    const Records records = records_in(chunk, path);
+    const Records records = records_in(chunk, path, options.fields);
     Findings findings{.ignored = records.ignored};
     for (const Record& record : records.all) {
       try {
         lines.push_back({record.line, record.prompt_bytes.has_value(),
                          append_record(record, tokenizer, ending, vocab_size, ids, findings)});
       } catch (const InputError& error) {
-        reject("{}: in the record on line {}: {}", path.string(), record.line, error.what());
+        reject("{}: in the record on {}: {}", path.string(), chunk.place(record.line),
+               error.what());
       }
     }
     findings.add_declared(ids, declared);
@@ -122,10 +123,12 @@ void write_records(const TextFiles& files, const tokenizer::Tokenizer& tokenizer
   });
 }
 
-std::string distinct_characters(const Chunk& chunk, const TextFiles& files) {
+std::string distinct_characters(const Chunk& chunk, const TextFiles& files,
+                                const Options& options) {
   if (!files.are_records) return tokenizer::CharTokenizer(chunk.text).characters();
   std::string texts;
-  for (const Record& record : records_in(chunk, files.paths[chunk.file]).all) texts += record.text;
+  for (const Record& record : records_in(chunk, files.paths[chunk.file], options.fields).all)
+    texts += record.text;
   return tokenizer::CharTokenizer(texts).characters();
 }
 
@@ -156,12 +159,13 @@ std::string characters_of(const TextFiles& files, const Options& options) {
     const auto anywhere = [](std::string_view text, size_t) {
       return tokenizer::Cut{text.size(), 0};
     };
-    const Cutter cutter = files.are_records ? Cutter(cut_after_line) : anywhere;
-    for_each_chunk(files.paths, cutter, options.work, [&](const Chunk& chunk) -> Commit {
-      return [&seen, found = distinct_characters(chunk, files)] {
+    const auto gather = [&](const Chunk& chunk) -> Commit {
+      return [&seen, found = distinct_characters(chunk, files, options)] {
         for (size_t at = 0; at < found.size();) seen.insert(next_code_point(found, at));
       };
-    });
+    };
+    files.are_records ? for_each_chunk(files.paths, options, gather)
+                      : for_each_chunk(files.paths, anywhere, options.work, gather);
     for (const char32_t character : seen) append(to_utf8(character));
   };
   const std::string recipe = fmt::format("{} {}", kCacheVersion, files.are_records);

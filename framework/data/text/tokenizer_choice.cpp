@@ -48,7 +48,7 @@ SharedTokenizer read_tokenizer(std::filesystem::path path) {
 
 SharedTokenizer find_tokenizer(const Options& options, const SharedTokenizer& given,
                                std::span<const Corpus> corpora) {
-  if (options.tokenizer_is_path()) return read_tokenizer(options.tokenizer);
+  if (options.tokenizer_is_path()) return read_tokenizer(options.tokenizer_path());
   if (options.tokenizer == "bytes") return std::make_shared<tokenizer::ByteTokenizer>();
   SharedTokenizer prepared = first_prepared(corpora);
   if (!learns_characters(options, given.get())) return given ? given : prepared;
@@ -94,7 +94,8 @@ SharedTokenizer choose_tokenizer(const Options& options, const SharedTokenizer& 
     if (!corpus.has_text() || tokenizer) continue;
     reject(
         "{} is text, but the model has no tokenizer that can be used. Set "
-        "data.tokenizer=bytes, chars or the path of a tokenizer.json, or give a .bin file of "
+        "data.tokenizer=bytes, chars, a hub id or the path of a tokenizer.json, or give a .bin "
+        "file of "
         "tokens.",
         corpus.name());
   }

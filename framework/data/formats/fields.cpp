@@ -1,0 +1,84 @@
+#include "framework/data/formats/fields.h"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include "framework/config/scalar.h"
+
+namespace trainer::data {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Choices = std::vector<FieldOptions::Choice>;
+
+/// "output" makes a record Alpaca's.
+constexpr std::array<std::string_view, 6> kDecidingColumns{
+    "text", "prompt", "completion", "messages", "conversations", "output"};
+
+void require_column(const Json& record, const FieldOptions::Choice& choice) {
+  if (record.contains(choice.column)) return;
+  std::vector<std::string> names;
+  for (const auto& [name, value] : record.get_ref<const Json::object_t&>())
+    names.push_back(fmt::format(R"("{}")", name));
+  reject(R"(has no column "{}". Set data.fields.{} to one of its columns: {:.400}.)", choice.column,
+         choice.field, fmt::format("{}", fmt::join(names, ", ")));
+}
+
+void rename_columns(Json& record, const Choices& choices) {
+  for (const FieldOptions::Choice& choice : choices) require_column(record, choice);
+  Json renamed = Json::object();
+  renamed.get_ref<Json::object_t&>().reserve(record.size());
+  for (auto& [name, value] : record.get_ref<Json::object_t&>()) {
+    const auto choice = std::ranges::find(choices, name, &FieldOptions::Choice::column);
+    if (choice != choices.end()) {
+      renamed[choice->field] = std::move(value);
+    } else {
+      const bool decides = std::ranges::count(kDecidingColumns, name) > 0;
+      renamed[decides ? name + " (overridden)" : name] = std::move(value);
+    }
+  }
+  record = std::move(renamed);
+}
+
+std::string* string_at(Json& record, const char* name) {
+  const auto found = record.find(name);
+  return found == record.end() ? nullptr : found->get_ptr<std::string*>();
+}
+
+/// Discarded unless `text` is JSON of a depth that is safe to copy.
+Json parse_cell(const std::string& text) {
+  constexpr int kMaxDepth = 64;
+  bool is_shallow = true;
+  const auto watch = [&](int depth, Json::parse_event_t, const Json&) {
+    return is_shallow = is_shallow && depth <= kMaxDepth;
+  };
+  Json value = Json::parse(text, watch, false);
+  if (!is_shallow) value = Json(Json::value_t::discarded);
+  return value;
+}
+
+void read_text_cells(Json& record) {
+  for (const char* name : {"messages", "conversations"}) {
+    const std::string* text = string_at(record, name);
+    if (text == nullptr) continue;
+    if (Json list = parse_cell(*text); list.is_array()) record[name] = std::move(list);
+  }
+  for (const char* name : {"label", "weight"}) {
+    const std::string* text = string_at(record, name);
+    if (text != nullptr && (*text == "1" || *text == "1.0" || config::lower_case(*text) == "true"))
+      record[name] = true;
+  }
+}
+
+}  // namespace
+
+void choose_fields(Json& record, const FieldOptions& fields) {
+  if (!record.is_object()) return;
+  if (const Choices choices = fields.choices(); !choices.empty()) rename_columns(record, choices);
+  read_text_cells(record);
+}
+
+}  // namespace trainer::data

@@ -1,0 +1,110 @@
+#include "framework/engine/hub_data.h"
+
+#include <sstream>
+
+#include "framework/engine/lineage.h"
+#include "framework/engine/open_data.h"
+#include "framework/hub/dataset.h"
+#include "framework/tokenizer/tokenizer.h"
+#include "framework/weights/model_files.h"
+
+namespace trainer::engine {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = hub::HubRepository::Kind;
+
+/// As World::ask_root, for a download that a stop request cuts short.
+std::string on_root(const Runtime& runtime, const std::function<std::string()>& download) {
+  std::string answer;
+  agree_or_stop(runtime.world, [&] {
+    if (runtime.world.is_root()) answer = download();
+  });
+  return runtime.world.ask_root([&] { return answer; });
+}
+
+/// Returns its folder.
+std::string download_tokenizer(const hub::HubId& id, Console& console) {
+  hub::HubRepository repository(id, observer_for(console), Kind::Tokenizer);
+  for (const char* name : tokenizer::kTokenizerCompanions) repository.fetch(name);
+  repository.fetch(std::string(weights::kGenerationConfigFile));
+  if (repository.fetch(kChatTemplate)) repository.fetch_folder(kChatTemplateFolder);
+  return repository.folder();
+}
+
+void fetch_tokenizer(const Runtime& runtime, const Origin& origin, data::Options& options) {
+  if (!options.tokenizer_is_path()) return;
+  std::string& name = options.tokenizer;
+  const config::Node resumed = origin.resuming ? origin.saved().config : config::Node::map();
+  name = name.ends_with(".json") ? as_path(name)
+                                 : settle_name(runtime.world, name, resumed.find("data.tokenizer"));
+  const std::optional<hub::HubId> id = hub::HubId::parse(name);
+  if (!id) return;
+  options.hub_tokenizer = on_root(runtime, [&] {
+    try {
+      return download_tokenizer(*id, runtime.console);
+    } catch (const InputError& error) {
+      reject(
+          "data.tokenizer: cannot open {}, and it is not auto, bytes or chars\n  as a path: there "
+          "is no {}\n  as a hub id: {}",
+          name, as_path(name), error.what());
+    }
+  });
+}
+
+/// Returns the files' paths, one on each line.
+std::string download_dataset(const std::string& key, const std::string& entry, Console& console) {
+  const auto name = hub::DatasetName::parse(entry);
+  hub::HubRepository repository(name.id, observer_for(console), Kind::Dataset);
+  const std::vector<std::string> files = name.select(repository.files(), data::split_for(key));
+  console.info("{}: {} is {}{} at commit {}", key, entry, files[0],
+               files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "",
+               repository.commit());
+  if (files[0].find("/partial-") != std::string::npos)
+    console.warn("{}: the hub has converted only the first part of this split", key);
+  std::string lines;
+  for (const std::string& file : files) {
+    if (!repository.fetch(file)) {
+      reject(
+          "{} is not in the cache, and cannot be downloaded now; run with mode=prepare where "
+          "the hub can be reached",
+          file);
+    }
+    lines += (repository.folder() / file).string() + '\n';
+  }
+  return lines;
+}
+
+void fetch_dataset(const Runtime& runtime, const std::string& key, const fs::path& entry,
+                   data::Options& options) {
+  if (!data::is_on_hub(entry)) return;
+  std::istringstream lines(on_root(runtime, [&] {
+    try {
+      return download_dataset(key, entry, runtime.console);
+    } catch (const InputError& error) {
+      reject("{}: {}: {}", key, entry.string(), error.what());
+    }
+  }));
+  std::vector<fs::path> files;
+  for (std::string file; std::getline(lines, file);) files.emplace_back(file);
+  options.hub_files[{key, entry}] = std::move(files);
+}
+
+}  // namespace
+
+void fetch_hub_data(const Runtime& runtime, const Origin& origin, DataUse use, Settings& settings) {
+  data::Options& options = settings.data;
+  fetch_tokenizer(runtime, origin, options);
+  if (use == DataUse::Placeholder && settings.mode != Mode::Prepare) return;
+  // The smaller one goes first, so that a mistake in its name shows before a long download.
+  for (const fs::path& entry : options.val_path)
+    fetch_dataset(runtime, "data.val_path", entry, options);
+  const bool may_learn_characters = options.tokenizer == "chars" && !origin.checkpoint;
+  if (use == DataUse::Evaluate && !options.val_path.empty() && !may_learn_characters) return;
+  for (size_t at = 0; at < options.path.size(); ++at) {
+    if (at >= options.weights.size() || options.weights[at] > 0)
+      fetch_dataset(runtime, "data.path", options.path[at], options);
+  }
+}
+
+}  // namespace trainer::engine

@@ -1,0 +1,1 @@
+trainer_test(hub LIBS trainer::hub)
