@@ -1,7 +1,7 @@
 // Arrow's CSV parser, without its table reader, which guesses types and limits the size of a row.
 
 #include <algorithm>
-#include <optional>
+#include <cctype>
 #include <utility>
 
 #include <arrow/csv/parser.h>
@@ -15,10 +15,21 @@ namespace trainer::tables {
 namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
+constexpr std::string_view kBlank = " \t,;";
 
 std::string trimmed(std::string_view name) {
   name.remove_prefix(std::min(name.find_first_not_of(' '), name.size()));
   return std::string(name.substr(0, name.find_last_not_of(' ') + 1));
+}
+
+/// People head a column "Prompt". A name stays if it is `chosen`, or another column has its lower
+/// case.
+void lower_names(std::vector<std::string>& names, std::span<const std::string> chosen) {
+  for (std::string& name : names) {
+    std::string lower = name;
+    for (char& letter : lower) letter = std::tolower(static_cast<unsigned char>(letter));
+    if (std::ranges::count(chosen, name) + std::ranges::count(names, lower) == 0) name = lower;
+  }
 }
 
 /// Spreadsheets write semicolons where a comma is the decimal point.
@@ -101,18 +112,19 @@ class CsvRows {
   }
 
   void visit_column(const arrow::csv::BlockParser& parser, int column,
-                    const std::function<void(std::string_view)>& visit) const {
-    check(parser.VisitColumn(column, [&](const uint8_t* bytes, uint32_t size, auto... /*flags*/) {
-      visit({reinterpret_cast<const char*>(bytes), size});
-      return arrow::Status::OK();
-    }));
+                    const std::function<void(std::string_view, bool is_quoted)>& visit) const {
+    check(parser.VisitColumn(
+        column, [&](const uint8_t* bytes, uint32_t size, bool is_quoted, auto... /*more*/) {
+          visit({reinterpret_cast<const char*>(bytes), size}, is_quoted);
+          return arrow::Status::OK();
+        }));
   }
 
   void read_header(std::string& lines) {
     for (size_t end = 0; keys_.empty() && (end = text_.find('\n')) != kNowhere;) {
       const std::string_view line(text_.data(), end);
       // Excel takes "sep=;" above the header as the delimiter.
-      if (line.find_first_not_of(" \t,;") == kNowhere || (line.starts_with("sep=") && end == 5)) {
+      if (line.find_first_not_of(kBlank) == kNowhere || (line.starts_with("sep=") && end == 5)) {
         drop(end + 1, 1);
       } else {
         options_.delimiter = request_.format == data::RecordFormat::Tsv ? '\t' : delimiter_in(line);
@@ -127,8 +139,13 @@ class CsvRows {
     const size_t bytes = parse(parser);
     if (parser.num_rows() == 0) return false;
     std::vector<std::string> names;
-    for (int column = 0; column < parser.num_cols(); ++column)
-      visit_column(parser, column, [&](std::string_view name) { names.push_back(trimmed(name)); });
+    for (int column = 0; column < parser.num_cols(); ++column) {
+      visit_column(parser, column, [&](std::string_view name, bool is_quoted) {
+        if (column == 1) has_spaced_delimiter_ = !is_quoted && name.starts_with(' ');
+        names.push_back(trimmed(name));
+      });
+    }
+    lower_names(names, request_.text_columns);
     keys_ = keys_of(names, request_.file);
     drop(bytes, 1);
     return true;
@@ -136,10 +153,10 @@ class CsvRows {
 
   /// False if `text_` has no whole row.
   bool read_rows(std::string& lines) {
-    std::optional<arrow::csv::InvalidRow> invalid;
+    std::vector<arrow::csv::InvalidRow> skipped;
     arrow::csv::ParseOptions options = options_;
     options.invalid_row_handler = [&](const arrow::csv::InvalidRow& row) {
-      if (!invalid) invalid.emplace(row);
+      skipped.push_back(row);
       return arrow::csv::InvalidRowResult::Skip;
     };
     const int columns = static_cast<int>(keys_.size());
@@ -147,33 +164,57 @@ class CsvRows {
     arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, columns, rows_ + 1,
                                    1 + kCellsAtOnce / columns);
     const size_t bytes = parse(parser);
-    if (invalid) {
-      reject(
-          "{}: row {} has {} cells, but the header has {}. The first row must name the columns, "
-          "and "
-          "a cell with a {} or a line break must be in quotes.",
-          request_.file.string(), invalid->number, invalid->actual_columns, columns,
-          options_.delimiter == '\t' ? "tab" : fmt::format("'{}'", options_.delimiter));
+    const std::vector<std::string> records = records_of(parser);
+    auto record = records.begin();
+    auto invalid = skipped.begin();
+    for (int64_t row = rows_ + 1; record != records.end() || invalid != skipped.end(); ++row) {
+      if (invalid != skipped.end() && (invalid->number == row || record == records.end())) {
+        require_blank(*invalid++);
+      } else {
+        lines += *record++;
+      }
+      lines += '\n';
     }
-    append_rows(parser, lines);
-    drop(bytes, parser.num_rows());
+    drop(bytes, std::ssize(records) + std::ssize(skipped));
     return bytes > 0;
   }
 
-  void append_rows(const arrow::csv::BlockParser& parser, std::string& lines) const {
+  void require_blank(const arrow::csv::InvalidRow& row) const {
+    if (row.text.find_first_not_of(kBlank) == kNowhere) return;
+    reject(
+        "{}: row {} has {} cells, but the header has {}. The first row must name the columns, and "
+        "a cell with a {} or a line break must be in quotes.",
+        request_.file.string(), row.number, row.actual_columns, row.expected_columns,
+        options_.delimiter == '\t' ? "tab" : fmt::format("'{}'", options_.delimiter));
+  }
+
+  /// Of an unquoted cell that follows ", ".
+  std::string_view without_space(std::string_view cell) const {
+    if (cell.starts_with(" \"")) {
+      reject(
+          "{}: has a space between a delimiter and the quote of the cell {:.60}. Remove the spaces "
+          "after the delimiters.",
+          request_.file.string(), cell.substr(1));
+    }
+    return cell.substr(cell.starts_with(' ') ? 1 : 0);
+  }
+
+  /// One for each row, and empty for a row of empty cells.
+  std::vector<std::string> records_of(const arrow::csv::BlockParser& parser) const {
     std::vector<std::string> rows(parser.num_rows());
     std::vector<bool> has_text(rows.size());
     for (int column = 0; column < parser.num_cols(); ++column) {
       size_t row = 0;
-      visit_column(parser, column, [&](std::string_view cell) {
+      visit_column(parser, column, [&](std::string_view cell, bool is_quoted) {
+        if (has_spaced_delimiter_ && column > 0 && !is_quoted) cell = without_space(cell);
         (rows[row] += column == 0 ? '{' : ',') += keys_[column];
         append_string(cell, rows[row]);
         if (!cell.empty()) has_text[row] = true;
         ++row;
       });
     }
-    for (size_t row = 0; row < rows.size(); ++row)
-      lines += has_text[row] ? rows[row] + "}\n" : "\n";
+    for (size_t row = 0; row < rows.size(); ++row) rows[row] = has_text[row] ? rows[row] + '}' : "";
+    return rows;
   }
 
   data::TableRequest request_;
@@ -182,6 +223,7 @@ class CsvRows {
   std::string text_;               // read, but not yet parsed
   int64_t rows_ = 0, line_ = 1;
   bool has_ended_ = false;
+  bool has_spaced_delimiter_ = false;  // as the header "a, b" has
 };
 
 }  // namespace

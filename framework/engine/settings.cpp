@@ -33,8 +33,11 @@ void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
   }
   if (in_mode(Mode::Export, {"export.dir"}) && settings.exporting.dir.value_or("").empty())
     problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+  const bool may_download = settings.model.pretrained ||
+                            std::ranges::any_of(settings.data.path, data::is_on_hub) ||
+                            std::ranges::any_of(settings.data.val_path, data::is_on_hub);
   if (in_mode(Mode::Prepare, {"prepare.output", "model.pretrained"}) &&
-      (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
+      (settings.prepare_output ? settings.prepare_output->empty() : !may_download))
     problems.add("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
 }
 

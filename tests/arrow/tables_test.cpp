@@ -95,6 +95,13 @@ TEST_CASE_FIXTURE(RecordFilesFixture, "CSV cells stay text, as spreadsheets save
     use("A.CSV", file);
     CHECK(text() == "007\nNA\na,;\n\"b\"\n");
   }
+  use("a.csv", "ID, Text, Body\n1, a, b\n  \n2,\" c\", d\n");
+  CHECK(text() == "a\n c\n");
+  options.fields.text = "Body";
+  CHECK(lines() ==
+        "\n{\"id\":\"1\",\"text\":\"a\",\"Body\":\"b\"}\n\n{\"id\":\"2\",\"text\":\" "
+        "c\",\"Body\":\"d\"}\n");
+  options.fields = {};
   use("a.tsv", "text\na, 5\" b\n");
   CHECK(text() == "a, 5\" b\n");
   use("a.csv.gz", table("texts.csv.gz"));
@@ -130,7 +137,8 @@ TEST_CASE_FIXTURE(RecordFilesFixture, "CSV gives the same cells wherever it is c
 TEST_CASE_FIXTURE(RecordFilesFixture,
                   "a faulty CSV file is refused with its row as a spreadsheet numbers it") {
   for (const auto& [file, place] : {std::pair{"id,text\n1,\"a\nb\"\n\n2,a,b\n", "row 4"},
-                                    {"id,text\n1,a\n2", "row 3"},
+                                    {"id,text\n1,a\n \n2", "row 4"},
+                                    {"id, text\n1, \"a\"\n", "space"},
                                     {"id,text\n1,a\n2,\"cut\nshort", "row 3"},
                                     {"id,text\n1,\"stray\n2,b\n3,say \"hi\"\n", "line 2"},
                                     {"id,body\n1,a\n", "row 2"},

@@ -45,6 +45,9 @@ Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entr
     if (found == Format::Bin) mapped_.tokens.shards.push_back(map_tokens(file));
     if (found == Format::Prepared) add_prepared(file);
   }
+  if (format_ == Format::Text && !options.fields.choices().empty())
+    options.work.note("warning: " + name_ +
+                      " is read as plain text, to which data.fields does not apply");
   if (format_ == Format::Jsonl && options.format == Format::Auto && !is_named_as_records(paths_[0]))
     misreadings_.push_back("JSON Lines was read as plain text: " + name_files(paths_));
 }
