@@ -29,17 +29,19 @@ std::string download_tokenizer(const hub::HubId& id, Console& console) {
   for (const char* name : tokenizer::kTokenizerCompanions) repository.fetch(name);
   repository.fetch(std::string(weights::kGenerationConfigFile));
   if (repository.fetch(kChatTemplate)) repository.fetch_folder(kChatTemplateFolder);
-  return repository.folder();
+  return fs::absolute(repository.folder());
 }
 
-void fetch_tokenizer(const Runtime& runtime, const Origin& origin, data::Options& options) {
+void fetch_tokenizer(const Runtime& runtime, const Origin& origin, bool reads_data,
+                     data::Options& options) {
   if (!options.tokenizer_is_path()) return;
   std::string& name = options.tokenizer;
   const config::Node resumed = origin.resuming ? origin.saved().config : config::Node::map();
-  name = name.ends_with(".json") ? as_path(name)
-                                 : settle_name(runtime.world, name, resumed.find("data.tokenizer"));
+  const config::Node* before = resumed.find("data.tokenizer");
+  name = name.ends_with(".json") ? as_path(name) : settle_name(runtime.world, name, before);
   const std::optional<hub::HubId> id = hub::HubId::parse(name);
-  if (!id) return;
+  // The checkpoint has its own copy, so generating and exporting need no hub.
+  if (!id || (!reads_data && before && before->text() == name)) return;
   options.hub_tokenizer = on_root(runtime, [&] {
     try {
       return download_tokenizer(*id, runtime.console);
@@ -70,7 +72,7 @@ std::string download_dataset(const std::string& key, const std::string& entry, C
           "the hub can be reached",
           file);
     }
-    lines += (repository.folder() / file).string() + '\n';
+    lines += fs::absolute(repository.folder() / file).string() + '\n';
   }
   return lines;
 }
@@ -94,8 +96,9 @@ void fetch_dataset(const Runtime& runtime, const std::string& key, const fs::pat
 
 void fetch_hub_data(const Runtime& runtime, const Origin& origin, DataUse use, Settings& settings) {
   data::Options& options = settings.data;
-  fetch_tokenizer(runtime, origin, options);
-  if (use == DataUse::Placeholder && settings.mode != Mode::Prepare) return;
+  const bool reads_data = use != DataUse::Placeholder || settings.mode == Mode::Prepare;
+  fetch_tokenizer(runtime, origin, reads_data, options);
+  if (!reads_data) return;
   // The smaller one goes first, so that a mistake in its name shows before a long download.
   for (const fs::path& entry : options.val_path)
     fetch_dataset(runtime, "data.val_path", entry, options);

@@ -92,7 +92,9 @@ Lineage trace_lineage(const Runtime& runtime, const Origin& origin, const data::
   // They speak of the model's own tokenizer, so they do not go with another.
   if (origin.resuming || data.tokenizer == "auto") inherit_files(origin, lineage.files);
   runtime.world.agree([&] {
-    if (data.tokenizer_is_path()) read_files_beside_tokenizer(data.tokenizer_path(), lineage.files);
+    // Any other is a word, or a hub id that the job had no need to fetch.
+    if (data.tokenizer_path().is_absolute())
+      read_files_beside_tokenizer(data.tokenizer_path(), lineage.files);
   });
   return lineage;
 }

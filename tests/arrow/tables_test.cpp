@@ -70,6 +70,21 @@ TEST_CASE_FIXTURE(RecordFilesFixture, "a truncated table is refused wherever it 
 }
 
 TEST_CASE_FIXTURE(RecordFilesFixture,
+                  "a table with a changed byte is refused, or keeps its count of rows") {
+  std::mt19937 random(1);
+  for (const char* name : kChatFiles) {
+    for (int round = 0; round < 300; ++round) {
+      std::string changed = table(name);
+      const size_t at = random() % changed.size();
+      changed[at] ^= 1 << (random() % 8);
+      INFO(name, " at byte ", at);
+      use(name, changed);
+      CHECK((is_refused() || std::ranges::count(lines(), '\n') == 3));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(RecordFilesFixture,
                   "a saved dataset gives its listed files, and each key its split") {
   fs::copy(kTables / "saved", dir / "saved", fs::copy_options::recursive);
   dir.write("saved/train/cache-0123.arrow", table("chats.arrow"));

@@ -89,11 +89,11 @@ TEST_CASE(
 
   const Run run = space.train("run", kJob + Words{"data.tokenizer=owner/tiny", "launcher.nproc=2"});
   check_mentions(read_file(run.folder() / "config.yaml"), {"tokenizer: owner/tiny\n"});
+  const int asked = hub.front().count({});
   CHECK(space.run({"conf=run/config.yaml", "mode=export", "export.dir=out"}).code == 0);
   for (const auto& [name, text] : beside) CHECK(read_file(space / "out" / name) == text);
   check_mentions(read_file(space / "out/generation_config.json"), {"17"});
 
-  const int asked = hub.front().count({});
   const Run local = space.train("local", kJob + Words{"data.tokenizer=tok", "launcher.nproc=2"});
   CHECK(hub.front().count({}) == asked);
   CHECK(worst_difference(run.metric("loss"), local.metric("loss")) == 0);

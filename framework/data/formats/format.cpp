@@ -30,7 +30,7 @@ struct Foreign {
 
 const std::vector<Foreign>& foreign_kinds() {
   static const std::vector<Foreign> kinds = {
-      {"a spreadsheet", {".xls", ".xlsx", ".ods"}, {}, "Save it as CSV in UTF-8."},
+      {"a spreadsheet", {".xlsx"}, {}, "Save it as CSV in UTF-8."},
       {"an archive, or compressed in another way than gzip, zstd, xz or bzip2",
        {".tgz", ".lz4", ".zip", ".7z", ".tar"},
        {"\x04\x22\x4d\x18", "PK\x03\x04"},
