@@ -55,7 +55,8 @@ size_t find_stray_quote(std::string_view rows, char delimiter) {
     const size_t start = at;
     do {
       at = rows.find('"', at + 1);
-      if (at == kNowhere || ++at == rows.size()) return kNowhere;  // The cell goes on later.
+      if (at >= rows.size() - 1) return kNowhere;  // The cell goes on in a later block.
+      ++at;
     } while (rows[at] == '"');
     if (!separates(at)) return start;
   }
