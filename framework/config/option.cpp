@@ -208,7 +208,11 @@ std::optional<std::string> Option::assign(const Node& value) {
     return fmt::format("{} cannot be '{}': it must be {}{}", key_, value.spelling(), type(),
                        wants_quotes ? "; put quotes around it" : "");
   }
-  store_(*converted);
+  try {
+    store_(*converted);
+  } catch (const InputError& fault) {  // in an entry of a list of maps
+    return fault.what();
+  }
   given_ = !converted->is_null() && *converted != Node::list();
   return {};
 }
@@ -251,6 +255,37 @@ Option& Section::add_choice(const std::string& key, const std::vector<std::strin
   };
   option.store_ = [set](const Node& position) { set(position.integer()); };
   option.load_ = [names, get] { return Node(names.at(get())); };
+  return option;
+}
+
+Option& Section::add_list(const std::string& key, const std::string& help,
+                          const std::function<size_t()>& size,
+                          const std::function<void(size_t)>& reset,
+                          const std::function<void(size_t, const Section&)>& declare_entry) {
+  Option& option = declare(key, "a list of maps", help);
+  option.convert_ = [](const Node& value) -> Converted {
+    if (value.is_null()) return Node::list();
+    if (!value.is_list() || !std::ranges::all_of(value.items(), &Node::is_map)) return {};
+    return value;
+  };
+  option.store_ = [reset, declare_entry, full_key = option.key_](const Node& list) {
+    reset(list.items().size());
+    for (size_t index = 0; index < list.items().size(); ++index) {
+      const std::string name = join_key(full_key, std::to_string(index));
+      Schema entry;
+      declare_entry(index, entry.section(name));
+      entry.bind(Node::map({{name, list.items()[index]}}));
+    }
+  };
+  option.load_ = [size, declare_entry] {
+    Node list = Node::list();
+    for (size_t index = 0; index < size(); ++index) {
+      Schema entry;
+      declare_entry(index, entry.root());
+      list.items().push_back(entry.dump());
+    }
+    return list;
+  };
   return option;
 }
 

@@ -82,6 +82,15 @@ class Section {
         [&field](size_t position) { field = static_cast<Enum>(position); });
   }
 
+  /// A list of maps, each with the keys that Entry::declare adds to a section.
+  template <class Entry>
+  Option& list(const std::string& key, std::vector<Entry>& field, const std::string& help) {
+    return add_list(
+        key, help, [&field] { return field.size(); },
+        [&field](size_t count) { field.assign(count, Entry{}); },
+        [&field](size_t index, const Section& keys) { field[index].declare(keys); });
+  }
+
   Section section(const std::string& name);
 
  private:
@@ -92,6 +101,9 @@ class Section {
   Option& add_choice(const std::string& key, const std::vector<std::string>& names,
                      const std::string& help, const std::function<size_t()>& get,
                      const std::function<void(size_t)>& set);
+  Option& add_list(const std::string& key, const std::string& help,
+                   const std::function<size_t()>& size, const std::function<void(size_t)>& reset,
+                   const std::function<void(size_t, const Section&)>& declare_entry);
 
   Schema* schema_;
   std::string prefix_;

@@ -44,21 +44,22 @@ void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {
                            settings.fsdp.sharding_strategy, is_sequence_parallel(settings, layout),
                            storage});
   if (spec.total_steps == 0) return;
-  model.optimizer = optim::make_optimizer(settings.optim, settings.train.grad_clip,
-                                          model.fsdp->trainable(), runtime.device, settings.seed);
+  model.optimizer = optim::make_optimizer(settings.optim, settings.train.grad_clip, *model.module,
+                                          *model.fsdp, runtime.device, settings.seed);
 }
 
 }  // namespace
 
 ShardedModel build(const Runtime& runtime, const Resolved& spec, telemetry::PhaseLog& phases) {
-  ShardedModel model{
-      transforms::make_transforms(spec.settings.transforms, spec.settings.train.recompute)};
+  ShardedModel model{transforms::make_transforms(
+      spec.settings.transforms, spec.settings.train.recompute, spec.settings.train.freeze)};
   phases.measure("build", [&] { model.module = spec.recipe->build(); });
   runtime.world.agree([&] { check(runtime, spec, model); });
   phases.measure("convert", [&] {
     runtime.world.agree([&] {
       for (const auto& transform : model.transforms)
         transform->apply(*model.module, runtime.device, runtime.console);
+      if (spec.total_steps > 0) optim::check_options(spec.settings.optim, *model.module);
     });
   });
   phases.measure("shard", [&] { shard(runtime, spec, model); });

@@ -120,7 +120,11 @@ struct Loader {
         *source, pieces, [](const std::string& name) { return !name.starts_with(kWeightPrefix); });
     check_start(source.get(), kWeightPrefix, initialized);
     const bool trains_on = origin.resuming && model.optimizer;
-    if (trains_on) model.optimizer->publish(pieces);
+    if (trains_on) {
+      model.optimizer->publish(pieces);
+      // A tensor that was frozen, or had another optimizer, has no state to load.
+      std::erase_if(pieces, [&](const Piece& piece) { return !source->shape_of(piece.name); });
+    }
 
     const Route route =
         spec.settings.model.dist_ckpt_load_on_device ? Route::OwnSlices : Route::SlicesOnHost;

@@ -9,8 +9,8 @@
 namespace trainer::engine {
 namespace {
 
-constexpr std::array<std::string_view, 5> kChangeable{"model", "pretrained", "data", "tokenizer",
-                                                      "seed"};
+constexpr std::array<std::string_view, 6> kChangeable{"model",     "pretrained", "data",
+                                                      "tokenizer", "seed",       "optimizer"};
 
 void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
   const Settings& settings = reading.settings;
@@ -117,6 +117,9 @@ void TrainOptions::declare(config::Section section) {
   section.choice("recompute", recompute, {"none", "selective", "full"},
                  "Activation checkpointing (gradient checkpointing): selective recomputes norms "
                  "and activations in the backward pass, and full each block");
+  section.add("freeze", freeze,
+              "Shell patterns of the names of tensors that are not trained, and get no gradient or "
+              "optimizer state");
   section.choice("attention", attention, {"auto", "native", "cudnn"},
                  "The attention kernels of training on a GPU; auto is cuDNN's where they serve and "
                  "pass the self-test");

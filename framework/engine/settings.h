@@ -43,6 +43,7 @@ struct TrainOptions {
   std::optional<int64_t> micro_batch_size;
   Precision precision = Precision::Auto;
   transforms::Recompute recompute = transforms::Recompute::None;
+  std::vector<std::string> freeze;
   AttentionKernels attention = AttentionKernels::Auto;
   bool deterministic = true;
   double grad_clip = 1.0;

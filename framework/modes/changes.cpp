@@ -14,6 +14,7 @@ namespace {
 /// The entry of checkpoint.allow_change that covers a key; empty if it may always change.
 std::string guard_of(const std::string& key) {
   if (key == "seed") return "seed";
+  if (key == "optim.name") return "optimizer";
   if (key == "model.pretrained") return "pretrained";
   if (key == "data.seq_len" || key == "data.shuffle") return "data";
   return key.starts_with("model.") && key != "model.dist_ckpt_load_on_device" ? "model" : "";
@@ -24,13 +25,18 @@ config::Node as_stored(const config::Node& config) {
   return config::parse_yaml(config::to_yaml(config), "the config");
 }
 
-std::vector<std::string> changes_of_results(const engine::Origin& origin,
-                                            const engine::Resolved& spec) {
-  const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
+/// What a checkpoint's run had for the keys that are newer than it.
+config::Node default_config() {
   engine::Settings unset;
   config::Schema schema;
   unset.declare(schema.root());
-  const config::Node defaults = as_stored(schema.dump());
+  return as_stored(schema.dump());
+}
+
+std::vector<std::string> changes_of_results(const engine::Origin& origin,
+                                            const engine::Resolved& spec) {
+  const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
+  const config::Node defaults = default_config();
 
   std::vector<std::string> changes;
   for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
@@ -69,8 +75,10 @@ void compare_with_checkpoint(const engine::Runtime& runtime, const engine::Origi
                                ? "the tokenizer, whose added_tokens.json release 0.1 did not read"
                                : "the tokenizer";
   }
+  const config::Node defaults = default_config();
   for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
     const config::Node* before = saved.config.find(key);
+    if (!before) before = defaults.find(key);
     if (!before || *before == now || key == "run.dir") continue;
     const std::string change = fmt::format("{}: {} -> {}", key, before->text(), now.text());
     runtime.console.info("changed since the checkpoint: {}", change);

@@ -80,7 +80,7 @@ void check_model_config(const config::Node& config, const Recipes& recipes,
   config::Problems problems;
   problems.check([&] { try_layout(*model, reading); });
   if (reading.knows({"lora"})) {
-    for (const auto& transform : transforms::make_transforms(reading.settings.transforms, {}))
+    for (const auto& transform : transforms::make_transforms(reading.settings.transforms, {}, {}))
       problems.check([&] { transform->check(*model); });
   }
   problems.raise();

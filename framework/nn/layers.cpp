@@ -57,6 +57,13 @@ void Linear::make_row_parallel(const Slice& slice) {
   if (adapter_) adapter_->make_row_parallel(slice);
 }
 
+Parameter Linear::weight_of_rank(const Slice& slice) const {
+  Parameter weight(weight_->parts(), Parameter::Precision::Activations);
+  if (divided_ == Side::Outputs) weight.split(output_axis(), slice, sections_);
+  if (divided_ == Side::Inputs) weight.split(1 - output_axis(), slice);
+  return weight;
+}
+
 void Linear::set_matmul(std::unique_ptr<ops::LinearMatmul> matmul) {
   matmul_ = std::move(matmul);
   projection_.matmul = matmul_.get();

@@ -38,6 +38,11 @@ class Linear final : public Module {
   Parameter& weight() const { return *weight_; }
   bool is_tied() const { return tied_; }
   bool has_adapter() const { return adapter_ != nullptr; }
+  int sections() const { return sections_; }
+  /// The weight's axis of output features.
+  size_t output_axis() const { return projection_.input_major ? 1 : 0; }
+  /// A copy of the weight's description, with the slice that another tensor-parallel rank has.
+  Parameter weight_of_rank(const Slice& slice) const;
 
   void set_matmul(std::unique_ptr<ops::LinearMatmul> matmul);
   /// Before any split. The adapter takes part in operator() alone, and not in the projection.

@@ -59,12 +59,14 @@ Tensor backward_through_up(Context& context, const LowRank& layer, const Tensor&
                            const Matrix& grad_out) {
   const int64_t rank = layer.up->shape[1];
   const Tensor grad_middle = context.like(middle);
-  const auto grad_up = layer.up->grad_to_write(context.device);
+  const auto grad_up =
+      layer.up->trainable ? layer.up->grad_to_write(context.device) : Weight::GradTarget{};
   for_each_run(layer, [&](const LowRank::Run& run, int64_t column, int64_t row) {
     const Matrix grad = grad_out.col_range(run.first, run.count);
     context.device.launch(kernels::Matmul{.a = grad,
                                           .b = layer.up->value.matrix().row_range(row, run.count),
                                           .out = grad_middle.matrix().col_range(column, rank)});
+    if (!layer.up->trainable) return;
     context.device.launch(kernels::Matmul{.a = grad,
                                           .b = middle.matrix().col_range(column, rank),
                                           .out = grad_up.matrix.row_range(row, run.count),
@@ -77,12 +79,14 @@ Tensor backward_through_up(Context& context, const LowRank& layer, const Tensor&
 /// Adds to the gradient of `down`, and returns that of `x`.
 Tensor backward_through_down(Context& context, const LowRank& layer, const Tensor& x,
                              const Dropout& mask, const Matrix& grad_middle) {
-  const auto grad_down = layer.down->grad_to_write(context.device);
-  context.device.launch(kernels::Matmul{.a = grad_middle,
-                                        .b = dropped(context, x, mask, layer.first_input).view,
-                                        .out = grad_down.matrix,
-                                        .transpose_a = true,
-                                        .accumulate = grad_down.accumulate});
+  if (layer.down->trainable) {
+    const auto grad_down = layer.down->grad_to_write(context.device);
+    context.device.launch(kernels::Matmul{.a = grad_middle,
+                                          .b = dropped(context, x, mask, layer.first_input).view,
+                                          .out = grad_down.matrix,
+                                          .transpose_a = true,
+                                          .accumulate = grad_down.accumulate});
+  }
   Tensor grad = context.like(x);
   context.device.launch(kernels::Matmul{grad_middle, layer.down->value.matrix(), grad.matrix()});
   if (mask.active()) {

@@ -1,1 +1,1 @@
-trainer_room(optim PUBLIC trainer::nn trainer::config)
+trainer_room(optim PUBLIC trainer::parallel)

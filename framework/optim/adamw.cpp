@@ -1,5 +1,9 @@
 #include "framework/optim/adamw.h"
 
+#include <cmath>
+#include <map>
+#include <utility>
+
 namespace trainer::optim {
 namespace {
 
@@ -21,6 +25,16 @@ int64_t locate(const nn::Parameter::Segment& segment, const Shape& whole, int64_
 
 }  // namespace
 
+void add_grad_squares(Device& device, std::span<nn::Parameter* const> parameters,
+                      const Tensor& sum) {
+  std::vector<kernels::FloatArray> arrays;
+  for (nn::Parameter* parameter : parameters) {
+    const Tensor& grad = parameter->grad(device);
+    if (parameter->shard.replica == 0) arrays.push_back({grad.data(), grad.count(), grad.dtype()});
+  }
+  device.launch(kernels::SumSquares{arrays, sum.data<double>()});
+}
+
 AdamW::AdamW(const Options& options, double max_grad_norm, std::vector<nn::Parameter*> parameters,
              Device& device, uint64_t seed)
     : options_(options),
@@ -28,7 +42,20 @@ AdamW::AdamW(const Options& options, double max_grad_norm, std::vector<nn::Param
       parameters_(std::move(parameters)),
       device_(device),
       seed_(seed),
-      moments_(parameters_.size()) {}
+      moments_(parameters_.size()),
+      has_history_(parameters_.size(), true) {
+  for (const nn::Parameter* parameter : parameters_) {
+    std::vector<Rates>& rates = rates_.emplace_back();
+    for (const nn::NamedTensor& part : parameter->parts())
+      rates.push_back(options_.rates_of(part.name, part.shape.size()));
+  }
+}
+
+AdamW::Run AdamW::Run::rows(int64_t first, int64_t count) const {
+  Run some{parameter, first_row + first, state, rates};
+  for (Tensor& tensor : some.state) tensor = tensor.rows(first, count);
+  return some;
+}
 
 const Tensor& AdamW::moment(size_t parameter, size_t which) {
   Tensor& tensor = moments_[parameter][which];
@@ -39,30 +66,45 @@ const Tensor& AdamW::moment(size_t parameter, size_t which) {
 }
 
 void AdamW::allocate() {
+  is_allocated_ = true;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     parameters_[i]->grad(device_);
+    has_history_[i] = static_cast<bool>(moments_[i][0]);
     moment(i, 0);
     moment(i, 1);
   }
 }
 
 void AdamW::add_grad_squares(const Tensor& sum) {
-  std::vector<kernels::FloatArray> arrays;
-  for (nn::Parameter* parameter : parameters_) {
-    const Tensor& grad = parameter->grad(device_);
-    if (parameter->shard.replica == 0) arrays.push_back({grad.data(), grad.count(), grad.dtype()});
-  }
-  device_.launch(kernels::SumSquares{arrays, sum.data<double>()});
+  optim::add_grad_squares(device_, parameters_, sum);
 }
 
-AdamWStep AdamW::constants(int64_t step, double lr) const {
+/// The shard, cut where its fused tensors differ in their rates.
+std::vector<AdamW::Run> AdamW::runs_of(size_t parameter) {
+  nn::Parameter& own = *parameters_[parameter];
+  std::vector<Run> runs;
+  for (const nn::Parameter::Segment& segment : own.segments_in(0, own.shard.rows)) {
+    const Rates& rates = rates_[parameter][segment.part];
+    if (segment.box.count() == 0 || (!runs.empty() && runs.back().rates == rates)) continue;
+    if (!runs.empty()) runs.back() = runs.back().rows(0, segment.first_row - runs.back().first_row);
+    const Run shard{
+        &own, 0, {own.master(device_), moment(parameter, 0), moment(parameter, 1)}, rates};
+    runs.push_back(shard.rows(segment.first_row, own.shard.rows - segment.first_row));
+  }
+  return runs;
+}
+
+// Moments that start in the middle of a run take their first gradient as that of all steps so far.
+// Bias correction, which goes by the run's step, is then right for them too.
+AdamWStep AdamW::constants(int64_t step, double lr, bool has_history) const {
   const auto [beta1, beta2] = options_.betas;
+  const int64_t steps_covered = has_history ? 1 : step;
   const auto f32 = [](double value) { return static_cast<float>(value); };
   return {.lr = f32(lr),
           .beta1 = f32(beta1),
           .beta2 = f32(beta2),
-          .one_minus_beta1 = f32(1 - beta1),
-          .one_minus_beta2 = f32(1 - beta2),
+          .one_minus_beta1 = f32(1 - std::pow(beta1, steps_covered)),
+          .one_minus_beta2 = f32(1 - std::pow(beta2, steps_covered)),
           .eps = f32(options_.eps),
           .step_size = f32(lr / (1 - std::pow(beta1, step))),
           .variance_unbias = f32(1 / std::sqrt(1 - std::pow(beta2, step))),
@@ -70,18 +112,21 @@ AdamWStep AdamW::constants(int64_t step, double lr) const {
 }
 
 void AdamW::update(int64_t step, double lr, const Tensor& grad_sum_squares) {
-  std::vector<Run> on_device, on_host;
+  // A launch has one set of constants: by the scale of the learning rate, and by the history.
+  std::map<std::pair<double, bool>, std::vector<Run>> on_device, on_host;
   for (size_t i = 0; i < parameters_.size(); ++i) {
-    nn::Parameter* parameter = parameters_[i];
-    if (count_of(parameter->shard_shape()) == 0) continue;
-    (parameter->storage_policy().on_host ? on_host : on_device)
-        .push_back({parameter, 0, {parameter->master(device_), moment(i, 0), moment(i, 1)}});
+    auto& launches = parameters_[i]->storage_policy().on_host ? on_host : on_device;
+    for (const Run& run : runs_of(i))
+      launches[{run.rates.lr_scale, has_history_[i]}].push_back(run);
+    has_history_[i] = true;
   }
-  const kernels::AdamW call{.step = constants(step, lr),
-                            .grad_sum_squares = grad_sum_squares.data<double>()};
-  const Stepping take_step = [&](std::span<const Run> runs) { launch(runs, step, call); };
-  if (!on_device.empty()) take_step(on_device);
-  if (!on_host.empty()) through_device(on_host, take_step);
+  const auto stepping = [&](const std::pair<double, bool>& kind) -> Stepping {
+    const kernels::AdamW call{.step = constants(step, lr * kind.first, kind.second),
+                              .grad_sum_squares = grad_sum_squares.data<double>()};
+    return [this, step, call](std::span<const Run> runs) { launch(runs, step, call); };
+  };
+  for (const auto& [kind, runs] : on_device) stepping(kind)(runs);
+  for (const auto& [kind, runs] : on_host) through_device(runs, stepping(kind));
 }
 
 void AdamW::launch(std::span<const Run> runs, int64_t step, kernels::AdamW call) {
@@ -91,7 +136,7 @@ void AdamW::launch(std::span<const Run> runs, int64_t step, kernels::AdamW call)
     const auto& [master, mean, variance] = run.state;
     const int64_t rows = master.shape()[0];
     const Tensor grad = run.parameter->grad(device_).rows(run.first_row, rows);
-    const auto decay = static_cast<float>(master.shape().size() >= 2 ? options_.weight_decay : 0);
+    const auto decay = static_cast<float>(run.rates.weight_decay);
     if (master.dtype() == DType::F32) {
       exact.push_back({master.data<float>(), grad.data(), mean.data<float>(),
                        variance.data<float>(), master.count(), decay, grad.dtype()});
@@ -124,11 +169,8 @@ void AdamW::through_device(const std::vector<Run>& shards, const Stepping& step)
   for (const Run& shard : shards) {
     const int64_t rows = shard.state[0].shape()[0];
     const int64_t height = round_up(ceil_div(kRunElements, shard.state[0].count() / rows), 16);
-    for (int64_t first = 0; first < rows; first += height) {
-      Run& home = homes.emplace_back(Run{shard.parameter, first});
-      for (size_t i = 0; i < home.state.size(); ++i)
-        home.state[i] = shard.state[i].rows(first, std::min(height, rows - first));
-    }
+    for (int64_t first = 0; first < rows; first += height)
+      homes.push_back(shard.rows(first, std::min(height, rows - first)));
   }
   // For each type of master there is: room for the largest run, three times for each of two turns.
   std::map<DType, int64_t> largest;
@@ -167,7 +209,10 @@ void AdamW::through_device(const std::vector<Run>& shards, const Stepping& step)
 }
 
 void AdamW::publish(std::vector<Piece>& pieces) {
+  if (!is_allocated_) is_resumed_ = true;
   for (size_t i = 0; i < parameters_.size(); ++i) {
+    // A branch saves before its first step, and the zeros of new moments would pass for a history.
+    if (is_resumed_ && !has_history_[i]) continue;
     parameters_[i]->publish(
         "optim/exp_avg/", [this, i] { return moment(i, 0); }, pieces);
     parameters_[i]->publish(

@@ -4,6 +4,10 @@
 
 namespace trainer::optim {
 
+/// Optimizer::add_grad_squares, for these parameters.
+void add_grad_squares(Device& device, std::span<nn::Parameter* const> parameters,
+                      const Tensor& sum);
+
 /// AdamW on this rank's shards, with clipping inside the same pass. Moments are allocated when they
 /// are loaded or first needed, and are kept as their master is. BF16 ones are rounded
 /// stochastically, as a function of the seed, the step, the tensor's name and the element's place
@@ -27,11 +31,15 @@ class AdamW final : public Optimizer {
     nn::Parameter* parameter;
     int64_t first_row;
     std::array<Tensor, 3> state;
+    Rates rates;
+
+    Run rows(int64_t first, int64_t count) const;
   };
   using Stepping = std::function<void(std::span<const Run>)>;
 
   const Tensor& moment(size_t parameter, size_t which);
-  AdamWStep constants(int64_t step, double lr) const;
+  std::vector<Run> runs_of(size_t parameter);
+  AdamWStep constants(int64_t step, double lr, bool has_history) const;
   void launch(std::span<const Run> runs, int64_t step, kernels::AdamW call);
   void through_device(const std::vector<Run>& shards, const Stepping& step);
 
@@ -41,6 +49,10 @@ class AdamW final : public Optimizer {
   Device& device_;
   uint64_t seed_;
   std::vector<std::array<Tensor, 2>> moments_;
+  std::vector<std::vector<Rates>> rates_;  // of each parameter's parts
+  std::vector<bool> has_history_;          // whether its moments were loaded or have been stepped
+  bool is_allocated_ = false;
+  bool is_resumed_ = false;
 };
 
 }  // namespace trainer::optim

@@ -4,10 +4,22 @@
 #include <cmath>
 #include <numbers>
 
+#include "framework/nn/name_patterns.h"
+
 namespace trainer::optim {
 
+void Group::declare(config::Section section) {
+  section.add("match", match, "A shell pattern of tensor names").required();
+  section.add("lr_scale", lr_scale, "Multiplies the learning rate").at_least(0).at_most(1e6);
+  section.add("weight_decay", weight_decay, "In place of optim.weight_decay")
+      .at_least(0)
+      .at_most(1000);
+}
+
 void Options::declare(config::Section section) {
-  section.add("lr", lr, "AdamW's peak learning rate").at_least(0).at_most(1000);
+  section.choice("name", name, {"adamw", "muon"},
+                 "The optimizer; muon is Muon on the blocks' matrices and AdamW on the rest");
+  section.add("lr", lr, "The peak learning rate").at_least(0).at_most(1000);
   section.add("betas", betas, "AdamW's decay rates of the first and second moment")
       .at_least(0)
       .below(1);
@@ -19,6 +31,9 @@ void Options::declare(config::Section section) {
            "Decoupled weight decay, for tensors of two or more dimensions")
       .at_least(0)
       .at_most(1000);
+  section.list("groups", groups,
+               "Parameter groups, each {match: PATTERN, lr_scale: X, weight_decay: Y}; a tensor "
+               "takes the first whose shell pattern matches its name");
   section.choice("schedule", schedule, {"cosine", "linear", "wsd", "constant"},
                  "The learning rate schedule after warm-up; wsd (warmup-stable-decay) holds it, "
                  "then falls linearly");
@@ -35,6 +50,15 @@ void Options::declare(config::Section section) {
   section.choice("grad_precision", grad_precision, {"fp32", "bf16"},
                  "The dtype in which linear layers' gradients are accumulated and "
                  "reduce-scattered; bf16 halves their memory and traffic");
+}
+
+Rates Options::rates_of(const std::string& tensor, size_t dimensions) const {
+  const double usual_decay = dimensions >= 2 ? weight_decay : 0;
+  for (const Group& group : groups) {
+    if (nn::matches(group.match, tensor))
+      return {group.lr_scale, group.weight_decay.value_or(usual_decay)};
+  }
+  return {1, usual_decay};
 }
 
 double Options::lr_at(int64_t step, int64_t total_steps) const {

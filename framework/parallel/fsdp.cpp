@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 namespace trainer::parallel {
 
@@ -31,6 +32,16 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
   if (mesh.layout().is_first_stage() || mesh.layout().is_last_stage())
     root_ = adopt(root, &mesh.ends());
   for (nn::Unit* unit : plan.units) units_.push_back(adopt(unit->parameters(), nullptr));
+
+  const auto trains = [](const std::vector<nn::Parameter*>& parameters) {
+    return std::ranges::any_of(parameters, [](auto* one) { return one->weight.trainable; });
+  };
+  // The first unit uses the root's parameters, and the last makes gradients with its loss.
+  const std::vector<nn::Unit*>& all = model.units();
+  const auto lowest = std::find_if(all.begin(), all.end() - 1, [&](nn::Unit* unit) {
+    return trains(root) || trains(unit->parameters());
+  });
+  frozen_units_ = lowest - std::ranges::find(all, plan.units.front());
 }
 
 /// `sharers` are the stages that hold these parameters, if there are several.
@@ -116,6 +127,7 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x
     if (unit + 2 < units_.size()) fetch(units_[unit + 2]);
     await(units_[unit]);
     if (context.training()) {
+      context.tape->paused = std::cmp_less(unit, frozen_units_);
       context.tape->record([this, unit] {
         if (release_after_use_) release(units_[unit]);
         reduce_scatter(units_[unit]);
@@ -126,6 +138,7 @@ Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x
       context.tape->record([this, unit, &context] { before_backward(unit, context); });
     if (release_after_use_ && !(last && turns_back)) release(units_[unit]);
   }
+  if (std::ssize(units_) <= frozen_units_) x.grad = nullptr;
   return x;
 }
 
@@ -135,9 +148,12 @@ void Fsdp::before_backward(size_t unit, const ops::Context& context) {
   } else {
     finish_reduction();  // a lookup has no work to hide it behind, and its own gradient is large
   }
-  if (unit > 0 && plan_.units[unit - 1]->backward_reads_weights())
-    all_gather(units_[unit - 1], context);
-  if (unit > 1 && plan_.units[unit - 2]->backward_reads_weights()) fetch(units_[unit - 2]);
+  const auto will_read = [&](size_t below) {
+    return unit >= below && std::cmp_greater_equal(unit - below, frozen_units_) &&
+           plan_.units[unit - below]->backward_reads_weights();
+  };
+  if (will_read(1)) all_gather(units_[unit - 1], context);
+  if (will_read(2)) fetch(units_[unit - 2]);
   await(units_[unit]);
 }
 

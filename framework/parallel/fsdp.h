@@ -31,7 +31,10 @@ class Fsdp {
   /// Those of this stage that are trained.
   const std::vector<nn::Parameter*>& trainable() const { return trainable_; }
 
-  /// Returns what the stage's last unit does.
+  /// Whether an earlier stage trains anything. The backward pass ends at the lowest unit that does.
+  bool input_needs_gradient() const { return frozen_units_ < 0; }
+
+  /// Returns what the stage's last unit does, with no gradient if nothing so far is trained.
   Variable forward(ops::Context& context, const nn::Batch& batch, Variable x);
 
   // A step's passes lie between these two, after which each parameter's grad() is the sum over all
@@ -77,6 +80,8 @@ class Fsdp {
   bool sharded_;
   bool release_after_use_;
   std::vector<nn::Parameter*> trainable_;
+  /// The place in this stage of the model's lowest trained unit; negative if that comes earlier.
+  int64_t frozen_units_ = 0;
   Group root_;
   std::vector<Group> units_;
   Reduction in_flight_;

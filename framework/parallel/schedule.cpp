@@ -64,7 +64,7 @@ void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
   const auto forward = [&](Tensor input) {
     Flight& flight = flights.emplace_back(context, micro_batch(started++));
     Variable x = input ? flight.context.variable(std::move(input)) : Variable();
-    flight.of_input = x.grad;
+    if (stage.input_needs_gradient()) flight.of_input = x.grad;
     Variable y = stage.forward(flight.context, flight.batch, std::move(x));
     flight.of_output = y.grad;
     flight.output_shape = y.value.shape();
@@ -74,9 +74,10 @@ void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
   const auto backward = [&](Tensor output) {
     Flight& flight = flights.front();
     if (after.exists()) {
-      Tensor gradient = context.device.empty(context.dtype, flight.output_shape);
+      Tensor gradient;
+      if (flight.of_output) gradient = context.device.empty(context.dtype, flight.output_shape);
       after.swap(context, output, gradient);
-      flight.of_output->add(context.device, std::move(gradient));
+      if (gradient) flight.of_output->add(context.device, std::move(gradient));
     }
     output = {};
     stage.backward(flight.tape, started == count && flights.size() == 1);

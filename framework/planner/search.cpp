@@ -131,7 +131,8 @@ class Search {
       means.emplace_back("raise parallel.tensor");
     if (job_.runtime.layout.stages < parallel::max_stages(*model))
       means.emplace_back("raise parallel.pipeline");
-    if (job_.spec.settings.optim.precision == optim::Precision::Fp32)
+    if (job_.spec.settings.optim.precision == optim::Precision::Fp32 &&
+        job_.spec.settings.optim.name == optim::Algorithm::AdamW)
       means.emplace_back("set optim.precision=bf16");
     else if (job_.spec.settings.optim.grad_precision == optim::Precision::Fp32 &&
              job_.runtime.device.info().target.kind == kernels::DeviceKind::Cuda)

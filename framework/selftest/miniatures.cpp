@@ -152,6 +152,13 @@ class Miniature {
     run(SumSquares{arrays, out_doubles(1)});
   }
 
+  void launch(NormScaledAdd call) {
+    fit_rows(call.out.cols);
+    replace({&call.in, &call.residual}, {&call.out});
+    call.sum_squares = out_doubles(1);
+    run(call);
+  }
+
   void launch(const AdamW& call) {
     const int64_t count = elements();
     const auto narrow = [&](float lowest) {
@@ -379,6 +386,11 @@ std::string options_of(const Fp8BlockCast& call) {
 }
 
 std::string options_of(const Fp8Transpose& /*call*/) { return {}; }
+
+std::string options_of(const NormScaledAdd& call) {
+  return fmt::format("{} into {}{}", name_of(call.in.dtype), name_of(call.out.dtype),
+                     call.residual ? ", with a residual" : "");
+}
 
 std::string options_of(const AdamW& call) { return call.rounded.empty() ? "" : "bfloat16 state"; }
 

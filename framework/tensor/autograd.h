@@ -28,11 +28,15 @@ struct Variable {
 /// The backward pass, as closures in the order of the forward pass.
 class Tape {
  public:
-  void record(std::function<void()> node) { nodes_.push_back(std::move(node)); }
+  void record(std::function<void()> node) {
+    if (!paused) nodes_.push_back(std::move(node));
+  }
   /// Runs the nodes last to first, dropping each, and what it saved, as soon as it has run.
   void backward();
 
   bool recomputes_cheap_values = false;  ///< Whether ops are to set Variable::recompute.
+  /// While set, nodes are dropped with all that they saved. Ops still act as in training.
+  bool paused = false;
 
  private:
   std::vector<std::function<void()>> nodes_;

@@ -1,6 +1,7 @@
 #include "framework/transforms/transforms.h"
 
 #include "framework/transforms/fp8/transform.h"
+#include "framework/transforms/freeze.h"
 #include "framework/transforms/lora_transform.h"
 #include "framework/transforms/recompute.h"
 
@@ -22,9 +23,11 @@ class ActivationCheckpointing final : public Transform {
 
 }  // namespace
 
-Transforms make_transforms(const Options& options, Recompute recompute) {
+Transforms make_transforms(const Options& options, Recompute recompute,
+                           const std::vector<std::string>& freeze) {
   Transforms all;
   all.push_back(make_lora(options.lora));
+  all.push_back(make_freeze(freeze));
   all.push_back(std::make_unique<ActivationCheckpointing>(recompute));
   all.push_back(fp8::make_transform(options.fp8));
   return all;

@@ -10,7 +10,8 @@ namespace trainer::transforms {
 using Transforms = std::vector<std::unique_ptr<Transform>>;
 
 /// In the order in which they apply.
-Transforms make_transforms(const Options& options, Recompute recompute);
+Transforms make_transforms(const Options& options, Recompute recompute,
+                           const std::vector<std::string>& freeze);
 
 /// Rejects options that this GPU cannot run.
 void check_gpu(const Options& options, const kernels::DeviceInfo& gpu);

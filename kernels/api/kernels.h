@@ -137,11 +137,12 @@ struct LogSumExp {
   float* out;
 };
 
-using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
-                            DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
-                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
-                            SumSquares, AdamW, Amax, Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update,
-                            Rearrange, ColumnNorm, WeightNormBackward, Ctc>;
+using Kernel =
+    std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward, DropoutAdd, Norm,
+                 NormBackward, Activation, ActivationBackward, RopeTable, Rope, Attention,
+                 AttentionBackward, CrossEntropy, LogSumExp, SumSquares, NormScaledAdd, AdamW, Amax,
+                 Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update, Rearrange, ColumnNorm,
+                 WeightNormBackward, Ctc>;
 
 /// The name of the kernel's type, such as "NormBackward".
 std::string_view name_of(const Kernel& kernel);

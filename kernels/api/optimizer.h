@@ -22,6 +22,23 @@ struct SumSquares {
   double* out;
 };
 
+/// out = scale * factor() * in, plus residual_scale * residual if that is present, each F32 or
+/// BF16. The factor depends on a norm that only the device knows, so this can clip or normalize.
+/// `out` may be either input. Changes nothing if *sum_squares is not finite.
+struct NormScaledAdd {
+  Matrix in, residual, out;
+  float scale = 1.0F;
+  float residual_scale = 1.0F;
+  const double* sum_squares;
+  float target_norm = INFINITY;
+  float eps = 0.0F;
+  float max_factor = 1.0F;
+
+  TRAINER_SHARED float factor() const {
+    return fminf(max_factor, target_norm / (static_cast<float>(sqrt(*sum_squares)) + eps));
+  }
+};
+
 struct AdamWTensor {
   float* weight;
   const void* grad;

@@ -32,6 +32,7 @@ void run(const AttentionBackward& call, const Team& team);
 void run(const CrossEntropy& call, const Team& team);
 void run(const LogSumExp& call, const Team& team);
 void run(const SumSquares& call, const Team& team);
+void run(const NormScaledAdd& call, const Team& team);
 void run(const AdamW& call, const Team& team);
 void run(const Amax& call, const Team& team);
 void run(const Fp8Cast& call, const Team& team);

@@ -62,6 +62,26 @@ void step_rounded(const AdamW& call, const Team& team) {
                });
 }
 
+template <class In, class Residual, class Out>
+void add_scaled(const NormScaledAdd& call, const Team& team) {
+  for_rows(team, call.out, [&](int64_t row) {
+    const float scale = call.scale * call.factor();
+    const float residual_scale = call.residual_scale;
+    const In* in = call.in.row<In>(row);
+    const Residual* residual = call.residual ? call.residual.row<Residual>(row) : nullptr;
+    Out* out = call.out.row<Out>(row);
+    const int64_t cols = call.out.cols;
+    if (residual) {
+#pragma omp simd
+      for (int64_t i = 0; i < cols; ++i)
+        out[i] = narrow<Out>(scale * widen(in[i]) + residual_scale * widen(residual[i]));
+    } else {
+#pragma omp simd
+      for (int64_t i = 0; i < cols; ++i) out[i] = narrow<Out>(scale * widen(in[i]));
+    }
+  });
+}
+
 }  // namespace
 
 void run(const SumSquares& call, const Team& team) {
@@ -75,6 +95,16 @@ void run(const SumSquares& call, const Team& team) {
         });
       });
   *call.out += std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+void run(const NormScaledAdd& call, const Team& team) {
+  if (!std::isfinite(*call.sum_squares)) return;
+  with_activation_type(call.in.dtype, [&]<class In>(In) {
+    with_activation_type(call.residual.dtype, [&]<class Residual>(Residual) {
+      with_activation_type(call.out.dtype,
+                           [&]<class Out>(Out) { add_scaled<In, Residual, Out>(call, team); });
+    });
+  });
 }
 
 void run(const AdamW& call, const Team& team) {

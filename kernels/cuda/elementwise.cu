@@ -13,6 +13,14 @@ __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t 
 }
 
 template <class Packs>
+__device__ __forceinline__ void apply(const NormScaledAdd& call, int64_t row, int64_t col) {
+  if (!(*call.sum_squares < static_cast<double>(kInfinity))) return;
+  Pack value = Packs::load(call.in, row, col) * (call.scale * call.factor());
+  if (call.residual) value = value + Packs::load(call.residual, row, col) * call.residual_scale;
+  Packs::store(call.out, row, col, value);
+}
+
+template <class Packs>
 __device__ __forceinline__ void apply(const Embedding& call, int64_t row, int64_t col) {
   const int64_t id = call.ids[row] - call.first_id;
   Pack value = call.table.has_row(id) ? Packs::load(call.table, id, col) : Pack{};
@@ -118,6 +126,10 @@ void run(const Zero& call, Queue queue) {
 }
 
 void run(const Convert& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
+
+void run(const NormScaledAdd& call, Queue queue) {
+  cover(call, {call.out, call.in, call.residual}, queue);
+}
 
 void run(const Embedding& call, Queue queue) {
   cover<AnyPacks>(call, call.out.rows, call.out.cols, queue);

@@ -32,6 +32,7 @@ void run(const AttentionBackward& call, Queue queue);
 void run(const CrossEntropy& call, Queue queue);
 void run(const LogSumExp& call, Queue queue);
 void run(const SumSquares& call, Queue queue);
+void run(const NormScaledAdd& call, Queue queue);
 void run(const AdamW& call, Queue queue);
 void run(const Amax& call, Queue queue);
 void run(const Fp8Cast& call, Queue queue);

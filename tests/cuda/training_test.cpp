@@ -132,6 +132,12 @@ TEST_CASE("a run follows the CPU's, and resumes bit for bit") {
   for (const Variant& variant : variants(1)) train_and_resume(variant);
 }
 
+TEST_CASE("Muon follows the CPU's, resumes bit for bit and adds no host wait") {
+  const Words muon{"optim.name=muon", "train.freeze=['*.wpe.*','*.wte.*','*.h.0.*']"};
+  train_and_resume({Family::Gpt2, "bf16", 2, muon + Words{"fsdp.cpu_offload=true"}});
+  count_waits({Family::Gpt2, "bf16", 2, muon});
+}
+
 TEST_CASE("a checkpoint moves between the CPU and the GPU, both ways") {
   for (const std::string& precision : Words{"fp32", narrowest()}) {
     const Lab lab({Family::Llama, precision, 1});

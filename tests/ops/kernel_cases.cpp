@@ -36,6 +36,20 @@ void add_views(Cases& cases) {
         rig.result(sums);
       });
     }
+    for (const double squares : {0.0, 16.0, HUGE_VAL, std::nan("")}) {
+      add(fmt::format("sum scaled by the root of {}", squares), [=](Rig& rig) {
+        Device& device = rig.context.device;
+        const Tensor sum = device.empty(DType::F64, {1});
+        device.write(sum, &squares);
+        const Window in = window(rig, rig.context.dtype);
+        const Window kept = window(rig, DType::F32);
+        const Window out = window(rig, DType::BF16);
+        device.launch(NormScaledAdd{in.view, kept.view, kept.view, 0.5F, 0.25F, doubles(sum)});
+        device.launch(NormScaledAdd{in.view, kept.view, out.view, -2, 0.5F, doubles(sum), 2, 4});
+        device.launch(NormScaledAdd{in.view, {}, in.view, 1, 1, doubles(sum), 1, 0, 8});
+        for (const Window* result : {&in, &kept, &out}) rig.result(result->whole);
+      });
+    }
     add("amax", [=](Rig& rig) {
       const Window in = window(rig, rig.context.dtype);
       const Tensor peaks = filled(rig, {0.25F, 3.0F});

@@ -1,0 +1,17 @@
+#pragma once
+
+// Choosing tensors by shell patterns of the names that Transformers gives them.
+
+#include <string>
+
+#include "framework/nn/module.h"
+
+namespace trainer::nn {
+
+/// The pattern must cover the whole name. Its `*` also matches dots.
+bool matches(const std::string& pattern, const std::string& name);
+
+/// Rejects a pattern, the value of `key`, that matches none of the model's tensors.
+void require_match(const std::string& key, const std::string& pattern, Model& model);
+
+}  // namespace trainer::nn
