@@ -208,11 +208,7 @@ std::optional<std::string> Option::assign(const Node& value) {
     return fmt::format("{} cannot be '{}': it must be {}{}", key_, value.spelling(), type(),
                        wants_quotes ? "; put quotes around it" : "");
   }
-  try {
-    store_(*converted);
-  } catch (const InputError& fault) {  // in an entry of a list of maps
-    return fault.what();
-  }
+  store_(*converted);
   given_ = !converted->is_null() && *converted != Node::list();
   return {};
 }

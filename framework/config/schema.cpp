@@ -71,8 +71,10 @@ void Schema::bind(const Node& config, bool strict) {
                              key, first->second->origin()));
       } else if (has_missing(value)) {
         complain(needs_value(key, option->help_));
-      } else if (const auto fault = option->assign(value)) {
-        complain(*fault);
+      } else {
+        std::optional<std::string> fault;
+        problems.check([&] { fault = option->assign(value); });  // a list binds its own entries
+        if (fault) complain(*fault);
       }
     } else if (value.is_map()) {
       for (const auto& [name, child] : value.entries()) visit(join_key(key, name), child);

@@ -148,6 +148,10 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
   if (unknown == "hydra.mode") return "; remove it, and start a sweep with --multirun";
   if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
     return "; that setting of Hydra's has no counterpart here, so remove it";
+  for (const std::string& key : keys) {
+    if (key != unknown && is_within(unknown, key))
+      return fmt::format("; {0} is not a section, so set all of it: see --help {0}", key);
+  }
   const std::string best = meant_key(unknown, keys);
   if (best.empty()) return "; --help lists the sections and their keys";
   return fmt::format("; did you mean '{}'?", best);
