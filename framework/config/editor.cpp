@@ -97,6 +97,8 @@ void Editor::put(const Path& path, const Node& value, bool may_add,
     materialize(*node, reached);
     const std::string parent = dotted(reached);
     reached.push_back(part);
+    // The keys of a declared list's entries are checked when they are bound.
+    if (node->is_list() && counts_as_present(parent, declared)) may_add = true;
     if (!node->child(part)) {
       if (node->is_list()) {
         reject("{} has {} items, counted from 0, and no item '{}'", parent, node->items().size(),

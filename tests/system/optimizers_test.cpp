@@ -115,6 +115,7 @@ TEST_CASE("a faulty group is refused by its key") {
   space.refuses(with("[{match:c_fc}]"), {"optim.groups", "'*c_fc*'"});
   space.refuses(with("[{match:'*'},{match:'*.q_proj.*'}]"), {"optim.groups", "*.q_proj.*"});
   space.refuses(with("[{lr_scale:2}]"), {"optim.groups.0.match"});
+  space.train("run", with("[{lr_scale:2}]") + Words{"optim.groups.0.match='*'", "train.steps=1"});
   space.refuses(with("[{match:'*'},{match:'*',lr_scale:-1}]"), {"optim.groups.1.lr_scale"});
   space.refuses(with("[{match:'*',weight_decy:0}]"), {"optim.groups.0.weight_decay"});
   space.refuses(with("[bias]"), {"optim.groups", "list of maps"});
