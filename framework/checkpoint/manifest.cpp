@@ -43,7 +43,7 @@ Layout layout_from(const json& entry, int files) {
   return layout;
 }
 
-Manifest from_version_1(const json& root) {
+Manifest manifest_from(const json& root) {
   Manifest manifest;
   root.at("id").get_to(manifest.id);
   manifest.run_id = root.value("run_id", "");
@@ -55,6 +55,13 @@ Manifest from_version_1(const json& root) {
         {file.at("bytes").get<int64_t>(), file.at("index_offset").get<int64_t>(),
          file.at("index_rows").get<int64_t>(), from_hex(file.at("index_checksum")),
          from_hex(file.at("frame_checksum"))});
+  }
+  if (root.at("version") > 1) {
+    const json& frozen = root.at("frozen");
+    const int first = frozen.at("first_file").get<int>();
+    if (first < 1 || first >= std::ssize(manifest.files))
+      throw std::invalid_argument("it has no frozen files");
+    manifest.frozen = {frozen.at("id").get<std::string>(), first};
   }
   for (const json& layout : root.at("layouts")) {
     manifest.layouts.push_back(layout_from(layout, static_cast<int>(manifest.files.size())));
@@ -72,10 +79,15 @@ Manifest from_version_1(const json& root) {
 
 }  // namespace
 
+std::string Manifest::file_name(int file) const {
+  return frozen && is_frozen(file) ? frozen_file_name(frozen->id, file - frozen->first)
+                                   : rank_file_name(id, file);
+}
+
 std::string Manifest::encode() const {
   json file_list = json::array();
   for (const FileRecord& file : files) {
-    file_list.push_back({{"name", rank_file_name(id, static_cast<int>(file_list.size()))},
+    file_list.push_back({{"name", file_name(static_cast<int>(file_list.size()))},
                          {"bytes", file.bytes},
                          {"index_offset", file.index_offset},
                          {"index_rows", file.index_rows},
@@ -98,7 +110,7 @@ std::string Manifest::encode() const {
     lines.push_back(fmt::format("\"{}\":{}", key, value.dump()));
   };
   add("format", kFormatName);
-  add("version", kFormatVersion);
+  add("version", version());
   add("id", id);
   add("run_id", run_id);
   add("step", step);
@@ -106,6 +118,7 @@ std::string Manifest::encode() const {
   add("texts", text_bytes);
   add("view", view ? json{{"bytes", view->bytes}, {"checksum", to_hex(view->checksum)}} : json());
   add("files", file_list);
+  if (frozen) add("frozen", {{"id", frozen->id}, {"first_file", frozen->first}});
   add("layouts", layout_list);
   add("tensors", tensor_map);
   const std::string rest = fmt::format("{}}}\n", fmt::join(lines, ",\n"));
@@ -119,12 +132,12 @@ Manifest Manifest::decode(const std::string& text, const std::filesystem::path& 
   }
   try {
     const json root = json::parse(text);
-    if (const auto version = root.at("version").get<int64_t>(); version != kFormatVersion) {
-      reject(
-          "{} has format version {}, and this trainer reads only version {}; use a newer trainer",
-          path.string(), version, kFormatVersion);
+    if (const auto version = root.at("version").get<int64_t>();
+        version < 1 || version > kFormatVersion) {
+      reject("{} has format version {}, and this trainer reads 1 to {}; use a newer trainer",
+             path.string(), version, kFormatVersion);
     }
-    return from_version_1(root);
+    return manifest_from(root);
   } catch (const json::exception& error) {
     reject_corrupt(path, error.what());
   } catch (const std::logic_error& error) {
@@ -145,6 +158,10 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
 
 std::string rank_file_name(const std::string& id, int file) {
   return fmt::format("rank-{:05}-{}.h5", file, id);
+}
+
+std::string frozen_file_name(const std::string& id, int file) {
+  return fmt::format("frozen-{:05}-{}.h5", file, id);
 }
 
 std::string piece_dataset(const std::string& tensor, const Box& box) {

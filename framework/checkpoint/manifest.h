@@ -12,7 +12,8 @@
 namespace trainer::checkpoint {
 
 constexpr std::string_view kFormatName = "trainer-checkpoint";
-constexpr int64_t kFormatVersion = 1;
+/// The latest. A checkpoint without frozen files is still written as version 1.
+constexpr int64_t kFormatVersion = 2;
 constexpr std::string_view kManifestName = "checkpoint.json";
 constexpr std::string_view kViewName = "checkpoint.h5";
 
@@ -46,6 +47,12 @@ struct ViewRecord {
   uint64_t checksum;
 };
 
+/// The last of a checkpoint's files, which hold its frozen tensors and which other steps share.
+struct FrozenFiles {
+  std::string id;
+  int first;
+};
+
 struct Manifest {
   std::string id;
   int64_t step = 0;
@@ -56,6 +63,13 @@ struct Manifest {
   std::map<std::string, int64_t> text_bytes;  ///< The texts themselves are in file 0.
   std::optional<ViewRecord> view;
   std::string run_id;  ///< May be empty.
+  std::optional<FrozenFiles> frozen;
+
+  int64_t version() const { return frozen ? kFormatVersion : 1; }
+  bool is_frozen(int file) const { return frozen && file >= frozen->first; }
+  /// The id that seeds a file's checksums.
+  const std::string& id_of(int file) const { return frozen && is_frozen(file) ? frozen->id : id; }
+  std::string file_name(int file) const;
 
   std::string encode() const;
   /// `path` is for messages. Corruption is a CorruptInput, and a later version a plain InputError.
@@ -66,6 +80,7 @@ struct Manifest {
 };
 
 std::string rank_file_name(const std::string& id, int file);
+std::string frozen_file_name(const std::string& id, int file);
 /// The names of datasets in a rank file.
 std::string piece_dataset(const std::string& tensor, const Box& box);
 std::string text_dataset(const std::string& text);

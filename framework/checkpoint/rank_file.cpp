@@ -69,11 +69,10 @@ Skeleton lay_out(const fs::path& path, const std::string& id, std::span<const Sh
 
 }  // namespace
 
-FileRecord write_rank_file(const fs::path& folder, const std::string& id, int file,
+FileRecord write_rank_file(const fs::path& path, const std::string& id,
                            std::span<const Share> shares,
                            const std::map<std::string, std::string>& texts,
                            const Download& download) {
-  const fs::path path = folder / rank_file_name(id, file);
   std::vector<const Share*> stored;
   for (const Share& share : shares) {
     if (share.values) stored.push_back(&share);
@@ -119,10 +118,10 @@ FileRecord write_rank_file(const fs::path& folder, const std::string& id, int fi
 }
 
 RankFile::RankFile(const fs::path& folder, const Manifest& manifest, int file)
-    : id_(manifest.id),
+    : id_(manifest.id_of(file)),
       number_(file),
       record_(manifest.files.at(file)),
-      file_(require_file(folder / rank_file_name(id_, file))) {
+      file_(require_file(folder / manifest.file_name(file))) {
   if (file_.size() != record_.bytes) {
     reject_corrupt(file_.path(),
                    fmt::format("it has {} bytes, not {}", file_.size(), record_.bytes));

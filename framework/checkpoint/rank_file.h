@@ -15,7 +15,7 @@ using Download = std::function<void(const Share& share,
                                     const std::function<void(std::span<const std::byte>)>& drain)>;
 
 /// Writes and syncs a new file. An empty share is left out.
-FileRecord write_rank_file(const std::filesystem::path& folder, const std::string& id, int file,
+FileRecord write_rank_file(const std::filesystem::path& path, const std::string& id,
                            std::span<const Share> shares,
                            const std::map<std::string, std::string>& texts,
                            const Download& download);

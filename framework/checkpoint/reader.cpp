@@ -190,6 +190,10 @@ std::optional<Shape> Reader::shape_of(const std::string& name) const {
   return manifest.layouts[found->second.layout].shape;
 }
 
+DType Reader::dtype_of(const std::string& name) const {
+  return contents_->manifest.tensors.at(name).dtype;
+}
+
 void Reader::read(const std::string& name, const Box& box, DType dtype, std::span<std::byte> out) {
   const Manifest& manifest = contents_->manifest;
   const auto found = manifest.tensors.find(name);

@@ -28,6 +28,7 @@ class Reader final : public weights::Source {
   std::string description() const override;
   std::vector<std::string> names() const override;
   std::optional<Shape> shape_of(const std::string& name) const override;
+  DType dtype_of(const std::string& name) const override;
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override;
   int64_t bytes_read() const override;

@@ -58,20 +58,28 @@ Box share_of(const Piece& piece) {
   if (piece.replica >= writers || part >= parts) return piece.box.rows(0, 0);
   const int64_t rows = piece.box.extent[0];
   const int64_t first = rows * part / parts;
-  return piece.box.rows(first, rows * (part + 1) / parts - first);
+  Box box = piece.box.rows(first, rows * (part + 1) / parts - first);
+  if (piece.borrowed_columns > 0) {
+    box.offset[1] += piece.borrowed_columns;
+    box.extent[1] -= piece.borrowed_columns;
+  }
+  return box;
 }
 
-std::vector<Share> shares_of(std::span<const Piece> pieces) {
+std::vector<Share> shares_of(std::span<const Piece> pieces, bool frozen) {
   std::vector<Share> shares;
   shares.reserve(pieces.size());
   for (const Piece& piece : pieces) {
+    if (piece.frozen != frozen) continue;
     Share& share =
         shares.emplace_back(Share{piece.name, piece.shape, piece.dtype, share_of(piece)});
     if (share.box.count() == 0) continue;
     const Tensor storage = weights::storage_of(piece);
     const int64_t row = share.box.offset[0] - piece.box.offset[0];
     share.first_column = piece.first_column;
-    share.values = piece.first_column
+    if (piece.borrowed_columns > 0)
+      share.first_column = piece.first_column.value_or(0) + piece.borrowed_columns;
+    share.values = share.first_column
                        ? storage.rows(row, share.box.extent[0])
                        : storage.view(piece.box.rows(0, row).count(), share.box.extent);
   }

@@ -25,8 +25,9 @@ struct Share {
 
 /// The rows of its box that this replica writes. Replicas agree on that without a message.
 Box share_of(const Piece& piece);
-/// Their values are views of the pieces' storage.
-std::vector<Share> shares_of(std::span<const Piece> pieces);
+/// Of the pieces that are frozen, or else of the others. Their values are views of the pieces'
+/// storage.
+std::vector<Share> shares_of(std::span<const Piece> pieces, bool frozen = false);
 
 /// A rank's shares without their values, for a Catalogue.
 std::string describe(std::span<const Share> shares);

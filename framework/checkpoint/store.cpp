@@ -21,12 +21,13 @@ fs::path trimmed(const fs::path& folder) {
 }
 
 bool is_rank_file(const std::string& name) {
-  constexpr std::string_view kPrefix = "rank-";
-  if (!name.starts_with(kPrefix)) return false;
+  const size_t dash = name.find('-');
+  if (dash == std::string::npos) return false;
   int rank = -1;
-  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), rank);
+  std::from_chars(name.data() + dash + 1, name.data() + name.size(), rank);
   const std::string id = name.substr(name.rfind('-') + 1, kIdLength);
-  return id.size() == kIdLength && name == rank_file_name(id, rank);
+  return id.size() == kIdLength &&
+         (name == rank_file_name(id, rank) || name == frozen_file_name(id, rank));
 }
 
 std::vector<Entry> list_with(const fs::path& checkpoints, int retries) {

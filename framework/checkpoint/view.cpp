@@ -33,7 +33,7 @@ std::optional<ViewRecord> write_view(const fs::path& path, const Manifest& manif
                                      const std::stop_token& stop) {
   Hdf5File view(path, manifest.tensors.size());
   view.label("checkpoint_id", manifest.id);
-  view.label("format_version", kFormatVersion);
+  view.label("format_version", manifest.version());
   view.label("step", manifest.step);
   for (const auto& [name, tensor] : manifest.tensors) {
     if (stop.stop_requested()) return std::nullopt;
@@ -41,7 +41,7 @@ std::optional<ViewRecord> write_view(const fs::path& path, const Manifest& manif
     std::vector<Mapping> mappings;
     mappings.reserve(layout.pieces.size());
     for (const auto& [file, box] : layout.pieces) {
-      mappings.push_back({box, rank_file_name(manifest.id, file), piece_dataset(name, box)});
+      mappings.push_back({box, manifest.file_name(file), piece_dataset(name, box)});
     }
     view.add_virtual("/" + name, tensor.dtype, layout.shape, mappings);
   }

@@ -1,5 +1,6 @@
 #include "framework/checkpoint/writer.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <future>
@@ -7,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "framework/checkpoint/commit.h"
+#include "framework/checkpoint/frozen.h"
 #include "framework/checkpoint/rank_file.h"
 #include "framework/checkpoint/store.h"
 #include "framework/weights/loader.h"
@@ -52,7 +54,7 @@ class Save {
   Save(const Writer::Settings& settings, const comm::World& world, int64_t step,
        std::vector<int64_t> expired)
       : settings_(settings), world_(world), expired_(std::move(expired)) {
-    manifest_.step = step;
+    manifest_.step = result_.step = step;
     manifest_.run_id = settings.run_id;
   }
 
@@ -78,12 +80,14 @@ class Save {
   }
 
   void run(std::span<const Share> shares, const Scalars& scalars, const Download& download) {
-    catalogue(shares);
-    on_root([&] { manifest_.id = begin_temporary(settings_.checkpoints); });
-    world_.broadcast(manifest_.id);
-    try {
-      write_files(shares, scalars, download);
+    undoing_on_failure([&] {
+      catalogue(shares, manifest_);
+      begin();
+      write_files(rank_file_name(manifest_.id, world_.rank()), shares, scalars.texts, download,
+                  manifest_);
       on_root([&] {
+        append_frozen(frozen_, manifest_);
+        if (manifest_.frozen) result_.frozen_id = manifest_.frozen->id;
         manifest_.counters = scalars.counters;
         for (const auto& [name, text] : scalars.texts)
           manifest_.text_bytes[name] = std::ssize(text);
@@ -91,14 +95,57 @@ class Save {
         for (const int64_t step : expired_)
           result_.removals.push_back(remove_step(settings_.checkpoints, step, settings_.run_id));
       });
+    });
+  }
+
+  /// Before `run`: takes over the frozen files of the `last` save, if it can.
+  bool link_frozen_files(const Writer::Result& last, std::span<const Piece> pieces) {
+    bool linked = false;
+    undoing_on_failure([&] {
+      begin();
+      on_root([&] {
+        if (last.frozen_id.empty()) return;
+        const fs::path folder = step_folder(settings_.checkpoints, last.step);
+        std::optional<Manifest> found = find_frozen(folder, pieces);
+        linked = found && found->frozen && found->frozen->id == last.frozen_id &&
+                 link_frozen(*found, folder, temporary());
+        if (linked) frozen_ = std::move(*found);
+      });
+    });
+    return world_.root_confirms([&] { return linked; });
+  }
+
+  /// Otherwise they are written, under this save's id.
+  void write_frozen_files(const std::function<std::vector<Share>()>& prepare,
+                          const Download& download) {
+    undoing_on_failure([&] {
+      std::vector<Share> shares;
+      together([&] { shares = prepare(); });
+      frozen_.frozen = {manifest_.id, 0};
+      catalogue(shares, frozen_);
+      write_files(frozen_file_name(manifest_.id, world_.rank()), shares, {}, download, frozen_);
+    });
+  }
+
+ private:
+  fs::path temporary() const { return temporary_folder(settings_.checkpoints, manifest_.id); }
+
+  void begin() {
+    if (!manifest_.id.empty()) return;
+    on_root([&] { manifest_.id = begin_temporary(settings_.checkpoints); });
+    world_.broadcast(manifest_.id);
+  }
+
+  void undoing_on_failure(const std::function<void()>& work) const {
+    try {
+      work();
     } catch (const comm::Unanimous&) {
       // No rank may end the job before the space is given back.
-      on_root([&] { remove_temporary(temporary_folder(settings_.checkpoints, manifest_.id)); });
+      if (!manifest_.id.empty()) on_root([&] { remove_temporary(temporary()); });
       throw;
     }
   }
 
- private:
   void on_root(const std::function<void()>& work) const {
     together([&] {
       if (world_.is_root()) work();
@@ -106,7 +153,7 @@ class Save {
   }
 
   /// Rank 0 takes the others' lists one at a time: together they can be hundreds of megabytes.
-  void catalogue(std::span<const Share> shares) {
+  void catalogue(std::span<const Share> shares, Manifest& manifest) const {
     std::string description = describe(shares);
     size_t length = description.size();
     const auto length_bytes = std::as_writable_bytes(std::span(&length, 1));
@@ -123,20 +170,19 @@ class Save {
       world_.send(0, length_bytes);
       world_.send(0, std::as_bytes(std::span(description)));
     }
-    on_root([&] { catalogue.fill(manifest_); });
+    on_root([&] { catalogue.fill(manifest); });
   }
 
-  void write_files(std::span<const Share> shares, const Scalars& scalars,
-                   const Download& download) {
+  void write_files(const std::string& own_name, std::span<const Share> shares,
+                   const std::map<std::string, std::string>& texts, const Download& download,
+                   Manifest& manifest) const {
     FileRecord record;
     together([&] {
-      const fs::path temporary = temporary_folder(settings_.checkpoints, manifest_.id);
-      record =
-          write_rank_file(temporary, manifest_.id, world_.rank(), shares, scalars.texts, download);
+      record = write_rank_file(temporary() / own_name, manifest_.id, shares, texts, download);
     });
     for (const std::string& bytes :
          world_.gather({reinterpret_cast<const char*>(&record), sizeof record})) {
-      std::memcpy(&manifest_.files.emplace_back(), bytes.data(), sizeof record);
+      std::memcpy(&manifest.files.emplace_back(), bytes.data(), sizeof record);
     }
   }
 
@@ -144,9 +190,30 @@ class Save {
   const comm::World& world_;
   std::vector<int64_t> expired_;
   Manifest manifest_;
+  Manifest frozen_;  // on rank 0: any manifest that lists the frozen files
   Writer::Result result_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// Frozen pieces stream from where they lie while the caller waits, even in an asynchronous save: a
+/// snapshot would be as large as the model.
+void save_frozen(Save& save, const Writer::Result& last, std::span<const Piece> pieces,
+                 Device& device) {
+  if (std::ranges::none_of(pieces, &Piece::frozen)) return;
+  std::optional<weights::Staging> staging;
+  const auto prepare = [&] {
+    std::vector<Share> shares = shares_of(pieces, true);
+    staging.emplace(device, weights::kStagingBytes, largest_on_device(shares));
+    return shares;
+  };
+  if (!device.info().has_memory) {
+    for (const Share& share : prepare()) share.packed(device);  // a plan counts these copies too
+  } else if (!save.link_frozen_files(last, pieces)) {
+    save.write_frozen_files(prepare, [&](const Share& share, const auto& drain) {
+      if (staging) staging->download(share.packed(device), drain);
+    });
+  }
+}
 
 }  // namespace
 
@@ -164,6 +231,14 @@ Writer::Writer(Settings settings, Device& device, const comm::World& world)
 }
 
 Writer::~Writer() = default;
+
+bool Writer::continue_from(int64_t step, const State& state) {
+  last_ = {.step = step, .frozen_id = channel_.ask_root([&] {
+             const std::optional<Manifest> found = find_frozen(folder_of(step), state.pieces);
+             return found && found->frozen ? found->frozen->id : "";
+           })};
+  return !last_.frozen_id.empty();
+}
 
 void Writer::rehearse(const State& state) {
   if (!settings_.async) return;
@@ -195,6 +270,7 @@ void Writer::save(int64_t step, const State& state, std::vector<int64_t> expired
                                                    largest_on_device(shares));
     }
   });
+  save_frozen(save, last_, state.pieces, device_);
 
   const bool writes = device_.info().has_memory;
   if (staging) {

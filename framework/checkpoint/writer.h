@@ -11,7 +11,7 @@ namespace trainer::checkpoint {
 
 /// Saves a run's state. A step folder appears whole or not at all. Every call is collective, and a
 /// failure on any rank is thrown on all of them. On a meta device it takes the same memory, and
-/// neither writes nor communicates.
+/// neither writes nor communicates. Frozen pieces go to files of their own, which later saves link.
 class Writer {
  public:
   struct Settings {
@@ -25,18 +25,24 @@ class Writer {
     double seconds = 0;
     bool lacks_view = false;
     std::vector<Removal> removals;
+    int64_t step = 0;
+    std::string frozen_id;  ///< Empty if it has no frozen files.
   };
 
   Writer(Settings settings, Device& device, const comm::World& world);
   /// Waits for the save in flight, but only `finish` tells whether it failed.
   ~Writer();
 
+  /// For a job that has loaded this step: the next save links its frozen files if they suit
+  /// `state`. Returns whether they do.
+  bool continue_from(int64_t step, const State& state);
   /// Takes the host memory that saving will, so that a job without it fails at once and not at its
   /// first save, and so that this save does not wait for fresh pages.
   void rehearse(const State& state);
   /// Returns when the state may change again: once it is copied to host memory if asynchronous,
   /// else once it is committed. Waits for the previous save first. A checkpoint of the same step
-  /// is replaced. The steps that rank 0 lists as `expired` are removed after the commit.
+  /// is replaced. The steps that rank 0 lists as `expired` are removed after the commit. Frozen
+  /// files that cannot be linked are written before it returns, so that they need no host copy.
   void save(int64_t step, const State& state, std::vector<int64_t> expired = {});
   /// Whether a save has ended on this rank and `finish` has yet to be called. Not collective.
   bool ready() const;

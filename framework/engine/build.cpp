@@ -77,8 +77,7 @@ int64_t count_parameters(nn::Model& model) {
 
 int64_t count_own_parameters(nn::Model& model) {
   int64_t count = 0;
-  for (const nn::Parameter* parameter : model.parameters())
-    count += count_of(parameter->shard_shape());
+  for (const nn::Parameter* parameter : model.parameters()) count += parameter->own_count();
   return count;
 }
 

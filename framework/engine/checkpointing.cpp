@@ -1,7 +1,10 @@
 #include "framework/engine/checkpointing.h"
 
+#include <array>
+
 #include "framework/base/format.h"
 #include "framework/checkpoint/disk_check.h"
+#include "framework/checkpoint/frozen.h"
 #include "framework/checkpoint/shares.h"
 #include "framework/checkpoint/store.h"
 #include "framework/config/yaml.h"
@@ -48,22 +51,36 @@ Checkpointing::Checkpointing(const Runtime& runtime, const CheckpointOptions& op
   });
   // A run that branches off another must not depend on that one's checkpoint to continue.
   if (resuming && !has_own) saved_step_ = -1;
+  resumes_own_ = resuming && has_own;
 }
 
 void Checkpointing::prepare(int64_t last_step) {
   if (!options_.enabled) return;
   const State state = collect_state(runtime_, model_, run_, cursor_);
-  int64_t own_bytes = 0;
+  const fs::path folder = runtime_.folder.checkpoints();
+  std::array<int64_t, 2> own{};  // what changes, and what is frozen
   for (const Piece& piece : state.pieces)
-    own_bytes += checkpoint::share_of(piece).count() * size_of(piece.dtype);
+    own.at(piece.frozen ? 1 : 0) += checkpoint::share_of(piece).count() * size_of(piece.dtype);
   for (const auto& text : state.scalars.texts)
-    own_bytes += runtime_.world.is_root() ? std::ssize(text.second) : 0;
-  int64_t total_bytes = own_bytes;
-  runtime_.world.sum({&total_bytes, 1});
+    own[0] += runtime_.world.is_root() ? std::ssize(text.second) : 0;
+  std::array<int64_t, 2> total = own;
+  runtime_.world.sum(total);
+  const bool has_frozen = total[1] > 0;
+  const bool links = has_frozen && runtime_.world.root_confirms(
+                                       [&] { return checkpoint::has_hard_links(folder); });
+  if (links && resumes_own_ && writer_.continue_from(saved_step_, state)) own[1] = total[1] = 0;
+  const int64_t own_bytes = own[0] + own[1];
+  const int64_t total_bytes = total[0] + total[1];
 
-  checkpoint::check_disk(runtime_.folder.checkpoints(), own_bytes, runtime_.world);
+  checkpoint::check_disk(folder, own_bytes, runtime_.world);
+  if (has_frozen && !links) {
+    runtime_.console.warn(
+        "run.dir: {} has no hard links, so every save writes the frozen weights ({}) again",
+        folder.string(), format_bytes(total[1]));
+  }
+  const int64_t once = links ? total[1] : 0;
   runtime_.world.agree([&] {
-    if (runtime_.world.is_root()) check_space(total_bytes, last_step);
+    if (runtime_.world.is_root()) check_space(total_bytes - once, once, last_step);
   });
   writer_.rehearse(state);
 
@@ -73,7 +90,7 @@ void Checkpointing::prepare(int64_t last_step) {
   views_.start(runtime_.folder.checkpoints(), runtime_.folder.record().id);
 }
 
-void Checkpointing::check_space(int64_t bytes, int64_t last_step) const {
+void Checkpointing::check_space(int64_t bytes, int64_t once, int64_t last_step) const {
   const std::optional<int64_t> free = checkpoint::free_bytes(runtime_.folder.checkpoints());
   if (!free) return;
   const int64_t first_step = cursor_.step;
@@ -84,13 +101,14 @@ void Checkpointing::check_space(int64_t bytes, int64_t last_step) const {
   const int64_t rotation = std::max<int64_t>(1, options_.keep + 1 - retention_.count());
   const int64_t certain = std::min(saves, rotation);
   const int64_t likely = options_.keep == 0 ? saves : rotation + milestones;
-  const int64_t room = *free / bytes;
+  const int64_t room = (*free - once) / bytes;
   if (room >= likely || (room >= saves && options_.every_minutes == 0)) return;
   const std::string message = fmt::format(
-      "run.dir: {} has {} free, and this run {} {} x {} for checkpoints; free some space, {}or "
+      "run.dir: {} has {} free, and this run {} {} x {}{} for checkpoints; free some space, {}or "
       "choose another run.dir",
       runtime_.folder.checkpoints().string(), format_bytes(*free),
       room < certain ? "needs" : "may need", room < certain ? certain : likely, format_bytes(bytes),
+      once > 0 ? " and " + format_bytes(once) : "",
       room > 1 ? fmt::format("set checkpoint.keep={}, ", room - 1) : "");
   if (room < certain) throw std::runtime_error(message);
   runtime_.console.warn("{}", message);

@@ -50,7 +50,8 @@ class Checkpointing {
   checkpoint::Retention& retention() { return retention_; }
 
  private:
-  void check_space(int64_t bytes, int64_t last_step) const;
+  /// `bytes` for each save, and `once` for them all.
+  void check_space(int64_t bytes, int64_t once, int64_t last_step) const;
   void log_removals(const std::vector<checkpoint::Removal>& removals);
 
   const Runtime& runtime_;
@@ -62,6 +63,7 @@ class Checkpointing {
   checkpoint::Retention retention_;
   checkpoint::ViewBuilder views_;
   int64_t saved_step_;
+  bool resumes_own_ = false;
   std::optional<int64_t> step_in_flight_;
   Stopwatch since_save_;
   double expected_seconds_ = 0;

@@ -108,11 +108,12 @@ struct Loader {
   }
 
   Loaded load_checkpoint() const {
-    const auto source = with_grown_vocabulary(
+    auto source = with_grown_vocabulary(
         origin.resuming ? origin.checkpoint
                         : transforms::as_start_of_new_run(origin.saved(), spec.settings.transforms,
                                                           *model.module, runtime.console),
         origin, spec, *model.module, runtime.console);
+    source = transforms::in_stored_form(source, kWeightPrefix, *model.module);
     std::vector<Piece> pieces = weight_pieces(*model.module, runtime.device, kWeightPrefix);
     std::set<std::string> initialized;
     if (!origin.resuming) initialized = initialize_absent(source.get(), kWeightPrefix, pieces);
@@ -160,14 +161,15 @@ struct Loader {
                    ? with_grown_vocabulary(pretrained->open_weights(*spec.recipe, *model.module),
                                            origin, spec, *model.module, runtime.console)
                    : open_initializer();
+      source = transforms::in_stored_form(source, "", *model.module);
     });
     const std::set<std::string> initialized = initialize_absent(source.get(), "", pieces);
     runtime.world.agree([&] {
       if (source) weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
     });
     check_start(source.get(), "", initialized);
-    const bool merges =
-        reads_files && runtime.world.root_confirms([&] { return pretrained->has_adapter(); });
+    const bool merges = reads_files && pretrained->merges_adapter &&
+                        runtime.world.root_confirms([&] { return pretrained->has_adapter(); });
     announce(pretrained ? fmt::format("weights from {}{}", pretrained->folder().string(),
                                       merges ? ", with its adapter merged in" : "")
                         : fmt::format("fresh weights from seed {}", spec.settings.seed),

@@ -12,6 +12,7 @@
 #include "framework/nn/layers.h"
 #include "framework/nn/token_tables.h"
 #include "framework/weights/embeddings.h"
+#include "framework/weights/fallback.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/peft_adapter.h"
 #include "framework/weights/pretrained.h"
@@ -73,6 +74,30 @@ Pretrained::Pretrained(const comm::World& world, Console& console, const std::st
     : world_(world), console_(console) {
   folder_ = ask_root([&] { return find(name); });
   if (!hub::is_hub_id(name)) folder_ = name;  // this rank's own, if it was relative
+  follow_adapter();
+}
+
+void Pretrained::follow_adapter() {
+  const fs::path file = folder_ / weights::kAdapterConfigFile;
+  constexpr auto kRemedy = "set its base_model_name_or_path to the model's folder or hub id";
+  const std::string base = ask_root([&]() -> std::string {
+    const std::optional<weights::PeftBase> named = weights::base_of_peft_adapter(folder_);
+    if (!named) return {};
+    if (named->name.empty()) reject("{} names no base model; {}", file.string(), kRemedy);
+    if (!is_absent(named->name) || !hub::is_hub_id(named->name)) return as_path(named->name);
+    return named->name + (named->revision.empty() ? "" : "@" + named->revision);
+  });
+  if (base.empty()) return;
+  adapter_folder_ = folder_;
+  folder_ = ask_root([&] {
+    try {
+      const fs::path found = find(base);
+      if (is_absent(found / weights::kAdapterConfigFile)) return found.string();
+      reject("{} has an adapter of its own", base);
+    } catch (const InputError& error) {
+      reject("the base model of {} cannot be used; {}\n{}", file.string(), kRemedy, error.what());
+    }
+  });
 }
 
 std::string Pretrained::find(const std::string& name) {
@@ -112,8 +137,10 @@ std::string Pretrained::read_config() const {
 std::optional<std::string> Pretrained::read(const std::string& name) {
   // A mark in front tells an empty file from none.
   const std::string marked = ask_root([&]() -> std::string {
-    if (hub_ && !hub_->fetch(name)) return {};
-    const std::optional<std::string> text = weights::read_pretrained_text(folder_ / name);
+    const bool is_own = is_adapter() && !is_absent(adapter_folder_ / name);
+    if (!is_own && hub_ && !hub_->fetch(name)) return {};
+    const std::optional<std::string> text =
+        weights::read_pretrained_text((is_own ? adapter_folder_ : folder_) / name);
     return text ? '+' + *text : "";
   });
   return marked.empty() ? std::nullopt : std::optional(marked.substr(1));
@@ -143,7 +170,14 @@ void Pretrained::fetch_weights() {
   });
 }
 
-bool Pretrained::has_adapter() const { return !is_absent(folder_ / weights::kAdapterConfigFile); }
+bool Pretrained::has_adapter() const {
+  return !is_absent(adapter_folder() / weights::kAdapterConfigFile);
+}
+
+weights::PeftAdapter Pretrained::open_adapter(const Recipe& recipe) const {
+  return weights::open_peft_adapter(
+      adapter_folder(), [&](const std::string& name) { return recipe.parameter_name(name); });
+}
 
 std::unique_ptr<weights::Source> Pretrained::open_stored_weights(const Recipe& recipe,
                                                                  nn::Model& model) const {
@@ -158,14 +192,16 @@ std::unique_ptr<weights::Source> Pretrained::open_stored_weights(const Recipe& r
     }
   }
   if (!has_adapter()) return source;
+  const weights::PeftAdapter adapter = open_adapter(recipe);
+  if (!merges_adapter) return weights::with_fallback(adapter.tensors, std::move(source));
   std::set<std::string> input_major;
   model.walk([&](nn::Module& module) {
     const auto* linear = dynamic_cast<nn::Linear*>(&module);
     if (linear && linear->projection().input_major) input_major.insert(linear->name());
   });
-  return weights::with_peft_adapter(
-      std::move(source), folder_,
-      {rename, [&](const std::string& layer) { return input_major.contains(layer); }});
+  return weights::with_peft_adapter(std::move(source), adapter, [&](const std::string& layer) {
+    return input_major.contains(layer);
+  });
 }
 
 std::unique_ptr<weights::Source> Pretrained::open_weights(const Recipe& recipe,

@@ -4,6 +4,7 @@
 #include "framework/comm/world.h"
 #include "framework/hub/hub.h"
 #include "framework/recipe/recipe.h"
+#include "framework/weights/peft_adapter.h"
 #include "framework/weights/source.h"
 
 namespace trainer::engine {
@@ -30,6 +31,11 @@ class Pretrained {
   /// With those of any adapter that lies beside them.
   void fetch_weights();
   bool has_adapter() const;
+  /// Whether the name was that of an adapter alone. `folder` is then its base model's.
+  bool is_adapter() const { return !adapter_folder_.empty(); }
+  const std::filesystem::path& adapter_folder() const {
+    return is_adapter() ? adapter_folder_ : folder_;
+  }
   /// Under the recipe's names, with any adapter merged in. Where config.json ties the embedding and
   /// the head, it has both names, whichever is stored.
   std::unique_ptr<weights::Source> open_stored_weights(const Recipe& recipe,
@@ -40,17 +46,23 @@ class Pretrained {
   /// config.json says. False if the weights have not been fetched.
   bool stores_untied_head(const Recipe& recipe) const;
 
+  weights::PeftAdapter open_adapter(const Recipe& recipe) const;
+
   bool config_ties_embeddings = false;
+  /// If not, the weights are opened with the adapter's factors beside them.
+  bool merges_adapter = true;
 
  private:
   std::string find(const std::string& name);
+  /// If `folder_` is an adapter's, moves on to its base model.
+  void follow_adapter();
   /// As World::ask_root, for work that a stop request cuts short.
   std::string ask_root(const std::function<std::string()>& work) const;
 
   const comm::World& world_;
   Console& console_;
   std::unique_ptr<hub::HubModel> hub_;  // on rank 0
-  std::filesystem::path folder_;
+  std::filesystem::path folder_, adapter_folder_;
 };
 
 }  // namespace trainer::engine

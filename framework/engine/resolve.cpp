@@ -4,6 +4,7 @@
 
 #include "framework/config/yaml.h"
 #include "framework/engine/open_data.h"
+#include "framework/engine/starting_weights.h"
 #include "framework/engine/state.h"
 
 namespace trainer::engine {
@@ -226,6 +227,7 @@ Resolved resolve(const Runtime& runtime, const Settings& settings, const Origin&
   if (!runtime.is_simulated()) steps.warn_of_replaced_tokenizer(saved_preprocessor);
   for (const std::string& note : spec.data.notes) runtime.console.info("{}", note);
   steps.settle_tied_head(schema);
+  settle_transforms_by_weights(runtime, origin, spec);
   spec.config = schema.dump();
   if (use == DataUse::Train || runtime.is_simulated())
     spec.total_steps = total_steps(spec.settings.train, spec.data.train->size(), origin.cursor);

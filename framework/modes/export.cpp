@@ -8,6 +8,7 @@
 #include "framework/modes/export_adapter.h"
 #include "framework/modes/modes.h"
 #include "framework/tokenizer/token_ids.h"
+#include "framework/transforms/lora_base.h"
 #include "framework/transforms/saved_lora.h"
 #include "framework/weights/fallback.h"
 #include "framework/weights/initializer.h"
@@ -68,8 +69,12 @@ struct Exporter {
     const bool merges = spec.settings.exporting.lora == engine::ExportOptions::Lora::Merged;
     if (merges && transforms::saved_lora(origin.saved()).enabled())
       runtime.console.info("the adapters are merged in; export.lora=adapter writes them alone");
+    if (transforms::saved_lora(origin.saved()).base == transforms::LoraOptions::Base::Nf4)
+      runtime.console.info(
+          "the frozen weights are the dequantized NF4 ones that the run trained on");
     return weights::renamed(
-        merges ? transforms::with_adapters_merged(origin.saved(), model) : origin.checkpoint,
+        merges ? transforms::with_adapters_merged(origin.saved(), model)
+               : transforms::with_plain_weights(origin.checkpoint, engine::kWeightPrefix, model),
         [merges](const std::string& name) {
           return name.starts_with(engine::kWeightPrefix) && (merges || !transforms::is_added(name))
                      ? std::optional(name.substr(engine::kWeightPrefix.size()))
@@ -195,7 +200,10 @@ ExitCode export_model(const engine::Runtime& runtime, const engine::Settings& se
   }
   max_shard_bytes(settings.exporting);  // for its fault, before any download
   on_root([&] { AtomicFolder::check_free(folder); });
-  if (origin.pretrained) origin.pretrained->fetch_weights();
+  if (origin.pretrained) {
+    origin.pretrained->fetch_weights();
+    origin.pretrained->merges_adapter = true;
+  }
   engine::reading_checkpoint(runtime, origin, [&] {
     on_root([&] { Exporter{runtime, origin, spec, *model}.write(); });
   });

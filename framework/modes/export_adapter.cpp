@@ -47,7 +47,9 @@ Node modules_to_save(const transforms::Saved& saved, nn::Model& model) {
 void name_base(const Node& saved, const engine::Lineage& lineage, Console& console, Node& config) {
   const Node* pretrained = saved.find("model.pretrained");
   const bool has_base = pretrained && !pretrained->is_null() && !lineage.had_adapter;
-  const std::string name = has_base ? pretrained->text() : "";
+  std::string name = has_base ? pretrained->text() : "";
+  if (const auto base = name.starts_with('/') ? weights::base_of_peft_adapter(name) : std::nullopt)
+    name = base->name;  // the run trained that adapter further
   std::error_code unknown;
   if (const auto id = hub::HubId::parse(name)) {
     config.set("base_model_name_or_path", id->repository);

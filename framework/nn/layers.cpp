@@ -60,6 +60,7 @@ void Linear::make_row_parallel(const Slice& slice) {
 void Linear::set_matmul(std::unique_ptr<ops::LinearMatmul> matmul) {
   matmul_ = std::move(matmul);
   projection_.matmul = matmul_.get();
+  weight_->is_read_as_stored = false;  // only the plain matmul is known to widen it
 }
 
 void Linear::add_adapter(const Adapter::Spec& spec) {

@@ -33,18 +33,52 @@ void Parameter::split(size_t axis, const Slice& slice, int sections) {
   }
   weight.shape = with_rows(segments_.front().box.extent, shard.rows);
   if (side_by_side) weight.shape[1] *= sections;
+  stored_shape_ = weight.shape;
+  if (packing_) pack_segments(*packing_);
 }
 
-Shape Parameter::shard_shape() const { return with_rows(shape(), shard.rows); }
+void Parameter::pack(Packing packing) {
+  packing_ = std::move(packing);
+  frozen_dtype_ = DType::I32;
+  split(0, {});
+}
+
+/// A layer divides its inputs in one section, so all segments have the same packed columns.
+void Parameter::pack_segments(const Packing& packing) {
+  const size_t down = packing.transposed ? 1 : 0;
+  shard.rows = 0;
+  for (Segment& segment : segments_) {
+    const Box box = segment.box;
+    const int64_t first_column = box.offset[1 - down];
+    const int64_t first = first_column / packing.group;
+    const int64_t end = ceil_div(first_column + box.extent[1 - down], packing.group);
+    segment = {segment.part,
+               {{box.offset[down], first * packing.words},
+                {box.extent[down], (end - first) * packing.words}},
+               shard.rows};
+    shard.rows += box.extent[down];
+    first_packed_column_ = first_column % packing.group;
+  }
+  stored_shape_ = with_rows(segments_.front().box.extent, shard.rows);
+}
+
+Shape Parameter::shard_shape() const { return with_rows(stored_shape_, shard.rows); }
+
+int64_t Parameter::own_count() const {
+  return shard.rows == 0 ? 0 : count_of(shape()) / stored_shape_[0] * shard.rows;
+}
 
 DType Parameter::gathered_dtype(DType compute) const {
   if (quantizer) return quantizer->dtype();
-  return precision_ == Precision::Full ? DType::F32 : compute;
+  if (packing_) return DType::I32;
+  if (precision_ == Precision::Full) return DType::F32;
+  const DType stored = storage_policy_.dtype;
+  return is_read_as_stored && size_of(stored) <= size_of(compute) ? stored : compute;
 }
 
 void Parameter::set_storage_policy(const StoragePolicy& storage_policy) {
-  storage_policy_ = {precision_ == Precision::Full ? DType::F32 : storage_policy.dtype,
-                     storage_policy.on_host,
+  const DType dtype = frozen_dtype_.value_or(storage_policy.dtype);
+  storage_policy_ = {precision_ == Precision::Full ? DType::F32 : dtype, storage_policy.on_host,
                      is_matmul_operand ? storage_policy.grad_dtype : DType::F32};
   weight.grad_dtype = storage_policy_.grad_dtype;
 }
@@ -60,10 +94,17 @@ const Tensor& Parameter::master(Device& device) {
 }
 
 Tensor Parameter::master_on_device(Device& device) {
-  if (!storage_policy_.on_host) return master(device);
+  if (!storage_policy_.on_host) return widened(master(device), device);
   Tensor copy = device.empty(storage_policy_.dtype, shard_shape(), Use::Staging);
   device.copy(copy, master(device));
-  return copy;
+  return widened(copy, device);
+}
+
+Tensor Parameter::widened(const Tensor& master, Device& device) {
+  if (master.dtype() != DType::F16) return master;
+  Tensor wide = device.empty(DType::F32, master.shape(), Use::Staging);
+  device.launch(kernels::Convert{master.matrix(), wide.matrix()});
+  return wide;
 }
 
 const Tensor& Parameter::grad(Device& device) {
@@ -90,14 +131,17 @@ void Parameter::publish(const std::string& prefix, const std::function<Tensor()>
     const NamedTensor& part = parts_[segment.part];
     const int64_t first = segment.first_row;
     const int64_t rows = segment.box.extent[0];
-    pieces.push_back({.name = prefix + part.name,
-                      .shape = part.shape,
-                      .dtype = storage_policy_.dtype,
-                      .box = segment.box,
-                      .storage = [=] { return storage().rows(first, rows); },
-                      .replicas = shard.replicas,
-                      .replica = shard.replica,
-                      .first_column = segment.first_column});
+    pieces.push_back(
+        {.name = prefix + part.name + (packing_ ? packing_->suffix : ""),
+         .shape = packing_ ? packing_->shape_of(part.shape) : part.shape,
+         .dtype = storage_policy_.dtype,
+         .box = segment.box,
+         .storage = [=] { return storage().rows(first, rows); },
+         .replicas = shard.replicas,
+         .replica = shard.replica,
+         .first_column = segment.first_column,
+         .borrowed_columns = packing_ && first_packed_column_ > 0 ? packing_->words : 0,
+         .frozen = !weight.trainable});
   }
 }
 

@@ -44,6 +44,19 @@ struct StoragePolicy {
   DType grad_dtype = DType::F32;  ///< Or BF16, which only the weights of linear layers take.
 };
 
+/// How a frozen matrix is quantized: each `group` columns of a row become `words` of I32. It is
+/// loaded, stored, all-gathered and saved in that form, and only its layer's matmul decodes it.
+struct Packing {
+  std::string suffix;  ///< After a part's name, this names the packed tensor.
+  bool transposed;     ///< The packed rows are the matrix's columns.
+  int64_t group;
+  int64_t words;
+
+  Shape shape_of(const Shape& matrix) const {
+    return {matrix[transposed ? 1 : 0], matrix[transposed ? 0 : 1] / group * words};
+  }
+};
+
 /// The form in which a weight is all-gathered and handed to kernels, when it is not a plain cast.
 class WeightQuantizer {
  public:
@@ -74,13 +87,25 @@ class Parameter {
   int64_t global_count() const;
   /// Of this rank's slice.
   const Shape& shape() const { return weight.shape; }
+  /// The same, unless it is packed. Sharding divides these rows.
+  const Shape& stored_shape() const { return stored_shape_; }
   Shape shard_shape() const;
+  /// The weights that this rank's shard stands for.
+  int64_t own_count() const;
   /// The type in which kernels read it, when activations are `compute`.
   DType gathered_dtype(DType compute) const;
 
   /// Keeps a slice of each part's `axis`, 0 or 1. Of an axis that is several equal `sections`, such
   /// as q | k | v, it keeps that slice of each.
   void split(size_t axis, const Slice& slice, int sections = 1);
+
+  /// For a frozen one: stores it as `dtype`, whatever the policy for trained ones.
+  void store_as(DType dtype) { frozen_dtype_ = dtype; }
+  /// For a frozen matrix, before any split.
+  void pack(Packing packing);
+  const std::optional<Packing>& packing() const { return packing_; }
+  /// Packed rows hold whole groups, so a slice may begin this many columns into them.
+  int64_t first_packed_column() const { return first_packed_column_; }
 
   /// A parameter of full precision stays F32: it is small, and its values are far from 0.
   void set_storage_policy(const StoragePolicy& storage_policy);
@@ -89,8 +114,11 @@ class Parameter {
   // This rank's rows. The first call allocates them. The gradient is always on the device.
   const Tensor& master(Device& device);
   const Tensor& grad(Device& device);
-  /// The master or, if that is on the host, a copy of it that is queued on the compute stream.
+  /// The master or, if that is on the host or F16, a copy of it as `widened` gives it. The copy is
+  /// queued on the compute stream.
   Tensor master_on_device(Device& device);
+  /// `master` itself, or an F32 copy if it is F16, which few kernels read.
+  static Tensor widened(const Tensor& master, Device& device);
   /// New memory that is laid out and kept like the master.
   Tensor like_master(Device& device, Use use) const;
 
@@ -110,6 +138,8 @@ class Parameter {
 
   Weight weight;
   bool is_matmul_operand = false;  ///< And read by no other op.
+  /// Its ops widen a 16-bit value as they read it, so it needs no cast when it is all-gathered.
+  bool is_read_as_stored = false;
   Tensor quantized_shard;  ///< In the quantized form, kept for a step so that it is encoded once.
   // Set by transforms and by sharding, while there is no storage.
   TensorSharding tensor_sharding = TensorSharding::Replicate;
@@ -117,8 +147,14 @@ class Parameter {
   std::unique_ptr<WeightQuantizer> quantizer;
 
  private:
+  void pack_segments(const Packing& packing);
+
   std::vector<NamedTensor> parts_;
-  std::vector<Segment> segments_;  // of the slice
+  std::vector<Segment> segments_;  // of the slice, as it is stored
+  Shape stored_shape_;
+  std::optional<DType> frozen_dtype_;
+  std::optional<Packing> packing_;
+  int64_t first_packed_column_ = 0;
   Precision precision_;
   StoragePolicy storage_policy_;
   Tensor master_, grad_;

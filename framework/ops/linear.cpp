@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "framework/ops/stored_weight.h"
+
 namespace trainer::ops {
 namespace {
 
@@ -10,7 +12,7 @@ class PlainMatmul final : public LinearMatmul {
   Saved forward(Context& context, const Projection& layer, const LinearInput& x,
                 const Matrix& out) const override {
     context.device.launch(kernels::Matmul{.a = x.matrix,
-                                          .b = layer.weight->value.matrix(),
+                                          .b = matmul_operand(context, *layer.weight).matrix(),
                                           .out = out,
                                           .transpose_b = !layer.input_major,
                                           .bias = layer.bias_row()});
@@ -26,7 +28,7 @@ class PlainMatmul final : public LinearMatmul {
                 const CastInput& incoming, const Matrix& grad_in) const override {
     const Matrix& grad_out = incoming.matrix;
     context.device.launch(kernels::Matmul{.a = grad_out,
-                                          .b = layer.weight->value.matrix(),
+                                          .b = matmul_operand(context, *layer.weight).matrix(),
                                           .out = grad_in,
                                           .transpose_b = layer.input_major});
     if (!layer.weight->trainable) return;

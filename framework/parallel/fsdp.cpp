@@ -37,7 +37,7 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
 Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers) {
   Group group{std::move(parameters)};
   for (nn::Parameter* parameter : group.parameters) {
-    const int64_t rows = parameter->shape()[0];
+    const int64_t rows = parameter->stored_shape()[0];
     nn::Shard& shard = parameter->shard = shard_of(rows, mesh_.layout());
     parameter->weight.padded_rows = round_up(rows, mesh_.layout().shards);
     const bool split = parameter->tensor_sharding == nn::Parameter::TensorSharding::Shard;
@@ -181,16 +181,18 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
       weight.value = master;
       continue;
     }
-    const Tensor full = device_.empty(dtype, with_rows(weight.shape, weight.padded_rows));
+    const Shape& shape = parameter->stored_shape();
+    const Tensor full = device_.empty(dtype, with_rows(shape, weight.padded_rows));
     const Matrix own = full.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
-    weight.value = full.rows(0, weight.shape[0]);
+    weight.value = full.rows(0, shape[0]);
     buffers.push_back(buffer_of(full));
     if (!parameter->quantizer) {
       device_.launch(kernels::Convert{master.matrix(), own});
     } else if (release_after_use_ && !plan_.storage_policy.on_host) {
       buffers.back().own_slice = quantized_shard(*parameter, context).data();
     } else {
-      parameter->quantizer->encode(master.matrix(), own, weight, context.training());
+      parameter->quantizer->encode(nn::Parameter::widened(master, device_).matrix(), own, weight,
+                                   context.training());
     }
   }
   if (!sharded_ || buffers.empty()) return;
@@ -205,7 +207,7 @@ const Tensor& Fsdp::quantized_shard(nn::Parameter& parameter, const ops::Context
   shard = device_.empty(
       parameter.quantizer->dtype(),
       with_rows(parameter.shape(), parameter.weight.padded_rows / mesh_.layout().shards));
-  parameter.quantizer->encode(parameter.master(device_).matrix(),
+  parameter.quantizer->encode(parameter.master_on_device(device_).matrix(),
                               shard.rows(0, parameter.shard.rows).matrix(), parameter.weight,
                               context.training());
   return shard;

@@ -260,6 +260,15 @@ class Miniature {
             call.make_gradient});
   }
 
+  void launch(Nf4Dequantize call) {
+    fit_rows(call.out.cols);
+    // Any float is a scale, and its bits are codes.
+    call.packed = on_.input(DType::F32, rows_, call.packed.cols);
+    call.packed.dtype = DType::I32;
+    replace({}, {&call.out});
+    run(call);
+  }
+
  private:
   static constexpr float kPositive = 0.5F;
 

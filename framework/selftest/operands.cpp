@@ -9,6 +9,7 @@ namespace {
 template <class Visit>
 void with_element_type(DType dtype, Visit visit) {
   if (dtype == DType::BF16) return visit(Bf16{});
+  if (dtype == DType::F16) return visit(Half{});
   if (dtype == DType::E4M3) return visit(E4m3{});
   if (dtype == DType::E5M2) return visit(E5m2{});
   if (dtype == DType::F64) return visit(double{});
@@ -19,6 +20,8 @@ template <class T>
 T stored_as(float value) {
   if constexpr (std::is_floating_point_v<T>) {
     return value;
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return {static_cast<uint16_t>(narrow<E5m2>(value).bits << 8U)};  // E5M2 is F16's high byte
   } else {
     return narrow<T>(value);
   }

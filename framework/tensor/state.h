@@ -20,6 +20,9 @@ struct Piece {
   int replica = 0;   ///< and which of them this one is.
   /// If set, the rows of `storage` are wider than the box, which is their columns from this one.
   std::optional<int64_t> first_column;
+  /// The box's first columns, if they also end another rank's box. That rank saves them.
+  int64_t borrowed_columns = 0;
+  bool frozen = false;  ///< Its values never change after the load, so a run writes them once.
 };
 
 /// The values that are not tensors. They are the same on every rank.

@@ -17,14 +17,6 @@ bool lies_in(const std::string& module, const std::string& name) {
   return fmt::format(".{}.", name).find(fmt::format(".{}.", module)) != std::string::npos;
 }
 
-std::vector<nn::Linear*> linears_of(nn::Module& root) {
-  std::vector<nn::Linear*> all;
-  root.walk([&](nn::Module& module) {
-    if (auto* linear = dynamic_cast<nn::Linear*>(&module)) all.push_back(linear);
-  });
-  return all;
-}
-
 /// The layers' names from the last number on, so that the blocks' are listed once.
 std::string choices(const std::vector<nn::Linear*>& linears) {
   std::set<std::string> all;
@@ -42,6 +34,14 @@ std::string choices(const std::vector<nn::Linear*>& linears) {
 }
 
 }  // namespace
+
+std::vector<nn::Linear*> linears_of(nn::Module& root) {
+  std::vector<nn::Linear*> all;
+  root.walk([&](nn::Module& module) {
+    if (auto* linear = dynamic_cast<nn::Linear*>(&module)) all.push_back(linear);
+  });
+  return all;
+}
 
 std::vector<LoraTarget> find_lora_targets(nn::Model& model, const LoraOptions& options) {
   // The head's matmul is fused with the loss, and its weight may be the embedding's.

@@ -12,6 +12,8 @@ struct LoraTarget {
   std::vector<std::string> layers;  ///< Those of its layer_names that are targets.
 };
 
+std::vector<nn::Linear*> linears_of(nn::Module& root);
+
 /// A target that names no layer, or the output head, is an InputError.
 std::vector<LoraTarget> find_lora_targets(nn::Model& model, const LoraOptions& options);
 

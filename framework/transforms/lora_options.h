@@ -7,11 +7,15 @@ namespace trainer::transforms {
 struct LoraOptions {
   static constexpr const char* kAllLinear = "all-linear";
 
+  enum class Base : uint8_t { Auto, Fp32, Bf16, Fp16, Nf4 };
+  static constexpr std::array kBaseNames{"auto", "fp32", "bf16", "fp16", "nf4"};
+
   int64_t rank = 0;
   std::optional<double> alpha;
   std::vector<std::string> targets{kAllLinear};
   double dropout = 0;
   std::vector<std::string> modules_to_save;
+  Base base = Base::Auto;
 
   bool operator==(const LoraOptions&) const = default;
   bool enabled() const { return rank > 0; }
@@ -33,6 +37,9 @@ struct LoraOptions {
     section.add("modules_to_save", modules_to_save,
                 "Modules to train in full beside the adapters, by their names' last parts, such as "
                 "embed_tokens or lm_head");
+    section.choice("base", base, {kBaseNames.begin(), kBaseNames.end()},
+                   "How frozen weights are stored; auto is the dtype of the pretrained files, and "
+                   "nf4 is QLoRA's 4-bit quantization");
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "framework/nn/token_tables.h"
 #include "framework/transforms/lora.h"
+#include "framework/transforms/lora_base.h"
 #include "framework/transforms/transforms.h"
 #include "framework/weights/embeddings.h"
 
@@ -44,7 +45,8 @@ void check_frozen_tokens(const nn::TokenTables& tables, const Start& start) {
 
 class Lora final : public Transform {
  public:
-  explicit Lora(LoraOptions options) : options_(std::move(options)) {}
+  Lora(LoraOptions options, SourceTypes types)
+      : options_(std::move(options)), types_(std::move(types)) {}
 
   void check(nn::Model& model) const override {
     if (options_.enabled()) find_lora_targets(model, options_);
@@ -53,6 +55,7 @@ class Lora final : public Transform {
   void apply(nn::Model& model, Device& /*device*/, Console& console) override {
     if (!options_.enabled()) return;
     add_lora(model, options_);
+    store_frozen(model, options_.base, types_);
     int64_t tensors = 0;
     int64_t trained = 0;
     for (const nn::Parameter* parameter : model.parameters()) {
@@ -66,6 +69,8 @@ class Lora final : public Transform {
                      ? ""
                      : fmt::format(", and all of {}", fmt::join(options_.modules_to_save, ", ")),
                  with_commas(trained));
+    if (options_.base == LoraOptions::Base::Nf4)
+      console.info("QLoRA: the frozen linear layers, except the head, are quantized to NF4");
   }
 
   void check_start(nn::Model& model, const Start& start) const override {
@@ -77,12 +82,13 @@ class Lora final : public Transform {
 
  private:
   LoraOptions options_;
+  SourceTypes types_;
 };
 
 }  // namespace
 
-std::unique_ptr<Transform> make_lora(const LoraOptions& options) {
-  return std::make_unique<Lora>(options);
+std::unique_ptr<Transform> make_lora(const LoraOptions& options, const SourceTypes& types) {
+  return std::make_unique<Lora>(options, types);
 }
 
 }  // namespace trainer::transforms

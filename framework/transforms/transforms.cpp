@@ -24,10 +24,19 @@ class ActivationCheckpointing final : public Transform {
 
 Transforms make_transforms(const Options& options, Recompute recompute) {
   Transforms all;
-  all.push_back(make_lora(options.lora));
+  all.push_back(make_lora(options.lora, options.source_types));
   all.push_back(std::make_unique<ActivationCheckpointing>(recompute));
   all.push_back(fp8::make_transform(options.fp8));
   return all;
+}
+
+void check_options(const Options& options) {
+  if (options.lora.enabled() && options.lora.base == LoraOptions::Base::Nf4 &&
+      options.fp8.enabled) {
+    reject(
+        "lora.base=nf4 and fp8.enabled both quantize the frozen layers; set fp8.enabled=false, or "
+        "lora.base=auto");
+  }
 }
 
 void check_gpu(const Options& options, const kernels::DeviceInfo& gpu) {

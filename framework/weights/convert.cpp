@@ -53,7 +53,7 @@ Converter converter(DType to, DType from) {
     return size == 1 ? copy<1> : size == 2 ? copy<2> : size == 4 ? copy<4> : copy<8>;
   }
   if (to == DType::F32) return converter_to<float>(from);
-  if (to == DType::F16 && from == DType::F32) return convert<RoundedHalf, float>;
+  if (to == DType::F16) return converter_to<RoundedHalf>(from);
   return to == DType::BF16 ? converter_to<Bf16>(from) : nullptr;
 }
 

@@ -7,7 +7,7 @@
 namespace trainer::weights {
 
 /// `first`, and of `second` the tensors that it lacks.
-std::unique_ptr<Source> with_fallback(std::unique_ptr<Source> first,
-                                      std::unique_ptr<Source> second);
+std::unique_ptr<Source> with_fallback(std::shared_ptr<Source> first,
+                                      std::shared_ptr<Source> second);
 
 }  // namespace trainer::weights

@@ -30,6 +30,9 @@ class Merged final : public ListedSource<Entry> {
 
   std::string description() const override { return source_->description(); }
   int64_t bytes_read() const override { return source_->bytes_read(); }
+  DType dtype_of(const std::string& name) const override {
+    return entry_of(name).correction ? DType::F32 : source_->dtype_of(name);
+  }
 
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override {

@@ -195,12 +195,6 @@ Tensors read_index(const fs::path& path) {
 std::string read_pretrained_config(const fs::path& folder) {
   require_folder(folder);
   const fs::path path = folder / kConfigFile;
-  if (!is_present(path) && is_present(folder / kAdapterConfigFile)) {
-    reject(
-        "{} is an adapter, not a model; give the run that trained it, or a folder that PEFT's "
-        "merge_and_unload and save_pretrained wrote",
-        folder.string());
-  }
   if (!is_present(path)) {
     reject("{} is missing; give a folder that Transformers' save_pretrained wrote", path.string());
   }

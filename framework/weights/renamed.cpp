@@ -32,6 +32,9 @@ class Renamed final : public ListedSource<Alias> {
 
   std::string description() const override { return source_->description(); }
   int64_t bytes_read() const override { return source_->bytes_read(); }
+  DType dtype_of(const std::string& name) const override {
+    return source_->dtype_of(entry_of(name).original);
+  }
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override {
     source_->read(entry_of(name).original, box, dtype, out);

@@ -21,6 +21,9 @@ class Safetensors final : public ListedSource<StoredTensor> {
 
   std::string description() const override { return path_; }
   int64_t bytes_read() const override { return bytes_read_; }
+  DType dtype_of(const std::string& name) const override {
+    return entry_of(name).dtype.value_or(DType::F32);
+  }
 
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override {

@@ -17,6 +17,8 @@ class Source {
   virtual std::string description() const = 0;
   virtual std::vector<std::string> names() const = 0;
   virtual std::optional<Shape> shape_of(const std::string& name) const = 0;
+  /// The type in which one of its tensors is stored; F32 for one that is computed.
+  virtual DType dtype_of(const std::string& /*name*/) const { return DType::F32; }
 
   /// Writes the box's elements, as `dtype`, to `out`. Its own memory use stays within a few MiB.
   virtual void read(const std::string& name, const Box& box, DType dtype,

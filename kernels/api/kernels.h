@@ -12,6 +12,7 @@
 #include "kernels/api/attention.h"
 #include "kernels/api/audio.h"
 #include "kernels/api/fp8.h"
+#include "kernels/api/nf4.h"
 #include "kernels/api/optimizer.h"
 
 namespace trainer::kernels {
@@ -22,7 +23,8 @@ struct Zero {
   int64_t bytes;
 };
 
-/// out = scale * in, or out += that, between any of F32 and BF16.
+/// out = scale * in, or out += that, between any of F32 and BF16. `in` may also be F16.
+/// From F16 to F16, or from I32 to I32, it only copies.
 struct Convert {
   Matrix in, out;
   bool accumulate = false;
@@ -31,6 +33,7 @@ struct Convert {
 
 /// out = a_scale * b_scale * op(a) op(b) + bias, plus the old `out` if accumulating.
 /// The operands are both F32, both BF16 or both FP8; `out` is F32, or BF16 if they are not F32.
+/// On the CPU, an F32 `a` also takes a BF16 or F16 `b`, with the result of widening it first.
 /// FP8 needs transpose_b without transpose_a, at most one E5M2 operand, 16-byte aligned rows, and
 /// an inner extent and out.cols that are multiples of 16.
 struct Matmul {
@@ -57,7 +60,8 @@ struct ColumnSum {
 };
 
 /// out[r] = table[ids[r] - first_id], or 0 if there is no such row, plus, if `positions` is
-/// present, its row position_ids[r] or, without those, r % seq_len.
+/// present, its row position_ids[r] or, without those, r % seq_len. The table may be F16, or BF16
+/// where `out` is F32.
 struct Embedding {
   const int32_t* ids;
   Matrix table, positions, out;
@@ -141,7 +145,7 @@ using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, Embeddi
                             DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
                             RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
                             SumSquares, AdamW, Amax, Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update,
-                            Rearrange, ColumnNorm, WeightNormBackward, Ctc>;
+                            Rearrange, ColumnNorm, WeightNormBackward, Ctc, Nf4Dequantize>;
 
 /// The name of the kernel's type, such as "NormBackward".
 std::string_view name_of(const Kernel& kernel);

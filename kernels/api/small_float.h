@@ -42,7 +42,7 @@ TRAINER_SHARED float decode_magnitude(uint32_t code) {
   return normal - (subnormal ? float_from_bits(uint32_t{128 - Bias} << 23) : 0.0F);
 }
 
-/// IEEE half precision, which only files hold.
+/// IEEE half precision, which only files and frozen weights hold.
 struct Half {
   uint16_t bits;
 

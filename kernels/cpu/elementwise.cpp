@@ -47,7 +47,13 @@ void run(const Zero& call, const Team& team) {
 }
 
 void run(const Convert& call, const Team& team) {
-  with_activation_type(call.in.dtype, [&]<class From>(From) {
+  if (call.out.dtype == DType::F16 || call.out.dtype == DType::I32) {
+    return for_rows(team, call.in, [&](int64_t row) {
+      std::memcpy(call.out.row_range(row, 1).data, call.in.row_range(row, 1).data,
+                  call.in.cols * size_of(call.in.dtype));
+    });
+  }
+  with_weight_type(call.in.dtype, [&]<class From>(From) {
     with_activation_type(call.out.dtype, [&]<class To>(To) {
       for_rows(team, call.in, [&](int64_t row) {
         if (call.scale != 1.0F)
@@ -85,7 +91,9 @@ void run(const Embedding& call, const Team& team) {
     for_rows(team, call.out, [&](int64_t row) {
       T* out = call.out.row<T>(row);
       if (const int64_t id = call.ids[row] - call.first_id; call.table.has_row(id)) {
-        std::copy_n(call.table.row<T>(id), call.out.cols, out);
+        with_weight_type(call.table.dtype, [&]<class Stored>(Stored) {
+          convert_row(call.table.row<Stored>(id), out, call.out.cols);
+        });
       } else {
         std::fill_n(out, call.out.cols, T{});
       }

@@ -22,23 +22,24 @@ typename S::Vector load(const float* from) {
   return S::at(from);
 }
 
-template <class S>
-typename S::Vector load(const Bf16* from) {
+template <class S, class T>
+typename S::Vector load(const T* from) {
   float wide[S::kLanes];
   convert_row(from, wide, S::kLanes);
   return S::at(wide);
 }
 
-/// sums[r] = row r of `b` times `a`.
+/// sums[r] = row r of `b` times `a`. Steps go by the type of `a`, so that the order of the sum does
+/// not depend on how `b` is stored.
 template <class S, int Rows, class A, class T>
 void dot_rows(const A* a, const Matrix& b, float* sums) {
   typename S::Vector lanes[Rows] = {};
   int64_t k = 0;
-  for (; k + kLine<T> <= b.cols; k += kLine<T>) {
+  for (; k + kLine<A> <= b.cols; k += kLine<A>) {
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
       __builtin_prefetch(b.row<T>(r + kStreams) + k);
-      for (int64_t i = k; i < k + kLine<T>; i += S::kLanes)
+      for (int64_t i = k; i < k + kLine<A>; i += S::kLanes)
         lanes[r] += load<S>(a + i) * load<S>(b.row<T>(r) + i);
     }
   }
@@ -57,9 +58,9 @@ void add_rows(const A* a, const Matrix b, float* sums) {
   float factors[Rows];
   convert_row(a, factors, Rows);
   int64_t col = 0;
-  for (; col + kLine<T> <= b.cols; col += kLine<T>) {
+  for (; col + kLine<A> <= b.cols; col += kLine<A>) {
     for (int r = 0; r < Rows; ++r) __builtin_prefetch(b.row<T>(r + kStreams) + col);
-    for (int64_t i = col; i < col + kLine<T>; i += S::kLanes) {
+    for (int64_t i = col; i < col + kLine<A>; i += S::kLanes) {
       typename S::Vector sum = S::at(sums + i);
 #pragma GCC unroll 4
       for (int r = 0; r < Rows; ++r) sum += factors[r] * load<S>(b.row<T>(r) + i);
@@ -167,9 +168,13 @@ void multiply_in_place(const Matmul& call, const Team& team) {
               const Matrix sums = floats_at(scratch, call.out.rows, std::min(width, cols - first));
               const Matrix b = call.transpose_b ? call.b.row_range(first, sums.cols)
                                                 : call.b.col_range(first, sums.cols);
-              with_activation_type(b.dtype, [&]<class T>(T) {
-                multiply<T, T>(team.isa, call.a, b, call.transpose_b, sums);
-              });
+              if (call.a.dtype == DType::BF16) {
+                multiply<Bf16, Bf16>(team.isa, call.a, b, call.transpose_b, sums);
+              } else {
+                with_weight_type(b.dtype, [&]<class T>(T) {
+                  multiply<float, T>(team.isa, call.a, b, call.transpose_b, sums);
+                });
+              }
               finish_strip(call, sums, first);
             });
 }

@@ -42,6 +42,7 @@ void run(const Rearrange& call, const Team& team);
 void run(const ColumnNorm& call, const Team& team);
 void run(const WeightNormBackward& call, const Team& team);
 void run(const Ctc& call, const Team& team);
+void run(const Nf4Dequantize& call, const Team& team);
 
 void multiply_block_scaled(Matmul call, const Team& team);
 

@@ -228,7 +228,7 @@ class Task {
   }
 
   void pack_block(int64_t first, int64_t depth) const {
-    with_element_type(call_.b.dtype, [&]<class T>(T) {
+    const auto pack = [&]<class T>(T) {
       vectorized(isa_, [&]<class S>(S) {
         if (call_.transpose_b) {
           pack_b_transposed<S, T>(call_.b.block(first_col_, first, out_.cols, depth), packed_,
@@ -237,7 +237,8 @@ class Task {
           pack_b<S, T>(call_.b.block(first, first_col_, depth, out_.cols), packed_);
         }
       });
-    });
+    };
+    call_.b.dtype == DType::F16 ? pack(Half{}) : with_element_type(call_.b.dtype, pack);
     if (!call_.a_scale && !call_.b_scale) return;
     const float scale =
         (call_.a_scale ? *call_.a_scale : 1.0F) * (call_.b_scale ? *call_.b_scale : 1.0F);

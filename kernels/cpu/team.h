@@ -139,6 +139,13 @@ void with_activation_type(DType dtype, const Body& body) {
   throw std::logic_error("a kernel was given " + std::string(name_of(dtype)) + " activations");
 }
 
+/// Calls body(T{}) with a type in which weights are stored.
+template <class Body>
+void with_weight_type(DType dtype, const Body& body) {
+  if (dtype == DType::F16) return body(Half{});
+  with_activation_type(dtype, body);
+}
+
 /// Calls body(T{}) with any floating element type that kernels read.
 template <class Body>
 void with_element_type(DType dtype, const Body& body) {

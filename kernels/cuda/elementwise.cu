@@ -5,6 +5,16 @@
 namespace trainer::kernels::cuda {
 namespace {
 
+/// For calls that read frozen weights, which may be F16.
+struct StoredPacks : AnyPacks {
+  __device__ __forceinline__ static Pack load(const Matrix& matrix, int64_t row, int64_t col) {
+    if (matrix.dtype != DType::F16) return AnyPacks::load(matrix, row, col);
+    const Half* from = matrix.row<Half>(row) + col;
+    const int count = columns_from(matrix, col);
+    return pack_of([&](int i) { return i < count ? widen(from[i]) : 0.0F; });
+  }
+};
+
 template <class Packs>
 __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t col) {
   Pack value = Packs::load(call.in, row, col) * call.scale;
@@ -117,10 +127,16 @@ void run(const Zero& call, Queue queue) {
   check(cudaMemsetAsync(call.data, 0, call.bytes, queue.stream), "clear memory");
 }
 
-void run(const Convert& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
+void run(const Convert& call, Queue queue) {
+  if (call.out.dtype == DType::F16 || call.out.dtype == DType::I32)
+    return copy_elements(call, queue);
+  if (call.in.dtype == DType::F16)
+    return cover<StoredPacks>(call, call.out.rows, call.out.cols, queue);
+  cover(call, {call.out, call.in}, queue);
+}
 
 void run(const Embedding& call, Queue queue) {
-  cover<AnyPacks>(call, call.out.rows, call.out.cols, queue);
+  cover<StoredPacks>(call, call.out.rows, call.out.cols, queue);
 }
 
 void run(const DropoutAdd& call, Queue queue) {

@@ -42,6 +42,10 @@ void run(const Rearrange& call, Queue queue);
 void run(const ColumnNorm& call, Queue queue);
 void run(const WeightNormBackward& call, Queue queue);
 void run(const Ctc& call, Queue queue);
+void run(const Nf4Dequantize& call, Queue queue);
+
+/// A Convert that only copies.
+void copy_elements(const Convert& call, Queue queue);
 
 /// Whether every row starts on a 16-byte boundary.
 inline bool has_aligned_rows(const Matrix& matrix) {

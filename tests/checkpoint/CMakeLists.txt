@@ -7,6 +7,6 @@ target_compile_options(checkpoint_fixtures PRIVATE -O1)
 trainer_test(checkpoint_ranks RANKS 1 3 SOURCES ranks_test.cpp
              LIBS checkpoint_fixtures trainer::meta)
 trainer_test(checkpoint_files
-             SOURCES damage_test.cpp faults_test.cpp format_test.cpp retention_test.cpp store_test.cpp
-                     system_calls.cpp
+             SOURCES damage_test.cpp faults_test.cpp format_test.cpp frozen_test.cpp retention_test.cpp
+                     store_test.cpp system_calls.cpp
              LIBS checkpoint_fixtures HDF5::HDF5)

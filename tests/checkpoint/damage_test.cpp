@@ -113,11 +113,11 @@ TEST_CASE("a corrupt view fails verification, but not a resume") {
 TEST_CASE("a later format, or a folder that is no checkpoint, is not damage") {
   const TempDir dir;
   const fs::path folder = save_alone({dir.path()}, 1);
-  const std::string rest = "\"version\":2}\n";
+  const std::string rest = "\"version\":3}\n";
   dir.write(folder / kManifestName,
             fmt::format("{{\"checksum\":\"{:016x}\",\n{}", checksum(rest), rest));
   for (const auto& refusal :
-       {std::pair{folder, "version 2"}, {dir / "absent", "not a checkpoint"}}) {
+       {std::pair{folder, "version 3"}, {dir / "absent", "not a checkpoint"}}) {
     const auto open = [&] { const Reader reader(refusal.first, {}); };
     check_mentions(message_of<InputError>(open), {refusal.first, refusal.second});
     CHECK_THROWS_AS(is_blamed(refusal.first, open), InputError);  // not caught as damage

@@ -69,8 +69,8 @@ fs::path save_as_ranks(const fs::path& checkpoints, int64_t step, int ranks,
     const std::vector<Share> shares = shares_of(pieces_of(rank));
     catalogue.add(rank, describe(shares));
     manifest.files.push_back(write_rank_file(
-        temporary_folder(checkpoints, manifest.id), manifest.id, rank, shares, {},
-        [](const Share& share, const auto& drain) { drain(weights::bytes_of(share.values)); }));
+        temporary_folder(checkpoints, manifest.id) / manifest.file_name(rank), manifest.id, shares,
+        {}, [](const Share& share, const auto& drain) { drain(weights::bytes_of(share.values)); }));
   }
   catalogue.fill(manifest);
   commit_temporary(checkpoints, manifest, patience);

@@ -47,6 +47,7 @@ int fsync(int file) { return fails("fsync", file) ? -1 : 0; }
 int flock(int file, int operation) noexcept { return forward<int>("flock", file, operation); }
 int mkdir(const char* path, mode_t mode) noexcept { return forward<int>("mkdir", path, mode); }
 int rename(const char* from, const char* to) noexcept { return forward<int>("rename", from, to); }
+int link(const char* from, const char* to) noexcept { return forward<int>("link", from, to); }
 int remove(const char* path) noexcept { return forward<int>("remove", path); }
 int unlinkat(int folder, const char* name, int flags) noexcept {
   return forward<int>("unlinkat", folder, name, flags);

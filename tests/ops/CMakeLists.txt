@@ -1,5 +1,5 @@
 add_library(trainer_op_cases STATIC rig.cpp audio_cases.cpp cases.cpp fp8_cases.cpp
-            kernel_cases.cpp)
+            kernel_cases.cpp storage_cases.cpp)
 target_link_libraries(trainer_op_cases PUBLIC trainer::ops)
 
 trainer_test(ops SOURCES gradient_test.cpp reference_test.cpp LIBS trainer_op_cases trainer::cpu)

@@ -219,6 +219,7 @@ const std::vector<OpCase>& op_cases() {
     add_audio_cases(all);
     add_kernel_cases(all);
     add_fp8_cases(all);
+    add_storage_cases(all);
     return all;
   }();
   return cases;

@@ -36,6 +36,8 @@ class Rig {
   Variable input(Shape shape);
   Weight* weight(Shape shape) { return weight(std::move(shape), context.dtype); }
   Weight* weight(Shape shape, DType dtype);
+  /// One that is no leaf, for the case to fill in.
+  Weight& frozen_weight() { return weights_.emplace_back(Weight{.trainable = false}); }
   /// I32 values in [lowest, limit).
   Tensor ids(int64_t count, int32_t limit, int32_t lowest = 0);
   void output(Variable result) { outputs_.push_back(std::move(result)); }
@@ -74,6 +76,7 @@ const std::vector<OpCase>& op_cases();
 void add_kernel_cases(std::vector<OpCase>& cases);
 void add_fp8_cases(std::vector<OpCase>& cases);
 void add_audio_cases(std::vector<OpCase>& cases);
+void add_storage_cases(std::vector<OpCase>& cases);
 
 /// The largest difference, as a share of the largest expected magnitude; infinite for a NaN.
 double relative_error(const Values& actual, const Values& expected);

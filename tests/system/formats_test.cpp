@@ -27,12 +27,13 @@ TEST_CASE("a checkpoint of every released format opens whole and continues its r
     CHECK(worst_difference(space.train("fp32", job + Words{"fp8.enabled=false"}).metric("loss"),
                            expected) < 1e-5);
 
+    if (entry.path().filename() != "1") continue;  // only that one has FP8 scales
     const Run fp8 = space.train("fp8", job + Words{"train.stop_at_step=5"});
     for (const auto& [name, values] : fp8.tensors(5, "fp8/")) {
       for (const float value : values) CHECK(value > 0);  // a history of 4 is full
     }
   }
-  CHECK(formats > 0);
+  CHECK(formats == 2);
 }
 
 }  // namespace

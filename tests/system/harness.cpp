@@ -128,6 +128,12 @@ std::map<std::string, std::vector<float>> Run::tensors(int64_t step,
   for (const std::string& name : reader.names()) {
     if (!name.starts_with(prefix)) continue;
     const Box box = Box::full(*reader.shape_of(name));
+    if (reader.dtype_of(name) == DType::I32) {  // in halves, which floats hold exactly
+      std::vector<uint16_t> halves(2 * box.count());
+      reader.read(name, box, DType::I32, std::as_writable_bytes(std::span(halves)));
+      all[name].assign(halves.begin(), halves.end());
+      continue;
+    }
     all[name].resize(box.count());
     reader.read(name, box, DType::F32, std::as_writable_bytes(std::span(all[name])));
   }

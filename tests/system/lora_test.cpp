@@ -209,7 +209,6 @@ TEST_CASE("an adapter is exported under PEFT's names, and the frozen model as it
     CHECK((file.find("\"base_model.model." + name.substr(6)) != std::string::npos) == is_adapter);
     CHECK((file.find(bytes) != std::string::npos) == is_adapter);
   }
-  space.refuses(model.finetune + Words{"model.pretrained=adapter"}, {"is an adapter"});
 
   export_to(space, "base", {"conf=run/config.yaml", "export.lora=base"});
   const Words back = model.finetune + Words{"model.pretrained=base", "train.steps=1", "optim.lr=0"};

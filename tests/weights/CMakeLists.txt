@@ -3,6 +3,7 @@ target_link_libraries(weights_fixtures PUBLIC trainer::weights trainer::test_sup
 target_compile_options(weights_fixtures PRIVATE -O1)
 
 trainer_test(weight_sources
-             SOURCES embeddings_test.cpp initializer_test.cpp safetensors_test.cpp writer_test.cpp
-             LIBS weights_fixtures)
+             SOURCES embeddings_test.cpp initializer_test.cpp nf4_test.cpp safetensors_test.cpp
+                     writer_test.cpp
+             LIBS weights_fixtures trainer::config trainer::cpu)
 trainer_test(weight_loader RANKS 1 3 SOURCES loader_test.cpp LIBS weights_fixtures trainer::meta)
