@@ -8,7 +8,7 @@ namespace {
 /// Each thread makes one pack. The levels are in shared memory, where each has a bank of its own.
 __global__ void __launch_bounds__(kThreads)
     dequantize(Nf4Dequantize call, int group_bits, int64_t packs_per_row) {
-  __shared__ Nf4Levels levels;
+  auto& levels = shared<Nf4Levels>();
   if (thread_in_block() == 0) levels = nf4_levels();
   __syncthreads();
   const int64_t row = thread_in_grid() / packs_per_row;
@@ -56,8 +56,9 @@ void run(const Nf4Dequantize& call, Queue queue) {
   int group_bits = 0;
   while ((int64_t{1} << group_bits) < call.group) ++group_bits;
   const int64_t packs_per_row = ceil_div(call.out.cols, kPack);
-  launch(dequantize, {ceil_div(call.out.rows * packs_per_row, kThreads)}, queue, call, group_bits,
-         packs_per_row);
+  launch(dequantize,
+         {ceil_div(call.out.rows * packs_per_row, kThreads), kThreads, sizeof(Nf4Levels)}, queue,
+         call, group_bits, packs_per_row);
 }
 
 void copy_elements(const Convert& call, Queue queue) {
