@@ -11,17 +11,23 @@ dependencies:
   - ninja
   - pkg-config
   - openmpi
+  - bzip2
   - fmt
   - hdf5 * nompi*
   - libboost-devel
   - libcurl
+  - liblzma-devel
+  - libparquet >=21
   - soxr
   - libsndfile
   - libutf8proc
   - nlohmann_json
   - openssl
   - pcre2
+  - spdlog
   - xxhash
   - yaml-cpp
+  - zlib
+  - zstd
   - doctest
   - rapidcheck

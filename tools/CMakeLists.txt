@@ -1,6 +1,9 @@
 add_executable(trainer main.cpp)
 target_link_libraries(trainer PRIVATE trainer::cli trainer::recipes)
 set_target_properties(trainer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(TARGET trainer_arrow)
+  add_dependencies(trainer trainer_arrow)
+endif()
 
 # All rooms as libtrainer.so, for outside programs, which so need none of the rooms' dependencies.
 get_property(rooms GLOBAL PROPERTY TRAINER_LIBRARIES)
@@ -18,3 +21,6 @@ set_target_properties(trainer_library PROPERTIES
 add_executable(bench_matmul EXCLUDE_FROM_ALL bench_matmul.cpp)
 target_link_libraries(bench_matmul PRIVATE trainer::tensor trainer::cpu OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_compile_options(bench_matmul PRIVATE -ffp-contract=fast -Wno-psabi)
+
+add_executable(render_chats EXCLUDE_FROM_ALL render_chats.cpp)
+target_link_libraries(render_chats PRIVATE trainer::tokenizer)

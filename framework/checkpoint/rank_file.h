@@ -1,7 +1,7 @@
 #pragma once
 
 // One rank's HDF5 file. The library lays it out, and the data goes in and out with plain reads and
-// writes at the offsets in its index, so damage never reaches a parser.
+// writes at the offsets in its index, so corrupt bytes never reach a parser.
 
 #include "framework/checkpoint/checksum.h"
 #include "framework/checkpoint/shares.h"
@@ -15,7 +15,7 @@ using Download = std::function<void(const Share& share,
                                     const std::function<void(std::span<const std::byte>)>& drain)>;
 
 /// Writes and syncs a new file. An empty share is left out.
-FileRecord write_rank_file(const std::filesystem::path& folder, const std::string& id, int file,
+FileRecord write_rank_file(const std::filesystem::path& path, const std::string& id,
                            std::span<const Share> shares,
                            const std::map<std::string, std::string>& texts,
                            const Download& download);

@@ -6,6 +6,7 @@
 
 #include "framework/base/error.h"
 #include "framework/checkpoint/manifest.h"
+#include "framework/io/input_file.h"
 
 namespace trainer::checkpoint {
 namespace {
@@ -21,12 +22,13 @@ fs::path trimmed(const fs::path& folder) {
 }
 
 bool is_rank_file(const std::string& name) {
-  constexpr std::string_view kPrefix = "rank-";
-  if (!name.starts_with(kPrefix)) return false;
+  const size_t dash = name.find('-');
+  if (dash == std::string::npos) return false;
   int rank = -1;
-  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), rank);
+  std::from_chars(name.data() + dash + 1, name.data() + name.size(), rank);
   const std::string id = name.substr(name.rfind('-') + 1, kIdLength);
-  return id.size() == kIdLength && name == rank_file_name(id, rank);
+  return id.size() == kIdLength &&
+         (name == rank_file_name(id, rank) || name == frozen_file_name(id, rank));
 }
 
 std::vector<Entry> list_with(const fs::path& checkpoints, int retries) {
@@ -44,7 +46,7 @@ std::vector<Entry> list_with(const fs::path& checkpoints, int retries) {
     if (!step) continue;
     if (is_checkpoint(entry)) {
       entries.push_back({*step, entry});
-    } else if (!fs::exists(fs::symlink_status(entry, error))) {
+    } else if (!is_present(entry)) {
       is_stale = true;  // retention has just removed it, so there is a newer one
     }
   }

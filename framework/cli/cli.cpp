@@ -14,6 +14,7 @@
 #include "framework/comm/stand_in_home.h"
 #include "framework/comm/stop_request.h"
 #include "framework/config/yaml.h"
+#include "framework/runs/identity.h"
 
 namespace trainer::cli {
 namespace {
@@ -33,7 +34,7 @@ void print_error(const std::string& message) {
   print_to_stderr(out);
 }
 
-/// Under a launcher the ranks meet first, so that one speaks for all and none ends the job before.
+/// Under a launcher the ranks meet first, so that one reports for all and none ends the job before.
 /// The steps mirror the start of engine::run, which ranks whose config was good are in.
 void report_bad_input(const std::string& message) {
   if (!comm::World::under_launcher()) return print_error(message);
@@ -177,7 +178,7 @@ class Program {
     }
   }
 
-  /// Throws all that is wrong with the overrides and with the values, at once. A sound job that is
+  /// Throws all that is wrong with the overrides and with the values, at once. A valid job that is
   /// about to run tries its model itself.
   Checked check(const Overrides& overrides, bool is_about_to_run) {
     config::Problems problems;
@@ -195,9 +196,18 @@ class Program {
     return checked;
   }
 
+  /// Any other job leaves standard input alone, for the loop of a script that may be reading it.
+  static bool may_chat(const config::Node& settings) {
+    const std::string prompt = runs::text_at(settings, "generate.prompt");
+    const config::Node* input = settings.find("generate.input");
+    return runs::mode_of(settings) == "generate" && (prompt.empty() || prompt == "\n") &&
+           (!input || input->is_null() || (input->is_list() && input->items().empty()));
+  }
+
   int start(const Overrides& overrides, const Words& command) {
     const auto [settings, ranks] = check(overrides, true);
-    if (ranks > 1 && !comm::World::under_launcher()) return launch_ranks(ranks, command);
+    if (ranks > 1 && !comm::World::under_launcher())
+      return launch_ranks(ranks, command, may_chat(settings));
     return modes::run(settings, recipes_, command);
   }
 

@@ -1,6 +1,13 @@
 #include "framework/cli/launch.h"
 
+#include <array>
+#include <climits>
 #include <cstdlib>
+#include <system_error>
+#include <thread>
+
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "framework/base/terminal.h"
 #include "framework/cli/installation.h"
@@ -33,9 +40,25 @@ Words local_launcher(const std::string& count) {
   return {mpirun(), "-n", count, "-hosts", host, "-launcher", "fork"};
 }
 
+/// A pipe that is filled from standard input for as long as this process lives. The launcher is in
+/// the terminal's background, and may not read it directly.
+int pipe_from_stdin() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    throw std::system_error(errno, std::generic_category(), "pipe2");
+  std::thread([out = ends[1]] {
+    std::array<char, PIPE_BUF> block{};
+    for (ssize_t count = 0; (count = read(STDIN_FILENO, block.data(), block.size())) > 0;) {
+      if (write(out, block.data(), count) != count) break;
+    }
+    close(out);
+  }).detach();
+  return ends[0];
+}
+
 }  // namespace
 
-int launch_ranks(int64_t ranks, const Words& command) {
+int launch_ranks(int64_t ranks, const Words& command, bool forwards_input) {
   for (const auto& [name, value] : kMpiDefaults) setenv(name, value, 0);
   comm::set_stand_in_home();
   describe_terminal_to_ranks();
@@ -43,7 +66,7 @@ int launch_ranks(int64_t ranks, const Words& command) {
   Words words = launcher;
   words.push_back(executable());
   words.insert(words.end(), command.begin() + 1, command.end());
-  const int code = Supervisor().run(words);
+  const int code = Supervisor().run(words, forwards_input ? pipe_from_stdin() : -1);
   if (code == 1) {
     // A quiet mpirun also hides its own failure to start. This prints that, or else nothing.
     setenv("OMPI_MCA_orte_execute_quiet", "0", 1);

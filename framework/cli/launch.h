@@ -7,7 +7,8 @@
 namespace trainer::cli {
 
 /// Runs `command` as `ranks` processes on this machine, and returns their exit code.
-int launch_ranks(int64_t ranks, const Words& command);
+/// With `forwards_input`, rank 0 reads this process's standard input.
+int launch_ranks(int64_t ranks, const Words& command, bool forwards_input);
 
 /// When the process that the user started began, so that all it spawns agree on `${now:...}`.
 std::time_t start_time();

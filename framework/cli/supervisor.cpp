@@ -38,7 +38,7 @@ int checked(int result, const char* call) {
   return result;
 }
 
-pid_t spawn(Words command) {
+pid_t spawn(Words command, int input) {
   std::vector<char*> argv;
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
@@ -58,7 +58,7 @@ pid_t spawn(Words command) {
   sigemptyset(&blocked);
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&blocked, number);
   sigprocmask(SIG_BLOCK, &blocked, nullptr);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(input >= 0 ? input : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() == parent) execvp(argv[0], argv.data());
   std::perror(failure.c_str());
@@ -139,11 +139,11 @@ int Supervisor::wait_for(pid_t child) {
   return status;
 }
 
-int Supervisor::run(const Words& command) {
+int Supervisor::run(const Words& command, int input) {
   constexpr int kSignalBase = 128;  // mpirun, like a shell, exits with this plus a rank's signal
   if (stop_requested()) return stopped_at_start();
   const std::set<pid_t> inherited = children();  // from a shell that this process replaced
-  const int status = wait_for(spawn(command));
+  const int status = wait_for(spawn(command, input));
   kill_orphans(inherited);
   if (WIFEXITED(status) && WEXITSTATUS(status) <= kSignalBase) return WEXITSTATUS(status);
   const int number = WIFEXITED(status) ? WEXITSTATUS(status) - kSignalBase : WTERMSIG(status);

@@ -21,7 +21,8 @@ class Supervisor {
   ~Supervisor();
 
   /// The child's exit code; kFailed if a signal killed it, or 130 if a second SIGINT did.
-  int run(const Words& command);
+  /// It reads the descriptor `input`, which is no terminal, or else nothing.
+  int run(const Words& command, int input = -1);
   bool stop_requested();
 
  private:

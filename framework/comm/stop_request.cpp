@@ -5,7 +5,7 @@
 #include <map>
 #include <system_error>
 
-#include "framework/base/console.h"
+#include "framework/base/stopwatch.h"
 
 namespace trainer::comm {
 namespace {
@@ -91,5 +91,18 @@ bool stop_agreed(const World& world) {
 }
 
 double seconds_since_process_start() { return kSinceStart.seconds(); }
+
+void agree_or_stop(const World& world, const std::function<void()>& work) {
+  int64_t stopped = 0;
+  world.agree([&] {
+    try {
+      work();
+    } catch (const StoppedAtStart&) {
+      stopped = 1;
+    }
+  });
+  world.sum({&stopped, 1});
+  if (stopped > 0) throw StoppedAtStart{};
+}
 
 }  // namespace trainer::comm

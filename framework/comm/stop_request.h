@@ -24,4 +24,7 @@ struct StoppedAtStart {};
 
 double seconds_since_process_start();
 
+/// As World::agree, for work that may throw StoppedAtStart on only some ranks.
+void agree_or_stop(const World& world, const std::function<void()>& work);
+
 }  // namespace trainer::comm

@@ -95,7 +95,7 @@ constexpr Spelling kSpellings[] = {
 
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
-/// Whether the names within their sections could be slips for each other.
+/// Whether the names within their sections could be typos of each other.
 bool resembles(std::string_view key, std::string_view other) {
   const std::string a = lower_case(last_part(key).substr(0, kLongest));
   const std::string b = lower_case(last_part(other).substr(0, kLongest));
@@ -121,7 +121,7 @@ std::string nearest(const std::string& word, const std::vector<std::string>& can
   size_t least = SIZE_MAX;
   for (const std::string& candidate :
        std::span(candidates).first(std::min(candidates.size(), kMaxCompared))) {
-    // The right name in the wrong section counts as a slip of a letter or two.
+    // The right name in the wrong section counts as a typo of a letter or two.
     const size_t distance =
         std::min(2 * edit_distance<std::string_view>(wanted, candidate),
                  3 + 4 * edit_distance(last_part(wanted), last_part(candidate)));
@@ -148,6 +148,10 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
   if (unknown == "hydra.mode") return "; remove it, and start a sweep with --multirun";
   if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
     return "; that setting of Hydra's has no counterpart here, so remove it";
+  for (const std::string& key : keys) {
+    if (key != unknown && is_within(unknown, key))
+      return fmt::format("; {0} is not a section, so set all of it: see --help {0}", key);
+  }
   const std::string best = meant_key(unknown, keys);
   if (best.empty()) return "; --help lists the sections and their keys";
   return fmt::format("; did you mean '{}'?", best);

@@ -49,10 +49,21 @@ class Mixture final : public Dataset {
     return starts_[first] + sources_[first]->draw(position, shuffle, own_seed);
   }
 
-  int64_t weight(int64_t index) const override {
-    const size_t source = source_of(index);
-    return sources_[source]->weight(index - starts_[source]);
+  int64_t length(int64_t index) const override { return ask(&Dataset::length, index); }
+  bool is_packed() const override { return sources_[0]->is_packed(); }
+  int64_t max_length() const override { return sources_[0]->max_length(); }
+  double mean_length() const override {
+    double sum = 0;
+    for (size_t at = 0; at < sources_.size(); ++at) {
+      sum += sources_[at]->mean_length() *
+             static_cast<double>(shares_before_[at + 1] - shares_before_[at]);
+    }
+    return sum / static_cast<double>(shares_before_.back());
   }
+  uint64_t key(int64_t index) const override { return ask(&Dataset::key, index); }
+  int64_t weight(int64_t index) const override { return ask(&Dataset::weight, index); }
+  int64_t targets(int64_t index) const override { return ask(&Dataset::targets, index); }
+
   void read(int64_t index, std::span<std::byte* const> out) const override {
     const size_t source = source_of(index);
     sources_[source]->read(index - starts_[source], out);
@@ -62,6 +73,12 @@ class Mixture final : public Dataset {
   }
 
  private:
+  template <class Answer>
+  Answer ask(Answer (Dataset::*question)(int64_t) const, int64_t index) const {
+    const size_t source = source_of(index);
+    return (*sources_[source].*question)(index - starts_[source]);
+  }
+
   size_t source_of(int64_t index) const {
     if (index < 0 || index >= size()) throw std::out_of_range("the data has no such sample");
     return std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;

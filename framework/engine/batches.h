@@ -1,22 +1,29 @@
 #pragma once
 
+#include <functional>
 #include <future>
 
-#include "framework/data/dataset.h"
+#include "framework/data/packing.h"
 #include "framework/engine/settings.h"
-#include "framework/nn/module.h"
+#include "framework/parallel/schedule.h"
 
 namespace trainer::engine {
 
-/// How every rank cuts up its share of a global batch. All run the same shapes, padded as needed.
+/// How every rank cuts up its share of a global batch. All run as many micro-batches. Packed
+/// samples may need fewer than `micro_batches`, each of which holds `micro_size` of full length.
 struct Batching {
   int64_t global_size, micro_size, micro_batches;
 
   static Batching choose(const TrainOptions& train, const parallel::Layout& layout,
-                         int64_t seq_len);
+                         const data::Dataset& dataset);
 };
 
-/// Room, on the host and on the device, for a rank's share of one global batch.
+/// Of a whole global batch.
+struct BatchTotals {
+  int64_t weight = 0, tokens = 0, targets = 0;
+};
+
+/// Memory, on the host and on the device, for a rank's share of one global batch.
 class RankBatch {
  public:
   RankBatch(const data::Dataset& dataset, const Batching& batching, const parallel::Layout& layout,
@@ -24,7 +31,6 @@ class RankBatch {
 
   /// Gives the index for a place in the global batch, or -1 for none.
   using SampleAt = std::function<int64_t(int64_t)>;
-
   /// Starts to read the samples, on another thread. The device must be done with the previous ones.
   void start(SampleAt sample_at);
   /// Collective. Waits for them, and queues their copy on `stream`.
@@ -34,28 +40,34 @@ class RankBatch {
     finish(world, stream);
   }
 
-  nn::Batch micro_batch(int64_t index) const;
-  /// The place in the global batch of a micro-batch's first sample.
-  int64_t first_sample(int64_t index) const { return first_ + index * micro_size_; }
-  /// The loss terms of the whole global batch.
-  int64_t weight() const { return weight_; }
+  int64_t micro_batches() const { return micro_batches_; }
+  parallel::MicroBatch micro_batch(int64_t index) const;
+  const BatchTotals& totals() const { return totals_; }
 
  private:
   struct Field {
     std::string name;
-    Tensor host, device;  // some stay on the host
+    Tensor host, device;  // some stay on the host; their first axis is the micro-batch
   };
 
-  /// Returns the loss terms that this rank speaks for.
-  int64_t read(const SampleAt& sample_at) const;
+  void add_field(const std::string& name, DType dtype, Shape shape, bool on_host = false);
+  void allocate_packed();
+  // Each returns the totals of this rank's samples.
+  BatchTotals read_padded(const SampleAt& sample_at) const;
+  BatchTotals read_packed(const SampleAt& sample_at);
+  void count(int64_t index, BatchTotals& totals) const;
 
   const data::Dataset& dataset_;
+  Batching batching_;
+  parallel::Layout layout_;
   Device& device_;
-  int64_t first_, end_, micro_size_, capacity_;
-  bool speaks_for_samples_;  // of the ranks that read them, one does
-  int64_t weight_ = 0;
+  int64_t first_, end_;
+  int64_t micro_batches_;
+  int64_t granule_ = 1, reserved_rows_ = 0;  // of a packed micro-batch
+  std::vector<data::PackedBatch> packed_;
+  BatchTotals totals_;
   std::vector<Field> fields_;
-  std::future<int64_t> reading_;  // last, so that it ends before what it writes to
+  std::future<BatchTotals> reading_;  // last, so that it ends before what it writes to
 };
 
 }  // namespace trainer::engine

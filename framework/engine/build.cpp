@@ -1,6 +1,7 @@
 #include "framework/engine/build.h"
 
 #include "framework/engine/devices.h"
+#include "framework/nn/loss_term.h"
 #include "framework/parallel/partition.h"
 
 namespace trainer::engine {
@@ -31,6 +32,19 @@ void check(const Runtime& runtime, const Resolved& spec, const ShardedModel& mod
   problems.raise();
 }
 
+void add_objective(const Resolved& spec, ShardedModel& model) {
+  model.objective = spec.task().objective(spec.settings.train.objective);
+  if (model.objective) model.loss_terms = model.objective->terms();
+  model.module->walk([&](nn::Module& module) {
+    const auto* term = dynamic_cast<const nn::LossTerm*>(&module);
+    if (!term || std::ranges::count(model.loss_terms, term->name()) > 0) return;
+    // So that it cannot take the place of another field of metrics.jsonl.
+    if (!term->name().ends_with("_loss") || term->name().starts_with("val_"))
+      reject("the loss term '{}' needs a name like aux_loss, ending in _loss", term->name());
+    model.loss_terms.push_back(term->name());
+  });
+}
+
 void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {
   const Settings& settings = spec.settings;
   const parallel::Layout& layout = runtime.layout;
@@ -44,21 +58,25 @@ void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {
                            settings.fsdp.sharding_strategy, is_sequence_parallel(settings, layout),
                            storage});
   if (spec.total_steps == 0) return;
-  model.optimizer = optim::make_optimizer(settings.optim, settings.train.grad_clip,
-                                          model.fsdp->trainable(), runtime.device, settings.seed);
+  model.optimizer = optim::make_optimizer(settings.optim, settings.train.grad_clip, *model.module,
+                                          *model.fsdp, runtime.device, settings.seed);
 }
 
 }  // namespace
 
 ShardedModel build(const Runtime& runtime, const Resolved& spec, telemetry::PhaseLog& phases) {
-  ShardedModel model{
-      transforms::make_transforms(spec.settings.transforms, spec.settings.train.recompute)};
+  ShardedModel model{transforms::make_transforms(
+      spec.settings.transforms, spec.settings.train.recompute, spec.settings.train.freeze)};
   phases.measure("build", [&] { model.module = spec.recipe->build(); });
-  runtime.world.agree([&] { check(runtime, spec, model); });
+  runtime.world.agree([&] {
+    check(runtime, spec, model);
+    add_objective(spec, model);
+  });
   phases.measure("convert", [&] {
     runtime.world.agree([&] {
       for (const auto& transform : model.transforms)
         transform->apply(*model.module, runtime.device, runtime.console);
+      if (spec.total_steps > 0) optim::check_options(spec.settings.optim, *model.module);
     });
   });
   phases.measure("shard", [&] { shard(runtime, spec, model); });
@@ -77,8 +95,7 @@ int64_t count_parameters(nn::Model& model) {
 
 int64_t count_own_parameters(nn::Model& model) {
   int64_t count = 0;
-  for (const nn::Parameter* parameter : model.parameters())
-    count += count_of(parameter->shard_shape());
+  for (const nn::Parameter* parameter : model.parameters()) count += parameter->own_count();
   return count;
 }
 

@@ -11,6 +11,8 @@ namespace trainer::engine {
 struct ShardedModel {
   transforms::Transforms transforms;
   std::unique_ptr<nn::Model> module;
+  std::unique_ptr<ops::Objective> objective;  ///< Null if the model has a loss of its own.
+  std::vector<std::string> loss_terms;        ///< The objective's, and then the model's.
   std::unique_ptr<parallel::Fsdp> fsdp;
   std::unique_ptr<optim::Optimizer> optimizer;  ///< Null if no step is to be taken.
   kernels::AttentionChoice attention;           ///< Of training steps.

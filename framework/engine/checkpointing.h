@@ -33,6 +33,8 @@ class Checkpointing {
   void save(const std::string& unlogged);
   /// Waits for the save in flight, if any, and throws its failure.
   void finish();
+  /// The state has changed though the step has not, so the next `save` must not skip it.
+  void mark_unsaved() { saved_step_ = -1; }
   /// After a failure: saves the present step, in a new folder if the run's is lost.
   void rescue(const std::string& unlogged);
   /// Waits for the views that were too large to be written with their checkpoints.
@@ -50,7 +52,8 @@ class Checkpointing {
   checkpoint::Retention& retention() { return retention_; }
 
  private:
-  void check_space(int64_t bytes, int64_t last_step) const;
+  /// `bytes` for each save, and `once` for them all.
+  void check_space(int64_t bytes, int64_t once, int64_t last_step) const;
   void log_removals(const std::vector<checkpoint::Removal>& removals);
 
   const Runtime& runtime_;
@@ -62,6 +65,7 @@ class Checkpointing {
   checkpoint::Retention retention_;
   checkpoint::ViewBuilder views_;
   int64_t saved_step_;
+  bool resumes_own_ = false;
   std::optional<int64_t> step_in_flight_;
   Stopwatch since_save_;
   double expected_seconds_ = 0;

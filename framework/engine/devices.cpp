@@ -33,7 +33,7 @@ bool gpus_are_hidden() {
 
 fs::path cuda_module_path() {
   if (const char* chosen = std::getenv("TRAINER_CUDA_MODULE")) return chosen;
-  return shipped_cuda_module();
+  return shipped_module("libtrainer_cuda.so");
 }
 
 /// It stays loaded for good: exceptions that it throws outlive its backend.
@@ -109,11 +109,10 @@ void avoid_withheld_gpus(const comm::World& world, const std::vector<GpuView>& v
     throw std::bad_alloc();
   }
   if (std::string_view(std::getenv("NCCL_P2P_DISABLE")) == "0") return;
-  Console(world.is_root())
-      .warn(
-          "ranks on one machine cannot see each other's GPUs, so NCCL goes through host memory and "
-          "not NVLink (NCCL_P2P_DISABLE=1), which is much slower; under Slurm, add --gpu-bind=none "
-          "to srun");
+  Console().warn(
+      "ranks on one machine cannot see each other's GPUs, so NCCL goes through host memory and "
+      "not NVLink (NCCL_P2P_DISABLE=1), which is much slower; under Slurm, add --gpu-bind=none "
+      "to srun");
 }
 
 /// Collective. Null if there is no GPU.

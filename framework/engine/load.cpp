@@ -1,11 +1,9 @@
 #include "framework/engine/load.h"
 
 #include "framework/comm/stop_request.h"
-#include "framework/config/yaml.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/state.h"
-#include "framework/nn/token_tables.h"
-#include "framework/weights/embeddings.h"
+#include "framework/pretrained/derived.h"
 #include "framework/weights/initializer.h"
 #include "framework/weights/loader.h"
 
@@ -13,16 +11,6 @@ namespace trainer::engine {
 namespace {
 
 using weights::Route;
-
-/// That of the weights that the job starts from, if their config gives it.
-std::optional<int64_t> inherited_vocab_size(const Origin& origin, const Resolved& spec) {
-  if (!origin.checkpoint && !origin.pretrained) return std::nullopt;
-  const config::Node saved = origin.checkpoint
-                                 ? provenance_of(*origin.checkpoint).config
-                                 : config::parse_json(spec.lineage.config_json, "config.json");
-  const config::Node* size = saved.find(origin.checkpoint ? "model.vocab_size" : "vocab_size");
-  return size && size->is_number() ? std::optional(size->integer()) : std::nullopt;
-}
 
 struct Loader {
   void announce(const std::string& what, Route route) const {
@@ -96,11 +84,8 @@ struct Loader {
                    std::set<std::string> initialized) const {
     const bool starts_run = spec.use == DataUse::Train && !runtime.is_simulated() &&
                             !origin.resuming && spec.settings.model.pretrained;
-    const auto tables = nn::TokenTables::of(*model.module);
     runtime.world.agree([&] {
-      const bool grows =
-          starts_run && tables &&
-          inherited_vocab_size(origin, spec).value_or(tables->rows()) < tables->rows();
+      const bool grows = starts_run && outgrows(*model.module, spec.inherited_model);
       const transforms::Start start{starts_run && runtime.world.is_root() ? source : nullptr,
                                     prefix, std::move(initialized), grows, spec.data.end_ids};
       for (const auto& transform : model.transforms) transform->check_start(*model.module, start);
@@ -108,11 +93,12 @@ struct Loader {
   }
 
   Loaded load_checkpoint() const {
-    const auto source = with_grown_vocabulary(
+    auto source = grown_to_fit(
         origin.resuming ? origin.checkpoint
                         : transforms::as_start_of_new_run(origin.saved(), spec.settings.transforms,
                                                           *model.module, runtime.console),
-        origin, spec, *model.module, runtime.console);
+        spec.inherited_model, *model.module, runtime.console);
+    source = transforms::in_stored_form(source, kWeightPrefix, *model.module);
     std::vector<Piece> pieces = weight_pieces(*model.module, runtime.device, kWeightPrefix);
     std::set<std::string> initialized;
     if (!origin.resuming) initialized = initialize_absent(source.get(), kWeightPrefix, pieces);
@@ -120,7 +106,11 @@ struct Loader {
         *source, pieces, [](const std::string& name) { return !name.starts_with(kWeightPrefix); });
     check_start(source.get(), kWeightPrefix, initialized);
     const bool trains_on = origin.resuming && model.optimizer;
-    if (trains_on) model.optimizer->publish(pieces);
+    if (trains_on) {
+      model.optimizer->publish(pieces);
+      // A tensor that was frozen, or had another optimizer, has no state to load.
+      std::erase_if(pieces, [&](const Piece& piece) { return !source->shape_of(piece.name); });
+    }
 
     const Route route =
         spec.settings.model.dist_ckpt_load_on_device ? Route::OwnSlices : Route::SlicesOnHost;
@@ -156,18 +146,18 @@ struct Loader {
     std::shared_ptr<weights::Source> source;
     runtime.world.agree([&] {
       if (runtime.is_simulated() || (route == Route::FromRoot && !runtime.world.is_root())) return;
-      source = pretrained
-                   ? with_grown_vocabulary(pretrained->open_weights(*spec.recipe, *model.module),
-                                           origin, spec, *model.module, runtime.console)
-                   : open_initializer();
+      source = pretrained ? grown_to_fit(pretrained->open_weights(*spec.recipe, *model.module),
+                                         spec.inherited_model, *model.module, runtime.console)
+                          : open_initializer();
+      source = transforms::in_stored_form(source, "", *model.module);
     });
     const std::set<std::string> initialized = initialize_absent(source.get(), "", pieces);
     runtime.world.agree([&] {
       if (source) weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
     });
     check_start(source.get(), "", initialized);
-    const bool merges =
-        reads_files && runtime.world.root_confirms([&] { return pretrained->has_adapter(); });
+    const bool merges = reads_files && pretrained->merges_adapter &&
+                        runtime.world.root_confirms([&] { return pretrained->has_adapter(); });
     announce(pretrained ? fmt::format("weights from {}{}", pretrained->folder().string(),
                                       merges ? ", with its adapter merged in" : "")
                         : fmt::format("fresh weights from seed {}", spec.settings.seed),
@@ -188,30 +178,14 @@ Loaded load(const Runtime& runtime, const Origin& origin, const Resolved& spec,
             ShardedModel& model) {
   const Loader loader{runtime, origin, spec, model};
   const Loaded loaded = origin.checkpoint ? loader.load_checkpoint() : loader.load_weights();
+  if (origin.resuming && model.objective && model.objective->reference()) {
+    const auto& texts = origin.checkpoint->scalars().texts;
+    if (texts.contains(kReference)) model.objective->reference()->add(texts.at(kReference));
+  }
   const int64_t seq_len =
       (spec.use == DataUse::Evaluate ? spec.data.validation : spec.data.train)->seq_len();
   model.module->walk([&](nn::Module& module) { module.make_buffers(runtime.device, seq_len); });
   return loaded;
-}
-
-std::shared_ptr<weights::Source> with_grown_vocabulary(std::shared_ptr<weights::Source> source,
-                                                       const Origin& origin, const Resolved& spec,
-                                                       nn::Model& model, Console& console) {
-  const std::optional<nn::TokenTables> tables = nn::TokenTables::of(model);
-  const std::optional<int64_t> before = inherited_vocab_size(origin, spec);
-  if (!tables || !before || *before >= tables->rows()) return source;
-  std::vector<std::string> names;
-  for (const std::string& name : source->names()) {
-    const std::string tensor = name.substr(name.rfind('/') + 1);
-    const Shape shape = source->shape_of(name).value();
-    // One that contradicts its config is left for the check of shapes to name.
-    if ((tensor == tables->embedding || tensor == tables->head) && shape.size() == 2 &&
-        shape[0] == *before && shape[1] > 0)
-      names.push_back(name);
-  }
-  console.info("the vocabulary grows from {} to {}; new rows start at the mean of the old", *before,
-               tables->rows());
-  return weights::grown(std::move(source), names, tables->rows());
 }
 
 }  // namespace trainer::engine

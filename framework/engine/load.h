@@ -13,9 +13,4 @@ struct Loaded {
 Loaded load(const Runtime& runtime, const Origin& origin, const Resolved& spec,
             ShardedModel& model);
 
-/// `source`, with the embedding, the head and their optimizer state grown to `model`'s vocabulary.
-std::shared_ptr<weights::Source> with_grown_vocabulary(std::shared_ptr<weights::Source> source,
-                                                       const Origin& origin, const Resolved& spec,
-                                                       nn::Model& model, Console& console);
-
 }  // namespace trainer::engine

@@ -1,18 +1,18 @@
 #include "framework/engine/open_data.h"
 
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include "framework/comm/stop_request.h"
 #include "framework/engine/devices.h"
-#include "framework/tokenizer/token_ids.h"
+#include "framework/pretrained/hub_data.h"
 
 namespace trainer::engine {
 namespace {
 
-data::Splits read_data(const Origin& origin, Recipe& recipe, const data::Options& options,
-                       DataUse use) {
+data::Splits read_data(const Origin& origin, Task& task, data::Options& options, DataUse use) {
   try {
-    return recipe.open_data(options, use);
+    return task.open_data(options, use);
   } catch (const InputError& error) {
     if (use != DataUse::Train || !origin.resumes_older_rules()) throw;
     reject(
@@ -24,9 +24,9 @@ data::Splits read_data(const Origin& origin, Recipe& recipe, const data::Options
 
 }  // namespace
 
-data::Options data_options(const Runtime& runtime, const Settings& settings,
-                           const Lineage& lineage) {
-  data::Options options = settings.data;
+void equip_data_options(const Runtime& runtime, const Origin& origin, DataUse use,
+                        Settings& settings) {
+  data::Options& options = settings.data;
   options.work.threads = thread_count(settings, runtime.world);
   options.work.note = [&console = runtime.console](const std::string& line) {
     console.info("{}", line);
@@ -34,39 +34,24 @@ data::Options data_options(const Runtime& runtime, const Settings& settings,
   options.work.tick = [] {
     if (comm::stop_requested()) throw comm::StoppedAtStart{};
   };
-  options.generation_stop_ids =
-      tokenizer::token_ids_in(lineage.generation_config(), "eos_token_id");
-  return options;
+  options.today =
+      runtime.world.ask_root([] { return fmt::format("{:%F}", fmt::gmtime(std::time(nullptr))); });
+  options.fields.are_preferences = settings.train.objective.trains_on_preferences();
+  fetch_hub_data(runtime.world, runtime.console,
+                 origin.resuming ? origin.saved().config : config::Node::map(),
+                 settings.mode == Mode::Prepare ? DataUse::Train : use, options);
 }
 
-void agree_or_stop(const comm::World& world, const std::function<void()>& work) {
-  int64_t stopped = 0;
-  world.agree([&] {
-    try {
-      work();
-    } catch (const comm::StoppedAtStart&) {
-      stopped = 1;
-    }
-  });
-  world.sum({&stopped, 1});
-  if (stopped > 0) throw comm::StoppedAtStart{};
-}
-
-data::Splits open_data(const Runtime& runtime, const Origin& origin, Recipe& recipe,
-                       const data::Options& options, DataUse use) {
+data::Splits open_data(const Runtime& runtime, const Origin& origin, Task& task,
+                       data::Options& options, DataUse use) {
   data::Splits splits;
   for (const bool is_turn_of_root : {true, false}) {
-    agree_or_stop(runtime.world, [&] {
+    comm::agree_or_stop(runtime.world, [&] {
       if (runtime.world.is_root() != is_turn_of_root) return;
-      splits = runtime.is_simulated() ? recipe.plan_data(options)
-                                      : read_data(origin, recipe, options, use);
+      splits = read_data(origin, task, options, use);
     });
   }
   return splits;
-}
-
-bool has_unread_tokens(const std::string& preprocessor) {
-  return preprocessor.find(" added_tokens.json\n") != std::string::npos;
 }
 
 std::string describe_data_change(const Origin& origin, const data::Splits& data) {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "framework/checkpoint/reader.h"
-#include "framework/engine/pretrained.h"
 #include "framework/engine/runtime.h"
 #include "framework/engine/settings.h"
+#include "framework/pretrained/pretrained.h"
 #include "framework/transforms/transforms.h"
 
 namespace trainer::engine {

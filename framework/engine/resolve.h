@@ -1,7 +1,7 @@
 #pragma once
 
-#include "framework/engine/lineage.h"
 #include "framework/engine/origin.h"
+#include "framework/pretrained/lineage.h"
 
 namespace trainer::engine {
 
@@ -12,9 +12,14 @@ struct Resolved {
   DataUse use;
   data::Splits data;
   config::Node config;  ///< Every stored key, with the architecture spelled out.
+  /// The `model` keys, or the config.json, of the weights that the job starts from; or no keys.
+  config::Node inherited_model = config::Node::map();
+  /// On a resume, the run's config as this release spells it.
+  config::Node resumed_config;
   Lineage lineage;
   int64_t total_steps = 0;  ///< Of the schedule; 0 for a job that does not train.
 
+  Task& task() const { return recipe->task(); }
   /// The step after which this job stops.
   int64_t last_step() const {
     return std::min(total_steps, settings.train.stop_at_step.value_or(total_steps));

@@ -9,8 +9,8 @@
 namespace trainer::engine {
 namespace {
 
-constexpr std::array<std::string_view, 5> kChangeable{"model", "pretrained", "data", "tokenizer",
-                                                      "seed"};
+constexpr std::array<std::string_view, 6> kChangeable{"model",     "pretrained", "data",
+                                                      "tokenizer", "seed",       "optimizer"};
 
 void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
   const Settings& settings = reading.settings;
@@ -33,8 +33,11 @@ void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
   }
   if (in_mode(Mode::Export, {"export.dir"}) && settings.exporting.dir.value_or("").empty())
     problems.add("export.dir: mode=export needs a folder to make; add export.dir=FOLDER");
+  const bool may_download = settings.model.pretrained ||
+                            std::ranges::any_of(settings.data.path, data::is_on_hub) ||
+                            std::ranges::any_of(settings.data.val_path, data::is_on_hub);
   if (in_mode(Mode::Prepare, {"prepare.output", "model.pretrained"}) &&
-      (settings.prepare_output ? settings.prepare_output->empty() : !settings.model.pretrained))
+      (settings.prepare_output ? settings.prepare_output->empty() : !may_download))
     problems.add("prepare.output: mode=prepare needs a file to make; add prepare.output=FILE.h5");
 }
 
@@ -44,6 +47,8 @@ void cross_check(const Reading& reading, config::Problems& problems) {
   check_needs_of_mode(reading, problems);
   problems.check([&] { settings.train.time_limit_seconds(); });
   problems.check([&] { settings.memory.limit_bytes(); });
+  problems.check([&] { settings.data.cache_limit_bytes(); });
+  problems.check([&] { settings.data.fields.choices(); });
   if (reading.knows({"optim.schedule", "optim.min_lr", "optim.lr"}) &&
       settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
@@ -107,7 +112,9 @@ void TrainOptions::declare(config::Section section) {
   section
       .add("micro_batch_size", micro_batch_size,
            "Samples in one forward pass of a rank; the rest of the global batch takes gradient "
-           "accumulation. auto is the rank's whole share, up to 8,192 tokens")
+           "accumulation. Records are packed, up to this many times data.seq_len tokens. auto is "
+           "the "
+           "rank's whole share, up to 8,192 tokens")
       .automatic()
       .at_least(1)
       .at_most(1 << 24);
@@ -117,6 +124,9 @@ void TrainOptions::declare(config::Section section) {
   section.choice("recompute", recompute, {"none", "selective", "full"},
                  "Activation checkpointing (gradient checkpointing): selective recomputes norms "
                  "and activations in the backward pass, and full each block");
+  section.add("freeze", freeze,
+              "Shell patterns of the names of tensors that are not trained, and get no gradient or "
+              "optimizer state");
   section.choice("attention", attention, {"auto", "native", "cudnn"},
                  "The attention kernels of training on a GPU; auto is cuDNN's where they serve and "
                  "pass the self-test");
@@ -125,8 +135,11 @@ void TrainOptions::declare(config::Section section) {
   section
       .add("grad_clip", grad_clip, "Gradient clipping: the largest global gradient norm; 0 is off")
       .at_least(0);
-  section.add("eval_every", eval_every, "Steps between validations; the last step has one too")
+  section
+      .add("eval_every", eval_every,
+           "Steps between validations; step 0 and the last step have one too")
       .at_least(0);
+  objective.declare(section);
 }
 
 double TrainOptions::time_limit_seconds() const {
@@ -179,21 +192,6 @@ void CheckpointOptions::declare(config::Section section) {
       .transient();
 }
 
-void ExportOptions::declare(config::Section section) {
-  section.add("dir", dir, "The folder that mode=export makes; it must be new or empty").transient();
-  section
-      .choice("dtype", dtype, {kTypeNames.begin(), kTypeNames.end()},
-              "The dtype of the exported weights")
-      .transient();
-  section
-      .choice("lora", lora, {"merged", "adapter", "base"},
-              "What to write of a LoRA run: the model with its adapters merged in, the adapters "
-              "alone for PEFT, or the frozen model alone")
-      .transient();
-  section.add("max_shard_size", max_shard_size, "The most tensor data in one safetensors file")
-      .transient();
-}
-
 void Settings::declare(config::Section root) {
   root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify", "export", "prepare"},
               "Train or fine-tune (SFT), evaluate, generate, plan memory, verify a checkpoint, "
@@ -202,6 +200,11 @@ void Settings::declare(config::Section root) {
   root.add("seed", seed, "The seed of the initial weights, dropout and the order of the data");
   root.choice("device", device, {"auto", "cpu", "cuda"}, "auto is cuda if there is a GPU");
   root.section("run").add("dir", run_dir, "The run's folder; by default a new one under outputs/");
+  root.section("run")
+      .choice("log_level", log_level, {"debug", "info", "warning", "error"},
+              "The lowest level of logging that stderr shows; debug adds every rank's host, "
+              "device, phases and steps, and gives each rank a log file")
+      .transient();
   launcher.declare(root.section("launcher"));
   model.declare(root.section("model"));
   fsdp.declare(root.section("fsdp"));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "framework/base/log.h"
 #include "framework/comm/world.h"
 #include "framework/config/suggest.h"
 #include "framework/engine/memory_options.h"
@@ -9,6 +10,7 @@
 #include "framework/recipe/registry.h"
 #include "framework/telemetry/profile_options.h"
 #include "framework/transforms/options.h"
+#include "framework/weights/export_options.h"
 
 namespace trainer::engine {
 
@@ -43,10 +45,12 @@ struct TrainOptions {
   std::optional<int64_t> micro_batch_size;
   Precision precision = Precision::Auto;
   transforms::Recompute recompute = transforms::Recompute::None;
+  std::vector<std::string> freeze;
   AttentionKernels attention = AttentionKernels::Auto;
   bool deterministic = true;
   double grad_clip = 1.0;
   int64_t eval_every = 0;
+  objectives::Options objective;
 
   void declare(config::Section section);
   /// Infinite if there is no limit.
@@ -67,24 +71,12 @@ struct CheckpointOptions {
   void declare(config::Section section);
 };
 
-struct ExportOptions {
-  enum class Type : uint8_t { Float32, Bfloat16, Float16 };
-  enum class Lora : uint8_t { Merged, Adapter, Base };
-  static constexpr std::array kTypeNames{"float32", "bfloat16", "float16"};
-
-  std::optional<std::filesystem::path> dir;
-  Type dtype = Type::Float32;
-  Lora lora = Lora::Merged;
-  std::string max_shard_size = "5GB";
-
-  void declare(config::Section section);
-};
-
 struct Settings {
   Mode mode = Mode::Train;
   int64_t seed = 1337;
   DeviceChoice device = DeviceChoice::Auto;
   std::optional<std::filesystem::path> run_dir;
+  logging::Level log_level = logging::Level::Info;
   LauncherOptions launcher;
   ModelOptions model;
   parallel::FsdpOptions fsdp;
@@ -97,7 +89,7 @@ struct Settings {
   CheckpointOptions checkpoint;
   telemetry::ProfileOptions profile;
   GenerateOptions generate;
-  ExportOptions exporting;
+  weights::ExportOptions exporting;
   std::optional<std::filesystem::path> prepare_output;
   std::optional<int64_t> plan_world_size;
 

@@ -34,23 +34,23 @@ std::vector<Piece> state_pieces(const Runtime& runtime, const ShardedModel& mode
 }
 
 Scalars describe_run(const Runtime& runtime, const Resolved& spec, bool merged_adapter) {
-  const Lineage& lineage = spec.lineage;
   Scalars run;
   run.counters = {{"data_rules", kDataRules}};
   run.texts = {{"arguments", runs::recorded_arguments(runtime.command)},
                {"data_fingerprint", spec.data.fingerprint},
-               {"preprocessor", spec.recipe->preprocessor()}};
-  if (!lineage.config_json.empty()) run.texts["pretrained_config"] = lineage.config_json;
-  if (!lineage.commit.empty()) run.texts["pretrained_commit"] = lineage.commit;
-  if (!lineage.fingerprint.empty()) run.texts["pretrained_fingerprint"] = lineage.fingerprint;
-  if (lineage.had_adapter || merged_adapter) run.counters["pretrained_had_adapter"] = 1;
-  for (const auto& [name, text] : lineage.files) run.texts[kPretrainedFilePrefix + name] = text;
+               {"preprocessor", spec.task().preprocessor()}};
+  spec.task().save(run);
+  Lineage lineage = spec.lineage;
+  lineage.had_adapter |= merged_adapter;
+  lineage.save(run);
   return run;
 }
 
 State collect_state(const Runtime& runtime, const ShardedModel& model, Scalars run,
                     const Cursor& cursor) {
   run.counters["samples"] = cursor.samples;
+  if (const ops::Reference* reference = model.objective ? model.objective->reference() : nullptr)
+    run.texts[kReference] = reference->serialized();
   run.texts["config"] = config::to_yaml(runtime.folder.config());
   return {state_pieces(runtime, model), std::move(run)};
 }

@@ -11,7 +11,7 @@ constexpr int64_t kMaxPlannedPasses = 1024;
 }  // namespace
 
 Batching batching_of(const Resolved& spec, const parallel::Layout& layout) {
-  return Batching::choose(spec.settings.train, layout, spec.data.train->seq_len());
+  return Batching::choose(spec.settings.train, layout, *spec.data.train);
 }
 
 ops::Context begin_passes(const Runtime& runtime, const Settings& settings, ShardedModel& model,
@@ -21,7 +21,17 @@ ops::Context begin_passes(const Runtime& runtime, const Settings& settings, Shar
           .dtype = compute_dtype(settings, runtime.device),
           .seq_len = seq_len,
           .ranks = {runtime.layout.tensor > 1 ? &runtime.mesh->tensor() : nullptr},
-          .seed = static_cast<uint64_t>(settings.seed)};
+          .seed = static_cast<uint64_t>(settings.seed),
+          .objective = model.objective.get(),
+          .loss_terms = model.loss_terms};
+}
+
+std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums, int64_t weight) {
+  std::vector<Score> terms;
+  terms.reserve(model.loss_terms.size());
+  for (const std::string& name : model.loss_terms)
+    terms.push_back({name, *++sums / static_cast<double>(weight)});
+  return terms;
 }
 
 Stepper::Stepper(const Runtime& runtime, const Resolved& spec, ShardedModel& model,
@@ -33,7 +43,7 @@ Stepper::Stepper(const Runtime& runtime, const Resolved& spec, ShardedModel& mod
       batching_(batching_of(spec, runtime.layout)),
       batches_{RankBatch(*spec.data.train, batching_, runtime.layout, runtime.device),
                RankBatch(*spec.data.train, batching_, runtime.layout, runtime.device)},
-      host_totals_(runtime.device.host(DType::F64, {2})) {
+      host_totals_(runtime.device.host(DType::F64, {2 + std::ssize(model.loss_terms)})) {
   model.optimizer->allocate();
   read_ahead(start.samples);
   take_next_batch();
@@ -65,7 +75,7 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   read_ahead(cursor_.samples + batching_.global_size);
   Device& device = runtime_.device;
   const RankBatch& batch = batches_[next_];
-  const int64_t terms = std::max<int64_t>(batch.weight(), 1);
+  const int64_t terms = std::max<int64_t>(batch.totals().weight, 1);
   device.flops() = {};
 
   ops::Context context =
@@ -74,33 +84,35 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   context.samples = batching_.micro_size;
   context.attention = model_.attention;
   context.ranks.sequence_parallel = is_sequence_parallel(spec_.settings, runtime_.layout);
-  const Tensor totals = device.zeros(DType::F64, {2});  // the loss, and the gradient's squares
-  context.loss_sum = totals.rows(0, 1);
+  const Tensor totals = device.zeros(DType::F64, host_totals_.shape());
+  context.loss_sum = totals.rows(0, totals.count() - 1);
+  const Tensor grad_squares = totals.rows(totals.count() - 1, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
   // Once the pipeline is full, each micro-batch takes the same memory, but may leave other gaps.
   const int64_t enough = runtime_.layout.stages + kMaxPlannedPasses;
-  const int64_t passes = device.info().has_memory ? batching_.micro_batches
-                                                  : std::min(batching_.micro_batches, enough);
+  const int64_t passes =
+      device.info().has_memory ? batch.micro_batches() : std::min(batch.micro_batches(), enough);
   {
     const Device::Charge charge(device, Use::Activations);
     parallel::accumulate(*model_.fsdp, context, passes, [&](int64_t index) {
       before_pass();
-      return parallel::MicroBatch{batch.micro_batch(index), batch.first_sample(index)};
+      return batch.micro_batch(index);
     });
   }
   model_.fsdp->release_weights();
 
-  model_.optimizer->add_grad_squares(totals.rows(1, 1));
+  model_.optimizer->add_grad_squares(grad_squares);
   device.all_reduce(runtime_.mesh->everyone(), totals, kernels::Reduction::Sum);
-  model_.optimizer->update(context.step, lr, totals.rows(1, 1));
+  model_.optimizer->update(context.step, lr, grad_squares);
   for (const auto& transform : model_.transforms) transform->after_step(runtime_.mesh->everyone());
   cursor_ = {context.step, cursor_.samples + batching_.global_size};
   take_next_batch();
   device.copy(host_totals_, totals);
   device.synchronize();
-  if (!device.info().has_memory) return {0, 0, device.flops()};
+  if (!device.info().has_memory) return {.flops = device.flops()};
   const auto* sums = host_totals_.data<double>();
-  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[1]), device.flops()};
+  return {sums[0] / static_cast<double>(terms), std::sqrt(sums[totals.count() - 1]),
+          mean_loss_terms(model_, sums, terms), batch.totals(), device.flops()};
 }
 
 }  // namespace trainer::engine

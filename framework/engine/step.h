@@ -14,8 +14,13 @@ ops::Context begin_passes(const Runtime& runtime, const Settings& settings, Shar
 /// Of the training data.
 Batching batching_of(const Resolved& spec, const parallel::Layout& layout);
 
+/// The model's loss terms, of the sums that follow the loss's in a context.
+std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums, int64_t weight);
+
 struct StepResult {
-  double loss, grad_norm;
+  double loss = 0, grad_norm = 0;
+  std::vector<Score> loss_terms;
+  BatchTotals batch;
   kernels::Flops flops;  ///< On this rank.
 };
 

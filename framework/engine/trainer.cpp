@@ -6,6 +6,7 @@
 #include "framework/comm/stop_request.h"
 #include "framework/engine/evaluate.h"
 #include "framework/engine/step.h"
+#include "framework/telemetry/metrics.h"
 
 namespace trainer::engine {
 namespace {
@@ -15,7 +16,8 @@ using State = telemetry::Status::State;
 
 bool validates_after(const Resolved& spec, int64_t step) {
   const int64_t period = spec.settings.train.eval_every;
-  return spec.data.validation && (step == spec.total_steps || (period > 0 && step % period == 0));
+  return spec.data.validation &&
+         (step == 0 || step == spec.total_steps || (period > 0 && step % period == 0));
 }
 
 std::filesystem::path metrics_path(const Runtime& runtime) {
@@ -36,8 +38,9 @@ class Trainer {
                origin.resuming) {
     runtime.world.agree([&] {
       if (!runtime.world.is_root()) return;
-      metrics_.emplace(metrics_path(runtime), origin.cursor.step, origin.unlogged_metrics,
-                       saves_.retention());
+      // A job that starts at step 0 validates it again.
+      metrics_.emplace(metrics_path(runtime), origin.cursor.step > 0 ? origin.cursor.step : -1,
+                       origin.unlogged_metrics, saves_.retention());
     });
   }
 
@@ -45,7 +48,7 @@ class Trainer {
     saves_.prepare(spec_.last_step());
     try {
       const Ending ending = take_steps();
-      return {ending, stepper_.cursor(), saves_.times()};
+      return {ending, stepper_.cursor(), saves_.times(), has_prepared_};
     } catch (const std::exception& error) {
       if (runtime_.world.all_throw(error)) keep_what_is_sound();
       throw;
@@ -60,6 +63,7 @@ class Trainer {
 
   Ending take_steps() {
     save();  // of a branch, which has no checkpoint of its own yet
+    if (const std::optional<Ending> interrupted = compute_reference()) return *interrupted;
     bool validated = !owes_validation(runtime_, origin_, spec_) || validate();
     Votes votes = vote();
     while (stepper_.cursor().step < spec_.last_step() && !votes.signalled && !votes.out_of_time) {
@@ -84,6 +88,24 @@ class Trainer {
       return votes.signalled ? Ending::Signalled : Ending::OutOfTime;
     if (!votes.signalled) saves_.finish_views();
     return Ending::Reached;
+  }
+
+  /// If the job has to stop first, it saves what it has computed, and says why it stopped.
+  std::optional<Ending> compute_reference() {
+    Votes votes{};
+    int64_t rounds = 0;
+    const auto must_stop = [&] {
+      votes = vote();
+      return rounds++ > 0 && (votes.signalled || votes.out_of_time);
+    };
+    if (complete_reference(runtime_, spec_, model_, stepper_.cursor().step, must_stop))
+      return std::nullopt;
+    saves_.mark_unsaved();
+    save();
+    saves_.finish();
+    report(State::Stopped);
+    has_prepared_ = true;
+    return votes.signalled ? Ending::Signalled : Ending::OutOfTime;
   }
 
   /// A failure must not cost the steps that came before it, nor be hidden by a second one.
@@ -141,18 +163,21 @@ class Trainer {
     is_sound_ = true;
 
     step_seconds_ = step_seconds_ == 0 ? seconds : 0.9 * step_seconds_ + 0.1 * seconds;
-    const auto tokens =
-        static_cast<double>(spec_.settings.train.global_batch_size * spec_.data.train->seq_len());
+    const int64_t samples = stepper_.cursor().samples;
     const telemetry::StepMetrics metrics{
-        step,
-        result.loss,
-        result.grad_norm,
-        lr,
-        seconds,
-        tokens / seconds,
-        stepper_.cursor().samples,
-        result.flops.total() / seconds / 1e12,
-        result.flops.seconds_at(runtime_.device.info().peak_flops) / seconds};
+        .step = step,
+        .loss = result.loss,
+        .grad_norm = result.grad_norm,
+        .lr = lr,
+        .step_time_s = seconds,
+        .tokens_per_s = static_cast<double>(result.batch.tokens) / seconds,
+        .samples = samples,
+        .tflops_per_s = result.flops.total() / seconds / 1e12,
+        .mfu = result.flops.seconds_at(runtime_.device.info().peak_flops) / seconds,
+        .tokens = result.batch.tokens,
+        .target_tokens = result.batch.targets,
+        .epoch = static_cast<double>(samples) / static_cast<double>(spec_.data.train->size()),
+        .loss_terms = result.loss_terms};
     if (may_log()) metrics_->add(metrics);
     for (telemetry::Callback* callback : callbacks_) callback->on_step_end(metrics);
   }
@@ -218,6 +243,7 @@ class Trainer {
   std::optional<telemetry::MetricsLog> metrics_;  // on rank 0
   bool is_sound_ = true;  // whether the state is that of a completed, finite step
   bool has_diverged_ = false;
+  bool has_prepared_ = false;
   bool folder_is_lost_ = false;
   double step_seconds_ = 0, validation_seconds_ = 0;
 };
@@ -232,8 +258,8 @@ Outcome run_training(const Runtime& runtime, const Origin& origin, const Resolve
 
 bool owes_validation(const Runtime& runtime, const Origin& origin, const Resolved& spec) {
   const int64_t step = origin.cursor.step;
-  if (!origin.resuming || runtime.folder.path().empty() || !validates_after(spec, step))
-    return false;
+  if (runtime.folder.path().empty() || !validates_after(spec, step)) return false;
+  if (step == 0) return true;
   return runtime.world.root_confirms(
       [&] { return telemetry::lacks_validation(metrics_path(runtime), step); });
 }

@@ -11,6 +11,7 @@ struct Outcome {
   Ending ending = Ending::Reached;
   Cursor cursor;
   std::vector<SaveTimes> saves;
+  bool saved_preparation = false;  ///< It stopped before its first step, but with work to keep.
 };
 
 /// Trains a loaded model up to the job's last step, with its validations, metrics and checkpoints,
@@ -19,7 +20,7 @@ Outcome run_training(const Runtime& runtime, const Origin& origin, const Resolve
                      ShardedModel& model, Scalars run,
                      std::span<telemetry::Callback* const> callbacks);
 
-/// Whether the evaluation of the step from which the job resumes was interrupted. Collective.
+/// Whether the evaluation of the step from which the job resumes is still to be made. Collective.
 bool owes_validation(const Runtime& runtime, const Origin& origin, const Resolved& spec);
 
 }  // namespace trainer::engine

@@ -149,7 +149,7 @@ struct Hdf5File::Open {
     check(attribute.close());
   }
 
-  // Of fixed length, because damage to a variable-length string crashes its readers.
+  // Of fixed length, because a corrupt variable-length string crashes its readers.
   void label(hid_t object, const char* key, std::string_view value) const {
     const Handle type = copy_type(H5T_C_S1);
     check(H5Tset_size(type, value.size()));
@@ -260,6 +260,19 @@ std::optional<int64_t> Hdf5Reader::label(const char* key) const {
   int64_t value = 0;
   in.check(H5Aread(attribute, H5T_NATIVE_INT64, &value));
   return value;
+}
+
+bool Hdf5Reader::is_unwritten_ones(const std::string& name) const {
+  const Open& in = *open_;
+  if (in.check(H5Lexists(in.file, name.c_str(), H5P_DEFAULT)) == 0) return false;
+  H5L_info_t link{};
+  in.check(H5Lget_info(in.file, name.c_str(), &link, H5P_DEFAULT));
+  if (link.type != H5L_TYPE_HARD) return false;
+  const Handle data(in.check(H5Dopen2(in.file, name.c_str(), H5P_DEFAULT)), H5Dclose);
+  const Handle creation(in.check(H5Dget_create_plist(data)), H5Pclose);
+  uint8_t fill = 0;
+  in.check(H5Pget_fill_value(creation, H5T_NATIVE_UINT8, &fill));
+  return fill == 1 && H5Dget_storage_size(data) == 0;
 }
 
 std::optional<Hdf5Reader::Integers> Hdf5Reader::find(const std::string& name) const {

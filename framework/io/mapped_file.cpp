@@ -7,11 +7,13 @@
 #include <system_error>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "framework/base/error.h"
+#include "framework/io/descriptor.h"
 
 namespace trainer {
 namespace {
@@ -19,8 +21,8 @@ namespace {
 /// The deleter of a mapping, which every part of it can reach.
 struct Mapping {
   size_t size;
-  /// A file that is cut within a page reads as zeros up to the page's end, with no signal. So its
-  /// last byte that is not zero is watched, or the first of its last page.
+  /// A file that is truncated within a page reads as zeros up to the page's end, with no signal. So
+  /// its last byte that is not zero is watched, or the first of its last page.
   const char* watched;
   char value;
 
@@ -52,7 +54,7 @@ bool catch_bus_errors() {
 
 }  // namespace
 
-MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
+MappedFile::MappedFile(std::filesystem::path path, Lock lock) : path_(std::move(path)) {
   const auto require = [this](bool done, std::string_view remedy) {
     if (done) return;
     const std::string cause = std::generic_category().message(errno);
@@ -60,10 +62,8 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   };
 
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const Descriptor descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   require(descriptor >= 0, "Check the path and its permissions.");
-  const auto close_file = [](const int* opened) { close(*opened); };
-  const std::unique_ptr<const int, decltype(close_file)> release(&descriptor, close_file);
 
   struct stat status {};
   require(fstat(descriptor, &status) == 0, "Check the file system.");
@@ -73,6 +73,7 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   }
   size_ = status.st_size;
   if (size_ == 0) return;
+  if (lock == Lock::Shared) flock(descriptor, LOCK_SH | LOCK_NB);  // Reading works without it.
 
   void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0);
   require(start != MAP_FAILED,  // NOLINT(performance-no-int-to-ptr): the system's own constant

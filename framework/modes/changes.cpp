@@ -14,8 +14,9 @@ namespace {
 /// The entry of checkpoint.allow_change that covers a key; empty if it may always change.
 std::string guard_of(const std::string& key) {
   if (key == "seed") return "seed";
+  if (key == "optim.name") return "optimizer";
   if (key == "model.pretrained") return "pretrained";
-  if (key == "data.seq_len" || key == "data.shuffle") return "data";
+  if (key == "data.seq_len" || key == "data.shuffle" || key == "data.document_mask") return "data";
   return key.starts_with("model.") && key != "model.dist_ckpt_load_on_device" ? "model" : "";
 }
 
@@ -24,23 +25,28 @@ config::Node as_stored(const config::Node& config) {
   return config::parse_yaml(config::to_yaml(config), "the config");
 }
 
-std::vector<std::string> changes_of_results(const engine::Origin& origin,
-                                            const engine::Resolved& spec) {
-  const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
+/// What a checkpoint's run had for the keys that are newer than it.
+config::Node default_config() {
   engine::Settings unset;
   config::Schema schema;
   unset.declare(schema.root());
-  const config::Node defaults = as_stored(schema.dump());
+  return as_stored(schema.dump());
+}
+
+std::vector<std::string> changes_of_results(const engine::Origin& origin,
+                                            const engine::Resolved& spec) {
+  const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
+  const config::Node defaults = default_config();
 
   std::vector<std::string> changes;
   for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
-    const config::Node* before = saved.config.find(key);
+    const config::Node* before = spec.resumed_config.find(key);
     if (!before) before = defaults.find(key);
     if (before && *before != now && runs::changes_results(key))
       changes.push_back(fmt::format("{}: {} -> {}", key, before->text(), now.text()));
   }
   if (!spec.lineage.fingerprint.empty() && origin.pretrained_name) {
-    const std::string now = engine::fingerprint_of(*origin.pretrained_name);
+    const std::string now = fingerprint_of(*origin.pretrained_name);
     if (!now.empty() && now != spec.lineage.fingerprint)
       changes.push_back("the weights in " + *origin.pretrained_name);
   }
@@ -48,7 +54,7 @@ std::vector<std::string> changes_of_results(const engine::Origin& origin,
   for (const std::string& allowed : spec.settings.checkpoint.allow_change) {
     if (allowed == "data" && saved.data_fingerprint != spec.data.fingerprint)
       changes.emplace_back("the training data's contents");
-    if (allowed == "tokenizer" && saved.preprocessor != spec.recipe->preprocessor())
+    if (allowed == "tokenizer" && saved.preprocessor != spec.task().preprocessor())
       changes.emplace_back("the tokenizer");
   }
   return changes;
@@ -62,15 +68,15 @@ void compare_with_checkpoint(const engine::Runtime& runtime, const engine::Origi
   std::map<std::string, std::string> guarded;  // what changed, with a first example
   if (saved.data_fingerprint != spec.data.fingerprint)
     guarded["data"] = engine::describe_data_change(origin, spec.data);
-  if (saved.preprocessor != spec.recipe->preprocessor()) {
-    const bool was_misread =
-        origin.resumes_older_rules() && engine::has_unread_tokens(spec.recipe->preprocessor());
-    guarded["tokenizer"] = was_misread
-                               ? "the tokenizer, whose added_tokens.json release 0.1 did not read"
-                               : "the tokenizer";
+  if (saved.preprocessor != spec.task().preprocessor()) {
+    const std::string misreading =
+        origin.resumes_older_rules() ? spec.task().preprocessor_misreading() : "";
+    guarded["tokenizer"] = misreading.empty() ? "the tokenizer" : misreading;
   }
+  const config::Node defaults = default_config();
   for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
-    const config::Node* before = saved.config.find(key);
+    const config::Node* before = spec.resumed_config.find(key);
+    if (!before) before = defaults.find(key);
     if (!before || *before == now || key == "run.dir") continue;
     const std::string change = fmt::format("{}: {} -> {}", key, before->text(), now.text());
     runtime.console.info("changed since the checkpoint: {}", change);

@@ -16,12 +16,12 @@ std::unique_ptr<nn::Model> build_from_config(const config::Node& config, engine:
   settings.data.path.clear();
   // Any vocabulary will do for one that the text decides.
   if (settings.data.tokenizer == "chars") settings.data.tokenizer = "bytes";
-  const auto opened = [&](const data::Options& options) {
+  const auto opened = [&](data::Options options) {
     auto recipe = engine::make_recipe(recipes, *settings.model.recipe, "model.recipe");
     config::Schema schema;
     recipe->declare(schema.section("model"));
     schema.bind_known(config);
-    recipe->open_data(options, DataUse::Placeholder);
+    recipe->task().open_data(options, DataUse::Placeholder);
     return recipe;
   };
   std::unique_ptr<Recipe> recipe;
@@ -80,7 +80,7 @@ void check_model_config(const config::Node& config, const Recipes& recipes,
   config::Problems problems;
   problems.check([&] { try_layout(*model, reading); });
   if (reading.knows({"lora"})) {
-    for (const auto& transform : transforms::make_transforms(reading.settings.transforms, {}))
+    for (const auto& transform : transforms::make_transforms(reading.settings.transforms, {}, {}))
       problems.check([&] { transform->check(*model); });
   }
   problems.raise();

@@ -7,7 +7,9 @@
 #include "framework/io/atomic_folder.h"
 #include "framework/modes/export_adapter.h"
 #include "framework/modes/modes.h"
+#include "framework/pretrained/derived.h"
 #include "framework/tokenizer/token_ids.h"
+#include "framework/transforms/lora_base.h"
 #include "framework/transforms/saved_lora.h"
 #include "framework/weights/fallback.h"
 #include "framework/weights/initializer.h"
@@ -37,7 +39,7 @@ json to_json(const Node& node) {
 
 using Files = std::map<std::string, std::string>;
 
-int64_t max_shard_bytes(const engine::ExportOptions& options) {
+int64_t max_shard_bytes(const weights::ExportOptions& options) {
   if (const std::optional<int64_t> bytes = config::parse_size(options.max_shard_size))
     return *bytes;
   reject(
@@ -57,7 +59,7 @@ struct Exporter {
     for (const auto& [key, value] : declared.entries()) config.set(key, value);
     config.set("model_type", *spec.config.find("model.recipe"));
     for (const char* spelling : {"dtype", "torch_dtype"}) {
-      config.set(spelling, engine::ExportOptions::kTypeNames.at(
+      config.set(spelling, weights::ExportOptions::kTypeNames.at(
                                static_cast<size_t>(spec.settings.exporting.dtype)));
     }
     return spec.recipe->to_transformers(std::move(config), is_pretrained);
@@ -65,11 +67,15 @@ struct Exporter {
 
   std::unique_ptr<weights::Source> open_weights() const {
     if (origin.pretrained) return origin.pretrained->open_weights(*spec.recipe, model);
-    const bool merges = spec.settings.exporting.lora == engine::ExportOptions::Lora::Merged;
+    const bool merges = spec.settings.exporting.lora == weights::ExportOptions::Lora::Merged;
     if (merges && transforms::saved_lora(origin.saved()).enabled())
       runtime.console.info("the adapters are merged in; export.lora=adapter writes them alone");
+    if (transforms::saved_lora(origin.saved()).base == transforms::LoraOptions::Base::Nf4)
+      runtime.console.info(
+          "the frozen weights are the dequantized NF4 ones that the run trained on");
     return weights::renamed(
-        merges ? transforms::with_adapters_merged(origin.saved(), model) : origin.checkpoint,
+        merges ? transforms::with_adapters_merged(origin.saved(), model)
+               : transforms::with_plain_weights(origin.checkpoint, engine::kWeightPrefix, model),
         [merges](const std::string& name) {
           return name.starts_with(engine::kWeightPrefix) && (merges || !transforms::is_added(name))
                      ? std::optional(name.substr(engine::kWeightPrefix.size()))
@@ -81,7 +87,7 @@ struct Exporter {
                     const weights::Source& source,
                     const std::function<void(const fs::path&, DType)>& write_weights) const {
     constexpr std::array kTypes{DType::F32, DType::BF16, DType::F16};
-    const engine::ExportOptions& options = spec.settings.exporting;
+    const weights::ExportOptions& options = spec.settings.exporting;
     runtime.console.info("weights from {}", source.description());
     AtomicFolder temporary(options.dir.value_or(""), std::string(config_name));
     temporary.main_file().append(to_json(config).dump(2) + "\n");
@@ -94,7 +100,7 @@ struct Exporter {
     temporary.commit();
   }
 
-  /// Draws the optional tensors that `source` lacks, as a run would.
+  /// Initializes the optional tensors that `source` lacks, as a run would.
   std::unique_ptr<weights::Source> completed(std::unique_ptr<weights::Source> source) const {
     std::vector<weights::FreshTensor> absent;
     for (const nn::Parameter* parameter : model.parameters()) {
@@ -110,8 +116,8 @@ struct Exporter {
   }
 
   void write_model(const Exported& exported) const {
-    const std::shared_ptr<weights::Source> source = engine::with_grown_vocabulary(
-        completed(open_weights()), origin, spec, model, runtime.console);
+    const std::shared_ptr<weights::Source> source =
+        grown_to_fit(completed(open_weights()), spec.inherited_model, model, runtime.console);
     weights::check_tensors(*source, engine::weight_pieces(model, runtime.device, ""),
                            [](const std::string&) { return false; });
     std::map<std::string, Shape> tensors;
@@ -162,7 +168,7 @@ struct Exporter {
           "this model has no tokenizer that Transformers reads, so none is exported");
     exported.files.insert(spec.lineage.files.begin(), spec.lineage.files.end());
     add_stop_ids(exported);
-    if (spec.settings.exporting.lora == engine::ExportOptions::Lora::Adapter) {
+    if (spec.settings.exporting.lora == weights::ExportOptions::Lora::Adapter) {
       write_adapters(exported);
     } else {
       write_model(exported);
@@ -188,14 +194,17 @@ ExitCode export_model(const engine::Runtime& runtime, const engine::Settings& se
     });
   };
   const bool has_adapters = origin.checkpoint && transforms::saved_lora(origin.saved()).enabled();
-  if (settings.exporting.lora != engine::ExportOptions::Lora::Merged && !has_adapters) {
+  if (settings.exporting.lora != weights::ExportOptions::Lora::Merged && !has_adapters) {
     reject("export.lora: {} has no adapters; remove the key, or choose a run that had lora.rank",
            origin.checkpoint ? origin.checkpoint->description()
                              : origin.pretrained->folder().string());
   }
   max_shard_bytes(settings.exporting);  // for its fault, before any download
   on_root([&] { AtomicFolder::check_free(folder); });
-  if (origin.pretrained) origin.pretrained->fetch_weights();
+  if (origin.pretrained) {
+    origin.pretrained->fetch_weights();
+    origin.pretrained->merges_adapter = true;
+  }
   engine::reading_checkpoint(runtime, origin, [&] {
     on_root([&] { Exporter{runtime, origin, spec, *model}.write(); });
   });

@@ -44,10 +44,12 @@ Node modules_to_save(const transforms::Saved& saved, nn::Model& model) {
   return modules.empty() ? Node() : Node::list(std::move(modules));
 }
 
-void name_base(const Node& saved, const engine::Lineage& lineage, Console& console, Node& config) {
+void name_base(const Node& saved, const Lineage& lineage, Console& console, Node& config) {
   const Node* pretrained = saved.find("model.pretrained");
   const bool has_base = pretrained && !pretrained->is_null() && !lineage.had_adapter;
-  const std::string name = has_base ? pretrained->text() : "";
+  std::string name = has_base ? pretrained->text() : "";
+  if (const auto base = name.starts_with('/') ? weights::base_of_peft_adapter(name) : std::nullopt)
+    name = base->name;  // the run trained that adapter further
   std::error_code unknown;
   if (const auto id = hub::HubId::parse(name)) {
     config.set("base_model_name_or_path", id->repository);
@@ -81,7 +83,7 @@ std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, n
 }
 
 Node describe_adapters(const transforms::Saved& saved, nn::Model& model, const Node& model_config,
-                       const engine::Lineage& lineage, Console& console) {
+                       const Lineage& lineage, Console& console) {
   const transforms::LoraOptions options = transforms::saved_lora(saved);
   std::set<std::string> targets(options.targets.begin(), options.targets.end());
   const bool is_all = targets.erase(transforms::LoraOptions::kAllLinear) > 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/engine/lineage.h"
+#include "framework/pretrained/lineage.h"
 #include "framework/transforms/transforms.h"
 
 namespace trainer::modes {
@@ -11,7 +11,7 @@ std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, n
 
 /// Their adapter_config.json. `model_config` is the frozen model's config.json.
 config::Node describe_adapters(const transforms::Saved& saved, nn::Model& model,
-                               const config::Node& model_config, const engine::Lineage& lineage,
+                               const config::Node& model_config, const Lineage& lineage,
                                Console& console);
 
 }  // namespace trainer::modes

@@ -1,7 +1,11 @@
 #include "framework/modes/generation.h"
 
 #include <functional>
+#include <iostream>
 
+#include <unistd.h>
+
+#include "framework/base/terminal.h"
 #include "framework/engine/evaluate.h"
 #include "framework/engine/step.h"
 #include "framework/parallel/schedule.h"
@@ -22,6 +26,17 @@ std::vector<float> share_output(const engine::Runtime& runtime, const Tensor& ou
   return values;
 }
 
+/// From rank 0's standard input.
+std::optional<std::string> read_line(const comm::World& world) {
+  // A mark in front tells an empty line from the end of the input.
+  const std::string marked = world.ask_root([] {
+    if (isatty(STDIN_FILENO) != 0) print_to_stderr("> ");
+    std::string line;
+    return std::getline(std::cin, line) ? '+' + line : "";
+  });
+  return marked.empty() ? std::nullopt : std::optional(marked.substr(1));
+}
+
 /// Forward passes, with what they keep from one to the next.
 class Predictor {
  public:
@@ -37,22 +52,23 @@ class Predictor {
     cache_ = {positions};
     context_.cache = positions > 0 ? &cache_ : nullptr;
     context_.first_position = 0;
-    make_room(positions);
+    cover(positions);
   }
 
   std::vector<float> predict(const nn::Batch& batch, int64_t seq_len) {
-    make_room(seq_len);
+    cover(seq_len);
     context_.seq_len = seq_len;
     std::vector<float> output =
         share_output(runtime_, parallel::infer(*model_.fsdp, context_, batch).value);
     if (!context_.cache) return output;
-    if (context_.first_position == 0 && spec_.settings.mode == engine::Mode::Generate) log_memory();
+    if (spec_.settings.mode == engine::Mode::Generate && !std::exchange(has_logged_, true))
+      log_memory();
     context_.first_position += seq_len;
     return output;
   }
 
  private:
-  void make_room(int64_t positions) {
+  void cover(int64_t positions) {
     if (positions <= positions_) return;
     positions_ = positions;
     model_.module->walk(
@@ -72,6 +88,7 @@ class Predictor {
   engine::ShardedModel& model_;
   ops::KeyValueCache cache_;
   ops::Context context_;
+  bool has_logged_ = false;
   int64_t positions_;  ///< The positions that the model's buffers cover.
 };
 
@@ -80,14 +97,15 @@ class Predictor {
 void print_generation(const engine::Runtime& runtime, const engine::Resolved& spec,
                       engine::ShardedModel& model) {
   Predictor predictor(runtime, spec, model);
-  spec.recipe->generate(
-      {.options = spec.settings.generate,
-       .seed = static_cast<uint64_t>(spec.settings.seed),
-       .device = runtime.device,
-       .is_pretrained = !spec.lineage.config_json.empty(),
-       .predict = std::bind_front(&Predictor::predict, &predictor),
-       .print = [&](std::string_view text) { runtime.console.result(text); },
-       .start_sequence = std::bind_front(&Predictor::start_sequence, &predictor)});
+  spec.task().generate({.options = spec.settings.generate,
+                        .seed = static_cast<uint64_t>(spec.settings.seed),
+                        .device = runtime.device,
+                        .is_pretrained = !spec.lineage.config_json.empty(),
+                        .predict = std::bind_front(&Predictor::predict, &predictor),
+                        .print = [&](std::string_view text) { runtime.console.result(text); },
+                        .start_sequence = std::bind_front(&Predictor::start_sequence, &predictor),
+                        .read_line = std::bind_front(read_line, std::cref(runtime.world)),
+                        .follows_training = spec.settings.mode == engine::Mode::Train});
   model.fsdp->release_weights();
 }
 

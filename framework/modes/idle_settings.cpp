@@ -41,6 +41,10 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
       "train.epochs", "beside train.steps; add train.steps=null");
   idle.when(!settings.transforms.lora.enabled(), "lora", "while all weights train; set lora.rank");
   idle.when(!settings.transforms.fp8.enabled, "fp8", "without fp8.enabled=true");
+  idle.when(!settings.train.objective.trains_on_preferences(), "train.dpo_beta",
+            "without train.objective=dpo");
+  idle.when(settings.optim.warmup_fraction > 0 && is_typed(runtime, "optim.warmup_steps"),
+            "optim.warmup_steps", "beside optim.warmup_fraction");
   const optim::Schedule schedule = settings.optim.schedule;
   idle.when(schedule == optim::Schedule::Constant, "optim.min_lr", "with optim.schedule=constant");
   idle.when(schedule != optim::Schedule::Wsd, "optim.decay_fraction", "without optim.schedule=wsd");
@@ -60,7 +64,7 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
 
 void warn_of_length(const engine::Runtime& runtime, const engine::Resolved& spec) {
   const int64_t total = spec.total_steps;
-  const int64_t warmup = spec.settings.optim.warmup_steps;
+  const int64_t warmup = spec.settings.optim.steps_of_warmup(total);
   if (warmup > total) {
     runtime.console.warn(
         "optim.warmup_steps={} is longer than the run's {} steps, so the learning rate never "

@@ -26,7 +26,7 @@ engine::ShardedModel load_for_inference(const engine::Runtime& runtime, engine::
 void check_same_preprocessor(const engine::Origin& origin, const engine::Resolved& spec) {
   if (!origin.checkpoint) return;
   const std::string saved = engine::provenance_of(*origin.checkpoint).preprocessor;
-  if (saved.empty() || saved == spec.recipe->preprocessor()) return;
+  if (saved.empty() || saved == spec.task().preprocessor()) return;
   reject("data.tokenizer is not the one that {} was trained with; set it to auto",
          origin.checkpoint->description());
 }
@@ -38,6 +38,7 @@ ExitCode eval(const engine::Runtime& runtime, const engine::Settings& settings) 
   const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Evaluate);
   runtime.world.agree([&] { check_same_preprocessor(origin, spec); });
   engine::ShardedModel model = load_for_inference(runtime, origin, spec);
+  engine::complete_reference(runtime, spec, model, origin.cursor.step, [] { return false; });
   const telemetry::Evaluation result = engine::evaluate(runtime, spec, model).value();
   runtime.world.agree([&] {
     if (!std::isfinite(result.loss))
@@ -54,7 +55,7 @@ ExitCode eval(const engine::Runtime& runtime, const engine::Settings& settings) 
 ExitCode generate(const engine::Runtime& runtime, const engine::Settings& settings) {
   engine::Origin origin = engine::find_origin(runtime, settings, {.needs_weights = true});
   const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Placeholder);
-  runtime.world.agree([&] { spec.recipe->check_generation(settings.generate); });
+  runtime.world.agree([&] { spec.task().check_generation(settings.generate); });
   engine::ShardedModel model = load_for_inference(runtime, origin, spec);
   print_generation(runtime, spec, model);
   return kDone;

@@ -9,6 +9,7 @@
 #include "framework/io/output_file.h"
 #include "framework/modes/summary.h"
 #include "framework/runs/command_line.h"
+#include "framework/telemetry/metrics.h"
 #include "framework/telemetry/report_page.h"
 
 namespace trainer::modes {

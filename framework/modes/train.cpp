@@ -59,11 +59,19 @@ void open_folder(const engine::Runtime& runtime, const engine::Origin& origin,
 
 void log_batching(const engine::Runtime& runtime, const engine::Resolved& spec) {
   const engine::Batching batching = engine::batching_of(spec, runtime.layout);
+  const data::Dataset& dataset = *spec.data.train;
+  if (dataset.is_packed()) {
+    return runtime.console.info(
+        "{} samples of {:.0f} tokens on average; global batch {}: packed into micro-batches of up "
+        "to {} tokens x gradient accumulation as needed x data-parallel {}",
+        with_commas(dataset.size()), dataset.mean_length(), batching.global_size,
+        with_commas(batching.micro_size * dataset.max_length()), runtime.layout.data_ranks());
+  }
   runtime.console.info(
       "{} samples of {} tokens; global batch {}: micro-batch {} x gradient accumulation {} x "
       "data-parallel {}",
-      with_commas(spec.data.train->size()), spec.data.train->seq_len(), batching.global_size,
-      batching.micro_size, batching.micro_batches, runtime.layout.data_ranks());
+      with_commas(dataset.size()), dataset.seq_len(), batching.global_size, batching.micro_size,
+      batching.micro_batches, runtime.layout.data_ranks());
 }
 
 engine::Outcome take_steps(const engine::Runtime& runtime, const engine::Origin& origin,
@@ -73,7 +81,12 @@ engine::Outcome take_steps(const engine::Runtime& runtime, const engine::Origin&
   telemetry::ProgressLog progress(runtime.console, spec.last_step(), spec.total_steps);
   Profiler profiler(runtime, spec.settings.profile, origin.cursor.step + 1, spec.last_step());
   Report report(runtime, spec, model, phases);
-  const std::array<telemetry::Callback*, 3> callbacks{&progress, &profiler, &report};
+  std::vector<telemetry::Callback*> callbacks{&progress, &profiler, &report};
+  Recipe::Callbacks of_recipe;
+  runtime.world.agree([&] {
+    if (runtime.world.is_root()) of_recipe = spec.recipe->callbacks(runtime.folder.path());
+  });
+  for (const auto& callback : of_recipe) callbacks.push_back(callback.get());
   return engine::run_training(runtime, origin, spec, model,
                               engine::describe_run(runtime, spec, loaded.merged_adapter),
                               callbacks);
@@ -94,7 +107,7 @@ ExitCode conclude(const engine::Runtime& runtime, const engine::Origin& origin,
   const engine::Settings& settings = spec.settings;
   const int64_t step = outcome.cursor.step;
   const bool reached_end = outcome.ending == Ending::Reached;
-  if (!reached_end && step == origin.cursor.step) {
+  if (!reached_end && step == origin.cursor.step && !outcome.saved_preparation) {
     if (outcome.ending == Ending::OutOfTime)
       fail_for_lack_of_time(runtime, settings.train.time_limit.value_or(""));
     throw comm::StoppedAtStart{};
@@ -102,9 +115,7 @@ ExitCode conclude(const engine::Runtime& runtime, const engine::Origin& origin,
   if (!reached_end || step < spec.total_steps) explain_stop(runtime, settings, step);
   if (!reached_end) return stopped_code(settings);
   if (settings.generate.after_training && model.optimizer) {
-    runtime.console.result(settings.generate.prompt);
     print_generation(runtime, spec, model);
-    runtime.console.result("\n");
   }
   return kDone;
 }
@@ -116,7 +127,7 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
   engine::Origin origin = engine::find_origin(runtime, settings, {.trains = true});
   const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Train);
   if (settings.generate.after_training)
-    runtime.world.agree([&] { spec.recipe->check_generation(settings.generate); });
+    runtime.world.agree([&] { spec.task().check_generation(settings.generate); });
   if (origin.resuming) {
     compare_with_checkpoint(runtime, origin, spec);
     if (!has_work_left(runtime, origin, spec)) return kDone;

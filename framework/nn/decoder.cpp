@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "framework/ops/embedding.h"
+#include "framework/ops/objective.h"
 #include "framework/ops/tensor_parallel.h"
 
 namespace trainer::nn {
@@ -70,8 +71,8 @@ void DecoderBlock::split(const Slice& slice) {
 Variable LanguageHead::forward(ops::Context& context, const Batch& batch, const Variable& x) {
   const auto targets = batch.find("targets");
   if (targets != batch.end()) {
-    ops::linear_cross_entropy(context, ops::enter_tensor_parallel(context, norm_(context, x)),
-                              classifier_.projection(), targets->second);
+    context.objective->add_loss(context, ops::enter_tensor_parallel(context, norm_(context, x)),
+                                classifier_.projection(), targets->second);
     return {};
   }
   Variable own = classifier_(context, norm_(context, {x.value.rows(x.value.shape()[0] - 1, 1)}));

@@ -70,7 +70,8 @@ class DecoderBlock final : public Unit {
   double residual_dropout_;
 };
 
-/// The loss or, without targets, the logits of the token that follows the batch's last.
+/// The loss of the context's objective or, without targets, the logits of the token that follows
+/// the batch's last.
 class LanguageHead final : public Unit {
  public:
   LanguageHead(const Norm::Spec& norm, const Linear::Spec& classifier)

@@ -43,6 +43,7 @@ void Linear::make_column_parallel(const Slice& slice) {
   const size_t axis = projection_.input_major ? 1 : 0;
   const int64_t outputs = weight_->parts().front().shape[axis];
   projection_.first_output = slice.first_of(outputs);
+  projection_.all_outputs = outputs;
   projection_.max_outputs = ceil_div(outputs, slice.parts);
   weight_->split(axis, slice, sections_);
   if (bias_) bias_->split(0, slice, sections_);
@@ -57,9 +58,17 @@ void Linear::make_row_parallel(const Slice& slice) {
   if (adapter_) adapter_->make_row_parallel(slice);
 }
 
+Parameter Linear::weight_of_rank(const Slice& slice) const {
+  Parameter weight(weight_->parts(), Parameter::Precision::Activations);
+  if (divided_ == Side::Outputs) weight.split(output_axis(), slice, sections_);
+  if (divided_ == Side::Inputs) weight.split(1 - output_axis(), slice);
+  return weight;
+}
+
 void Linear::set_matmul(std::unique_ptr<ops::LinearMatmul> matmul) {
   matmul_ = std::move(matmul);
   projection_.matmul = matmul_.get();
+  weight_->is_read_as_stored = false;  // only the plain matmul is known to widen it
 }
 
 void Linear::add_adapter(const Adapter::Spec& spec) {

@@ -36,7 +36,8 @@ class Module {
   std::vector<std::unique_ptr<Parameter>> parameters_;
 };
 
-/// A micro-batch on the device: each tensor's first axis is the sample.
+/// A micro-batch on the device. Each tensor's first axis is the sample or, if it is packed, the
+/// token.
 using Batch = std::map<std::string, Tensor>;
 
 /// A stretch of the model that takes one tensor and gives one. Sharding and pipelines cut
@@ -58,7 +59,7 @@ class Unit : public Module {
   /// Narrows it to one tensor-parallel rank's part, while there is no storage.
   virtual void split(const Slice& /*slice*/) {}
 
-  /// The slot through which a pass decides how `forward` is called.
+  /// The slot through which a transform decides how `forward` is called.
   using Runner = std::function<Variable(Unit&, ops::Context&, const Batch&, const Variable&)>;
   void set_runner(Runner runner) { runner_ = std::move(runner); }
   /// The batch must outlive the backward pass.

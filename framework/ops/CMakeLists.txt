@@ -1,1 +1,1 @@
-trainer_room(ops PUBLIC trainer::tensor)
+trainer_room(ops PUBLIC trainer::tensor trainer::base)

@@ -28,7 +28,8 @@ Tensor rotate(Context& context, const Tensor& qkv, const Heads& heads, const Ten
   Tensor out = writable(context, qkv);
   const Matrix rotated = out.matrix().col_range(0, (heads.query + heads.key_value) * heads.width);
   const Matrix angles = table.rows(context.first_position, context.seq_len).matrix();
-  context.device.launch(kernels::Rope{rotated, angles, context.seq_len, inverse});
+  context.device.launch(kernels::Rope{rotated, angles, context.seq_len, inverse,
+                                      context.packing.positions.data<int32_t>()});
   return out;
 }
 
@@ -66,7 +67,7 @@ class HeadNorm {
   HeadNorm(Context& context, const Matrix& heads, Weight& weight, float eps)
       : weight_(&weight),
         in_(by_head(context, heads)),
-        moments_(context.device.empty(DType::F32, {in_.shape()[0], 2})) {
+        moments_(context.per_token(DType::F32, {in_.shape()[0], 2})) {
     const Tensor out = context.like(in_);
     context.device.launch(kernels::Norm{.kind = kernels::NormKind::Rms,
                                         .eps = eps,
@@ -111,14 +112,20 @@ class HeadNorm {
 
 Variable attention(Context& context, const Variable& qkv, const Heads& heads, const Dropout& mask,
                    AttentionMask reach) {
-  const int64_t batch = qkv.value.shape()[0] / context.seq_len;
-  const int64_t rows = batch * context.seq_len;
+  const Packing& packing = context.packing;
+  const int64_t rows =
+      packing ? packing.rows : qkv.value.shape()[0] / context.seq_len * context.seq_len;
   expect_shape("attention's input", qkv.value.shape(), {rows, heads.qkv_features()});
   const Tensor out = context.activation(rows, heads.query * heads.width);
-  const Tensor log_sum_exp =
-      context.device.empty(DType::F32, {batch, heads.query, context.seq_len});
+  const Tensor log_sum_exp = context.per_token(DType::F32, {rows, heads.query});
   kernels::Attention call =
       describe(context.seq_len, split(qkv.value, heads), heads, out, log_sum_exp);
+  if (packing) {
+    call.batch = packing.sequences;
+    call.seq_len = packing.longest;
+    call.cu_seqlens = packing.cu_seqlens.data<int32_t>();
+    call.host_cu_seqlens = packing.host_cu_seqlens;
+  }
   call.dropout = mask;
   call.causal = reach.causal;
   call.window = reach.window;

@@ -16,7 +16,7 @@ struct AttentionMask {
   int64_t window = 0;  ///< Only those less than this far from it; 0 is any distance.
 };
 
-/// Attention over q | k | v, within each run of context.seq_len rows.
+/// Attention over q | k | v, within each packed sequence, or each run of context.seq_len rows.
 Variable attention(Context& context, const Variable& qkv, const Heads& heads, const Dropout& mask,
                    AttentionMask reach = {});
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "framework/tensor/autograd.h"
 
@@ -20,14 +21,38 @@ struct KeyValueCache {
   std::map<std::string, Tensor> layers;
 };
 
+/// A micro-batch whose samples lie end to end, and not in equal runs of rows. Tensors are I32.
+struct Packing {
+  int64_t rows = 0;  ///< 0 if the micro-batch is not packed.
+  /// Those of a full micro-batch. Activations reserve as much, so that every micro-batch takes and
+  /// frees the blocks that the plan's did.
+  int64_t reserved_rows = 0;
+  Tensor positions, places;  ///< As in kernels::Rope and Dropout.
+
+  int64_t sequences = 0, longest = 0;
+  Tensor cu_seqlens;
+  std::span<const int32_t> host_cu_seqlens;  ///< Empty on the meta device, as are the other spans.
+
+  /// The rows that have a target, and those targets. Both end with any -1 that rounds them up.
+  Tensor target_rows, target_ids;
+  Tensor target_slots;  ///< Each row's place among those, or -1.
+  std::span<const int32_t> host_target_rows;
+  std::span<const uint64_t> sample_keys;  ///< As data::Dataset::key gives them.
+
+  explicit operator bool() const { return rows > 0; }
+};
+
+class Objective;
+
 /// What the ops of one micro-batch share. It outlives the backward pass.
-/// Activations are [samples * seq_len, features].
+/// Activations are [tokens, features].
 struct Context {
   Device& device;
   DType dtype = DType::F32;
   Tape* tape = nullptr;  ///< Null in evaluation.
   int64_t seq_len = 1;
   int64_t samples = 1;
+  Packing packing;  ///< If it is set, `seq_len` is the most that a sample may have.
   TensorParallelGroup ranks;
   kernels::AttentionChoice attention;
 
@@ -35,7 +60,9 @@ struct Context {
   int64_t step = 0;
   int64_t first_sample = 0;  ///< This micro-batch's place in the global batch.
 
-  Tensor loss_sum;  ///< One F64, to which losses are added.
+  Objective* objective = nullptr;  ///< Of a language model's head.
+  Tensor loss_sum;                 ///< F64 sums: the loss, and then each of `loss_terms`.
+  std::span<const std::string> loss_terms;
   /// 1 / the step's number of loss terms on all ranks. Known beforehand, so a loss can make its
   /// gradients in the forward pass.
   float loss_scale = 1.0F;
@@ -45,17 +72,26 @@ struct Context {
   int64_t first_position = 0;  ///< Of this pass, in that sequence.
 
   bool training() const { return tape != nullptr; }
-  int64_t rows() const { return samples * seq_len; }
+  int64_t rows() const { return packing ? packing.rows : samples * seq_len; }
   /// Those of the residual stream that this rank has.
   int64_t stream_rows() const {
     return ranks.sequence_parallel ? ceil_div(rows(), ranks.group->size()) : rows();
   }
-  Tensor activation(int64_t rows, int64_t cols) const { return device.empty(dtype, {rows, cols}); }
-  Tensor like(const Tensor& other) const { return device.empty(other.dtype(), other.shape()); }
+  /// What a full micro-batch has in place of `rows`, which are proportional to this one's tokens.
+  int64_t reserved(int64_t rows) const {
+    return packing ? ceil_div(rows * packing.reserved_rows, packing.rows) : rows;
+  }
+  /// A tensor whose first axis is proportional to the tokens.
+  Tensor per_token(DType type, const Shape& shape) const;
+  Tensor activation(int64_t rows, int64_t cols) const { return per_token(dtype, {rows, cols}); }
+  Tensor like(const Tensor& other) const { return per_token(other.dtype(), other.shape()); }
   /// `tensor` itself if nothing else sees it, else a new one like it.
   Tensor reuse(const Tensor& tensor) const {
     return tensor.is_sole_owner() ? tensor : like(tensor);
   }
+
+  /// Where the loss term of this name is summed, on the device.
+  double* sum_of(std::string_view term) const;
 
   Variable variable(Tensor value) const;
   /// Makes `value` a variable. In training, `backward` is later given its gradient, if it has one.

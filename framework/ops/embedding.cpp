@@ -28,13 +28,18 @@ Variable embedding(Context& context, const Tensor& ids, Weight& table, Weight* p
   }
   Tensor out = context.activation(ids.count(), width);
   context.device.launch(kernels::Embedding{ids.data<int32_t>(), table.value.matrix(), places,
-                                           out.matrix(), context.seq_len, first_id});
+                                           out.matrix(), context.seq_len, first_id,
+                                           context.packing.positions.data<int32_t>()});
   return context.result(std::move(out), [&context, ids, &table, positions, padding_id, first_id,
                                          width](const Tensor& grad) {
     Device& device = context.device;
     if (table.trainable)
       add_to_table(device, ids, grad, table.grad_to_add(device), padding_id, first_id);
     if (!positions || !positions->trainable) return;
+    if (context.packing) {
+      return add_to_table(device, context.packing.positions, grad, positions->grad_to_add(device),
+                          std::nullopt, 0);
+    }
     const Tensor by_sample = grad.view(0, {ids.count() / context.seq_len, context.seq_len * width});
     device.launch(
         kernels::ColumnSum{by_sample.matrix(), positions->grad_to_add(device).row<float>(0), true});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "framework/ops/stored_weight.h"
+
 namespace trainer::ops {
 namespace {
 
@@ -10,7 +12,7 @@ class PlainMatmul final : public LinearMatmul {
   Saved forward(Context& context, const Projection& layer, const LinearInput& x,
                 const Matrix& out) const override {
     context.device.launch(kernels::Matmul{.a = x.matrix,
-                                          .b = layer.weight->value.matrix(),
+                                          .b = matmul_operand(context, *layer.weight).matrix(),
                                           .out = out,
                                           .transpose_b = !layer.input_major,
                                           .bias = layer.bias_row()});
@@ -26,7 +28,7 @@ class PlainMatmul final : public LinearMatmul {
                 const CastInput& incoming, const Matrix& grad_in) const override {
     const Matrix& grad_out = incoming.matrix;
     context.device.launch(kernels::Matmul{.a = grad_out,
-                                          .b = layer.weight->value.matrix(),
+                                          .b = matmul_operand(context, *layer.weight).matrix(),
                                           .out = grad_in,
                                           .transpose_b = layer.input_major});
     if (!layer.weight->trainable) return;
@@ -39,16 +41,6 @@ class PlainMatmul final : public LinearMatmul {
                                           .accumulate = grad.accumulate});
   }
 };
-
-void backward(Context& context, const Projection& layer, const LinearMatmul::Saved& saved,
-              const CastInput& grad_out, const Matrix& grad_in) {
-  if (layer.bias && layer.bias->trainable) {
-    const auto grad = layer.bias->grad_to_write(context.device);
-    context.device.launch(
-        kernels::ColumnSum{grad_out.matrix, grad.matrix.row<float>(0), grad.accumulate});
-  }
-  layer.matmul->backward(context, layer, saved, grad_out, grad_in);
-}
 
 /// Where a linear layer has a SwiGLU fused into it.
 enum class SwiGlu : uint8_t { Nowhere, Before, After };
@@ -69,33 +61,12 @@ Variable project(Context& context, const Variable& x, const Projection& layer, S
     const LinearMatmul::Saved kept =
         recompute ? layer.matmul->save_recomputed(context, layer, {recompute(), fused}) : saved;
     Tensor grad_in = context.activation(rows, layer.in_features());
-    backward(context, layer, kept,
-             gate_up ? CastInput(gate_up.matrix(), Fused::SwiGluBackward, grad_out.matrix())
-                     : CastInput(grad_out.matrix()),
-             grad_in.matrix());
+    linear_backward(context, layer, kept,
+                    gate_up ? CastInput(gate_up.matrix(), Fused::SwiGluBackward, grad_out.matrix())
+                            : CastInput(grad_out.matrix()),
+                    grad_in.matrix());
     input->add(context.device, std::move(grad_in));
   });
-}
-
-/// Every chunk reads the weight twice and passes over its gradient, so chunks are as tall as their
-/// memory allows, and never so short that those passes outweigh the matmuls.
-int64_t choose_chunk(const Context& context, int64_t rows, int64_t classes) {
-  const bool gpu = context.device.info().target.kind == kernels::DeviceKind::Cuda;
-  const int64_t budget = (gpu ? 512L : 32L) << 20;
-  const int64_t most =
-      std::max<int64_t>(gpu ? 8192 : 512, budget / (classes * size_of(context.dtype)));
-  return round_up(ceil_div(rows, ceil_div(rows, most)), 16);
-}
-
-/// Each tensor-parallel rank's log-sum-exp of its part of every row; absent if this one has all
-/// classes.
-Tensor all_gather_log_sums(Context& context, const Matrix& logits) {
-  kernels::Collective* group = context.ranks.group;
-  if (!group) return {};
-  Tensor sums = context.device.empty(DType::F32, {group->size(), logits.rows});
-  context.device.launch(kernels::LogSumExp{logits, sums.rows(group->rank(), 1).data<float>()});
-  context.device.communicate([&] { group->all_gather(std::vector{buffer_of(sums)}); });
-  return sums;
 }
 
 }  // namespace
@@ -107,6 +78,16 @@ const LinearMatmul& plain_matmul() {
 
 Variable linear(Context& context, const Variable& x, const Projection& layer) {
   return project(context, x, layer, SwiGlu::Nowhere);
+}
+
+void linear_backward(Context& context, const Projection& layer, const LinearMatmul::Saved& saved,
+                     const CastInput& grad_out, const Matrix& grad_in) {
+  if (layer.bias && layer.bias->trainable) {
+    const auto grad = layer.bias->grad_to_write(context.device);
+    context.device.launch(
+        kernels::ColumnSum{grad_out.matrix, grad.matrix.row<float>(0), grad.accumulate});
+  }
+  layer.matmul->backward(context, layer, saved, grad_out, grad_in);
 }
 
 bool fuses_swiglu(const Projection& gate_up, const Projection& down) {
@@ -121,33 +102,6 @@ Variable swiglu_mlp(Context& context, const Variable& x, const Projection& gate_
   if (context.training() && context.tape->recomputes_cheap_values)
     hidden.recompute = [value = hidden.value] { return value; };
   return project(context, hidden, down, SwiGlu::Before);
-}
-
-void linear_cross_entropy(Context& context, const Variable& x, const Projection& layer,
-                          const Tensor& targets, int64_t chunk_rows) {
-  const int64_t rows = targets.count();
-  const int64_t classes = layer.out_features();
-  expect_shape("the classifier's input", x.value.shape(), {rows, layer.in_features()});
-  // Tensor-parallel ranks must choose the same chunk, though their classes may differ in number.
-  const int64_t max_classes = std::max(classes, layer.max_outputs);
-  const int64_t chunk =
-      std::min(rows, chunk_rows > 0 ? chunk_rows : choose_chunk(context, rows, max_classes));
-  // Aligned rows, whatever the vocabulary, keep the matmuls on their fast paths.
-  const Tensor buffer = context.activation(chunk, round_up(classes, 16));
-  Tensor grad_in = context.training() ? context.like(x.value) : Tensor();
-
-  for (int64_t first = 0; first < rows; first += chunk) {
-    const int64_t count = std::min(chunk, rows - first);
-    const Matrix logits = buffer.matrix().block(0, 0, count, classes);
-    const auto saved = layer.matmul->forward(context, layer, x.value.rows(first, count), logits);
-    const Tensor log_sums = all_gather_log_sums(context, logits);
-    context.device.launch(kernels::CrossEntropy{
-        logits, targets.data<int32_t>() + first, context.loss_sum.data<double>(),
-        context.training(), context.loss_scale, log_sums.matrix(), layer.first_output});
-    if (context.training())
-      backward(context, layer, saved, logits, grad_in.matrix().row_range(first, count));
-  }
-  if (context.training()) x.grad->add(context.device, std::move(grad_in));
 }
 
 }  // namespace trainer::ops

@@ -47,9 +47,11 @@ struct Projection {
   Weight* bias = nullptr;
   bool input_major = false;  ///< The weight is [in, out], as in GPT-2, and not [out, in].
   const LinearMatmul* matmul = &plain_matmul();
-  // If the tensor-parallel ranks divide the outputs: this one's first, and the most that any has.
+  // If the tensor-parallel ranks divide the outputs: this one's first, the most that any has, and
+  // those of all.
   int64_t first_output = 0;
   int64_t max_outputs = 0;
+  int64_t all_outputs = 0;
 
   int64_t in_features() const { return weight->shape[input_major ? 0 : 1]; }
   int64_t out_features() const { return weight->shape[input_major ? 1 : 0]; }
@@ -65,9 +67,8 @@ bool fuses_swiglu(const Projection& gate_up, const Projection& down);
 Variable swiglu_mlp(Context& context, const Variable& x, const Projection& gate_up,
                     const Projection& down);
 
-/// Adds the cross-entropy of linear(x) against the I32 `targets` to context.loss_sum, ignoring
-/// negative targets. Logits exist only a chunk of rows at a time; 0 chooses the chunk.
-void linear_cross_entropy(Context& context, const Variable& x, const Projection& layer,
-                          const Tensor& targets, int64_t chunk_rows = 0);
+/// The layer's backward pass, for an op that runs its matmul itself.
+void linear_backward(Context& context, const Projection& layer, const LinearMatmul::Saved& saved,
+                     const CastInput& grad_out, const Matrix& grad_in);
 
 }  // namespace trainer::ops

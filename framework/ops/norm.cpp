@@ -23,7 +23,7 @@ Variable normalize(Context& context, const kernels::Norm& call, const Variable& 
                    const Normalization& layer) {
   const int64_t rows = x.value.shape()[0];
   expect_shape("a norm's input", x.value.shape(), {rows, layer.weight->shape[0]});
-  const Tensor moments = context.device.empty(DType::F32, {rows, 2});
+  const Tensor moments = context.per_token(DType::F32, {rows, 2});
   Tensor out = launch_norm(context, call, x.value, moments, layer);
   Variable y =
       context.result(std::move(out), [&context, x, layer, moments](const Tensor& grad_out) {

@@ -42,6 +42,7 @@ struct Flight {
       : context(step), batch(std::move(micro.tensors)) {
     context.tape = &tape;
     context.first_sample = micro.first_sample;
+    context.packing = std::move(micro.packing);
   }
 
   ops::Context context;
@@ -61,10 +62,12 @@ void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
   std::deque<Flight> flights;
   int64_t started = 0;
 
-  const auto forward = [&](Tensor input) {
+  // Takes the next micro-batch's input from the stage before, in return for `gradient`.
+  const auto forward = [&](Tensor gradient) {
     Flight& flight = flights.emplace_back(context, micro_batch(started++));
+    Tensor input = before.next_input(flight.context, std::exchange(gradient, {}));
     Variable x = input ? flight.context.variable(std::move(input)) : Variable();
-    flight.of_input = x.grad;
+    if (stage.input_needs_gradient()) flight.of_input = x.grad;
     Variable y = stage.forward(flight.context, flight.batch, std::move(x));
     flight.of_output = y.grad;
     flight.output_shape = y.value.shape();
@@ -74,9 +77,10 @@ void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
   const auto backward = [&](Tensor output) {
     Flight& flight = flights.front();
     if (after.exists()) {
-      Tensor gradient = context.device.empty(context.dtype, flight.output_shape);
+      Tensor gradient;
+      if (flight.of_output) gradient = flight.context.per_token(context.dtype, flight.output_shape);
       after.swap(context, output, gradient);
-      flight.of_output->add(context.device, std::move(gradient));
+      if (gradient) flight.of_output->add(context.device, std::move(gradient));
     }
     output = {};
     stage.backward(flight.tape, started == count && flights.size() == 1);
@@ -87,13 +91,9 @@ void accumulate(Fsdp& stage, const ops::Context& context, int64_t count,
 
   stage.begin_step();
   const int64_t warm_up = std::min<int64_t>(layout.stages - 1 - layout.stage(), count);
-  while (started < warm_up) after.swap(context, forward(before.next_input(context)), {});
+  while (started < warm_up) after.swap(context, forward({}), {});
   Tensor gradient;
-  while (started < count) {
-    Tensor input = before.next_input(context, gradient);
-    gradient = {};
-    gradient = backward(forward(std::move(input)));
-  }
+  while (started < count) gradient = backward(forward(std::exchange(gradient, {})));
   before.swap(context, std::exchange(gradient, {}), {});
   while (!flights.empty()) before.swap(context, backward({}), {});
   stage.end_step();

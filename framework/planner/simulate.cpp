@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framework/checkpoint/writer.h"
+#include "framework/data/subset.h"
 #include "framework/engine/evaluate.h"
 #include "framework/engine/load.h"
 #include "framework/engine/state.h"
@@ -13,31 +14,14 @@ namespace {
 
 using kernels::meta::Traffic;
 
-/// One sample in the shapes of another dataset: every batch takes the same memory.
-class OneSample final : public data::Dataset {
- public:
-  explicit OneSample(std::shared_ptr<const data::Dataset> like) : like_(std::move(like)) {}
-
-  int64_t size() const override { return 1; }
-  std::vector<data::Field> fields() const override { return like_->fields(); }
-  int64_t seq_len() const override { return like_->seq_len(); }
-  int64_t weight(int64_t /*index*/) const override { return 0; }
-  void read(int64_t /*index*/, std::span<std::byte* const> out) const override {
-    read_padding(out);
-  }
-  void read_padding(std::span<std::byte* const> out) const override { like_->read_padding(out); }
-
- private:
-  std::shared_ptr<const data::Dataset> like_;
-};
-
 /// Null if the job would not validate. A plan has not opened the data, and goes by the settings.
 std::shared_ptr<const data::Dataset> validation_like(const Subject& job) {
   const data::Options& options = job.spec.settings.data;
   const bool promised =
       job.runtime.is_simulated() && (!options.val_path.empty() || options.val_fraction > 0);
   const auto& like = promised ? job.spec.data.train : job.spec.data.validation;
-  return like ? std::make_shared<OneSample>(like) : nullptr;
+  // Every batch takes the same memory.
+  return like ? std::make_shared<data::Subset>(like, std::vector<int64_t>{0}) : nullptr;
 }
 
 /// A model that chooses shapes by the sample leaves gaps that its longest sample does not.

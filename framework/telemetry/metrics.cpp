@@ -75,8 +75,12 @@ void MetricsLog::add(const StepMetrics& metrics) {
               {"tokens_per_s", metrics.tokens_per_s},
               {"samples", metrics.samples},
               {"tflops_per_s", metrics.tflops_per_s},
-              {"wall_time", wall_time_now()}};
-  if (metrics.utilization > 0) record["utilization"] = metrics.utilization;
+              {"wall_time", wall_time_now()},
+              {"tokens", metrics.tokens},
+              {"target_tokens", metrics.target_tokens},
+              {"epoch", metrics.epoch}};
+  if (metrics.mfu > 0) record["utilization"] = metrics.mfu;
+  for (const Score& term : metrics.loss_terms) record[term.name] = term.value;
   append(record);
 }
 

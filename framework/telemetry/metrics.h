@@ -6,18 +6,11 @@
 
 #include "framework/checkpoint/retention.h"
 #include "framework/recipe/scorer.h"
+#include "framework/telemetry/callback.h"
 #include "framework/telemetry/curve.h"
 #include "framework/telemetry/event_file.h"
 
 namespace trainer::telemetry {
-
-struct StepMetrics {
-  int64_t step;
-  double loss, grad_norm, lr, step_time_s, tokens_per_s;
-  int64_t samples;      ///< Since the run began.
-  double tflops_per_s;  ///< Of one rank.
-  double utilization;   ///< Of its device's peak; 0 if that is not known.
-};
 
 /// The whole run so far, earlier jobs included.
 struct History {

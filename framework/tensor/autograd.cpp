@@ -7,7 +7,10 @@ void Gradient::add(Device& device, Tensor term) {
     sum_ = std::move(term);
     return;
   }
-  Tensor total = sum_.is_sole_owner() ? sum_ : device.empty(sum_.dtype(), sum_.shape());
+  // With as much storage, which for a packed micro-batch is more than its shape says.
+  Tensor total = sum_.is_sole_owner()
+                     ? sum_
+                     : device.empty(sum_.dtype(), {sum_.storage_count()}).view(0, sum_.shape());
   device.launch(kernels::DropoutAdd{term.matrix(), sum_.matrix(), total.matrix()});
   sum_ = std::move(total);
 }

@@ -25,6 +25,8 @@ Tensor::Tensor(Pool& pool, DType dtype, Shape shape, Use use)
 
 kernels::Space Tensor::space() const { return storage_->pool.space(); }
 
+int64_t Tensor::storage_count() const { return storage_->bytes / size_of(dtype_); }
+
 Matrix Tensor::matrix() const {
   if (!storage_) return {};
   const int64_t cols = shape_.empty() ? 1 : shape_.back();

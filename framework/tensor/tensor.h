@@ -20,6 +20,8 @@ class Tensor {
   int64_t count() const { return count_of(shape_); }
   int64_t bytes() const { return count() * size_of(dtype_); }
   kernels::Space space() const;
+  /// The elements of the storage that it is a view of.
+  int64_t storage_count() const;
   /// No other tensor sees this storage, so an op may overwrite it.
   bool is_sole_owner() const { return storage_.use_count() == 1; }
 

@@ -13,7 +13,7 @@ Variable forward_onto(Tape& tape, nn::Unit& unit, ops::Context& context, const n
 
 Variable run_twice(nn::Unit& unit, ops::Context& context, const nn::Batch& batch,
                    const Variable& x) {
-  if (!context.training()) return unit.forward(context, batch, x);
+  if (!context.training() || context.tape->paused) return unit.forward(context, batch, x);
   Tape discarded;
   return context.result(
       forward_onto(discarded, unit, context, batch, x).value,

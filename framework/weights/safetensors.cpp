@@ -21,6 +21,9 @@ class Safetensors final : public ListedSource<StoredTensor> {
 
   std::string description() const override { return path_; }
   int64_t bytes_read() const override { return bytes_read_; }
+  DType dtype_of(const std::string& name) const override {
+    return entry_of(name).dtype.value_or(DType::F32);
+  }
 
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override {
@@ -30,7 +33,7 @@ class Safetensors final : public ListedSource<StoredTensor> {
     if (!tensor.dtype || !convert) {
       reject(
           "{} holds {} as {}, which cannot be read as {}; use weights in F32, BF16 or F16, "
-          "not quantised ones",
+          "not quantized ones",
           tensor.file.string(), name, tensor.type_name, name_of(dtype));
     }
     if (!file_ || file_->path() != tensor.file) file_ = std::make_unique<InputFile>(tensor.file);

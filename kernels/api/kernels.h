@@ -12,7 +12,9 @@
 #include "kernels/api/attention.h"
 #include "kernels/api/audio.h"
 #include "kernels/api/fp8.h"
+#include "kernels/api/nf4.h"
 #include "kernels/api/optimizer.h"
+#include "kernels/api/primitives.h"
 
 namespace trainer::kernels {
 
@@ -22,7 +24,8 @@ struct Zero {
   int64_t bytes;
 };
 
-/// out = scale * in, or out += that, between any of F32 and BF16.
+/// out = scale * in, or out += that, between any of F32 and BF16. `in` may also be F16.
+/// From F16 to F16, or from I32 to I32, it only copies.
 struct Convert {
   Matrix in, out;
   bool accumulate = false;
@@ -31,6 +34,7 @@ struct Convert {
 
 /// out = a_scale * b_scale * op(a) op(b) + bias, plus the old `out` if accumulating.
 /// The operands are both F32, both BF16 or both FP8; `out` is F32, or BF16 if they are not F32.
+/// On the CPU, an F32 `a` also takes a BF16 or F16 `b`, with the result of widening it first.
 /// FP8 needs transpose_b without transpose_a, at most one E5M2 operand, 16-byte aligned rows, and
 /// an inner extent and out.cols that are multiples of 16.
 struct Matmul {
@@ -57,13 +61,18 @@ struct ColumnSum {
 };
 
 /// out[r] = table[ids[r] - first_id], or 0 if there is no such row, plus, if `positions` is
-/// present, its row position_ids[r] or, without those, r % seq_len.
+/// present, its row position_ids[r] or, without those, r % seq_len. The table may be F16, or BF16
+/// where `out` is F32.
 struct Embedding {
   const int32_t* ids;
   Matrix table, positions, out;
   int64_t seq_len = 1;
   int64_t first_id = 0;
   const int32_t* position_ids = nullptr;
+
+  TRAINER_SHARED int64_t position_of(int64_t row) const {
+    return position_ids ? position_ids[row] : row % seq_len;
+  }
 };
 
 /// grad_table[ids[r] - first_id] += grad_out[r], if there is such a row. The gradient is F32.
@@ -104,7 +113,7 @@ struct NormBackward {
 };
 
 /// SwiGlu reads gate | up, so its input is twice as wide as its output.
-enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu };
+enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu, Sigmoid };
 
 struct Activation {
   ActivationKind kind;
@@ -118,17 +127,34 @@ struct ActivationBackward {
 };
 
 /// *loss_sum += each row's cross-entropy; a negative target masks its row. With `make_gradient`,
-/// the logits are replaced by the gradient of grad_scale * that sum.
+/// the logits are replaced by the gradient of grad_scale times the sum, over those rows, of
+/// row weight * (cross-entropy + z_loss * logsumexp^2).
 struct CrossEntropy {
   Matrix logits;
   const int32_t* targets;
-  double* loss_sum;
+  double* loss_sum;  ///< May be null.
   bool make_gradient = false;
   float grad_scale = 1.0F;
   /// For logits that are one part of the classes: each part's LogSumExp, as F32 [parts, rows]. Only
-  /// the part that has a row's target adds its loss.
+  /// the part that has a row's target adds its loss, but each adds its classes' share of smoothing.
   Matrix log_sums;
   int64_t first_class = 0;
+  /// As in PyTorch, this much of the target's probability is spread evenly over all classes.
+  float label_smoothing = 0.0F;
+  int64_t classes = 0;  ///< Of all parts; 0 is logits.cols.
+  float z_loss = 0.0F;
+  /// If set, the part that has a row's target adds the row's logsumexp^2 to it, unweighted.
+  double* z_loss_sum = nullptr;
+  const float* row_weights = nullptr;  ///< If set, they multiply the rows' gradients, not losses.
+  float* row_losses = nullptr;         ///< If set, gets what each row adds to loss_sum.
+
+  /// The probability that smoothing gives to every class.
+  TRAINER_SHARED float smoothing_per_class() const {
+    return label_smoothing / static_cast<float>(classes > 0 ? classes : logits.cols);
+  }
+  TRAINER_SHARED float grad_scale_of(int64_t row) const {
+    return row_weights ? grad_scale * row_weights[row] : grad_scale;
+  }
 };
 
 /// out[r] = log(sum(exp(in[r]))).
@@ -140,8 +166,9 @@ struct LogSumExp {
 using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
                             DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
                             RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
-                            SumSquares, AdamW, Amax, Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update,
-                            Rearrange, ColumnNorm, WeightNormBackward, Ctc>;
+                            SumSquares, NormScaledAdd, AdamW, Amax, Fp8Cast, Fp8BlockCast,
+                            Fp8Transpose, Fp8Update, Rearrange, ColumnNorm, WeightNormBackward, Ctc,
+                            Multiply, RowSum, Softmax, SoftmaxBackward, TargetSum, Nf4Dequantize>;
 
 /// The name of the kernel's type, such as "NormBackward".
 std::string_view name_of(const Kernel& kernel);

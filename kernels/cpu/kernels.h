@@ -32,6 +32,7 @@ void run(const AttentionBackward& call, const Team& team);
 void run(const CrossEntropy& call, const Team& team);
 void run(const LogSumExp& call, const Team& team);
 void run(const SumSquares& call, const Team& team);
+void run(const NormScaledAdd& call, const Team& team);
 void run(const AdamW& call, const Team& team);
 void run(const Amax& call, const Team& team);
 void run(const Fp8Cast& call, const Team& team);
@@ -42,6 +43,12 @@ void run(const Rearrange& call, const Team& team);
 void run(const ColumnNorm& call, const Team& team);
 void run(const WeightNormBackward& call, const Team& team);
 void run(const Ctc& call, const Team& team);
+void run(const Multiply& call, const Team& team);
+void run(const RowSum& call, const Team& team);
+void run(const Softmax& call, const Team& team);
+void run(const SoftmaxBackward& call, const Team& team);
+void run(const TargetSum& call, const Team& team);
+void run(const Nf4Dequantize& call, const Team& team);
 
 void multiply_block_scaled(Matmul call, const Team& team);
 

@@ -5,6 +5,16 @@
 namespace trainer::kernels::cuda {
 namespace {
 
+/// For calls that read frozen weights, which may be F16.
+struct StoredPacks : AnyPacks {
+  __device__ __forceinline__ static Pack load(const Matrix& matrix, int64_t row, int64_t col) {
+    if (matrix.dtype != DType::F16) return AnyPacks::load(matrix, row, col);
+    const Half* from = matrix.row<Half>(row) + col;
+    const int count = columns_from(matrix, col);
+    return pack_of([&](int i) { return i < count ? widen(from[i]) : 0.0F; });
+  }
+};
+
 template <class Packs>
 __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t col) {
   Pack value = Packs::load(call.in, row, col) * call.scale;
@@ -13,10 +23,18 @@ __device__ __forceinline__ void apply(const Convert& call, int64_t row, int64_t 
 }
 
 template <class Packs>
+__device__ __forceinline__ void apply(const NormScaledAdd& call, int64_t row, int64_t col) {
+  if (!(*call.sum_squares < static_cast<double>(kInfinity))) return;
+  Pack value = Packs::load(call.in, row, col) * (call.scale * call.factor());
+  if (call.residual) value = value + Packs::load(call.residual, row, col) * call.residual_scale;
+  Packs::store(call.out, row, col, value);
+}
+
+template <class Packs>
 __device__ __forceinline__ void apply(const Embedding& call, int64_t row, int64_t col) {
   const int64_t id = call.ids[row] - call.first_id;
   Pack value = call.table.has_row(id) ? Packs::load(call.table, id, col) : Pack{};
-  if (call.positions) value = value + Packs::load(call.positions, row % call.seq_len, col);
+  if (call.positions) value = value + Packs::load(call.positions, call.position_of(row), col);
   Packs::store(call.out, row, col, value);
 }
 
@@ -28,15 +46,29 @@ __device__ __forceinline__ void apply(const DropoutAdd& call, int64_t row, int64
 }
 
 template <class Packs>
+__device__ __forceinline__ void apply(const Multiply& call, int64_t row, int64_t col) {
+  Pack factor = load(call.b, row, call.b.cols == 1 ? 0 : col);
+  if (call.b.cols == 1) factor = pack_of([&](int /*i*/) { return factor[0]; });
+  Packs::store(call.out, row, col, call.a ? Packs::load(call.a, row, col) * factor : factor);
+}
+
+/// The `part` of an activation function of one argument.
+template <class Part>
+__device__ __forceinline__ Pack evaluate(ActivationKind kind, const Pack& in, Part part) {
+  if (kind == ActivationKind::GeluTanh)
+    return pack_of([&](int i) { return part(gelu_tanh(in[i])); });
+  if (kind == ActivationKind::GeluErf) return pack_of([&](int i) { return part(gelu_erf(in[i])); });
+  return pack_of([&](int i) { return part(logistic(in[i])); });
+}
+
+template <class Packs>
 __device__ __forceinline__ void apply(const Activation& call, int64_t row, int64_t col) {
   Pack value;
   if (call.kind == ActivationKind::SwiGlu) {
     value = GateAndUp::load<Packs>(call.in, row, col).swiglu();
   } else {
-    const Pack in = Packs::load(call.in, row, col);
-    value = call.kind == ActivationKind::GeluTanh
-                ? pack_of([&](int i) { return gelu_tanh(in[i]).value; })
-                : pack_of([&](int i) { return gelu_erf(in[i]).value; });
+    value = evaluate(call.kind, Packs::load(call.in, row, col),
+                     [](ValueAndSlope at) { return at.value; });
   }
   Packs::store(call.out, row, col, value);
 }
@@ -49,10 +81,8 @@ __device__ __forceinline__ void apply(const ActivationBackward& call, int64_t ro
     Packs::store(left_half(call.grad_in), row, col, grad_in.gate);
     Packs::store(right_half(call.grad_in), row, col, grad_in.up);
   } else {
-    const Pack in = Packs::load(call.in, row, col);
-    const Pack slope = call.kind == ActivationKind::GeluTanh
-                           ? pack_of([&](int i) { return gelu_tanh(in[i]).slope; })
-                           : pack_of([&](int i) { return gelu_erf(in[i]).slope; });
+    const Pack slope = evaluate(call.kind, Packs::load(call.in, row, col),
+                                [](ValueAndSlope at) { return at.slope; });
     Packs::store(call.grad_in, row, col, grad * slope);
   }
 }
@@ -78,7 +108,7 @@ __device__ __forceinline__ void apply(const Rope& call, int64_t row, int64_t pad
   const int64_t col = padded_col % padded_half(call);
   const int64_t width = call.table.cols;
   const Matrix head = call.x.col_range(padded_col / padded_half(call) * width, width);
-  const int64_t position = row % call.seq_len;
+  const int64_t position = call.position_of(row);
   const Pack first = Packs::load(left_half(head), row, col);
   const Pack second = Packs::load(right_half(head), row, col);
   const Pack cosine = load(left_half(call.table), position, col);
@@ -117,15 +147,27 @@ void run(const Zero& call, Queue queue) {
   check(cudaMemsetAsync(call.data, 0, call.bytes, queue.stream), "clear memory");
 }
 
-void run(const Convert& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
+void run(const Convert& call, Queue queue) {
+  if (call.out.dtype == DType::F16 || call.out.dtype == DType::I32)
+    return copy_elements(call, queue);
+  if (call.in.dtype == DType::F16)
+    return cover<StoredPacks>(call, call.out.rows, call.out.cols, queue);
+  cover(call, {call.out, call.in}, queue);
+}
+
+void run(const NormScaledAdd& call, Queue queue) {
+  cover(call, {call.out, call.in, call.residual}, queue);
+}
 
 void run(const Embedding& call, Queue queue) {
-  cover<AnyPacks>(call, call.out.rows, call.out.cols, queue);
+  cover<StoredPacks>(call, call.out.rows, call.out.cols, queue);
 }
 
 void run(const DropoutAdd& call, Queue queue) {
   cover(call, {call.out, call.in, call.residual}, queue);
 }
+
+void run(const Multiply& call, Queue queue) { cover(call, {call.out, call.a}, queue); }
 
 void run(const Activation& call, Queue queue) { cover(call, {call.out, call.in}, queue); }
 

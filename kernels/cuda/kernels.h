@@ -32,6 +32,7 @@ void run(const AttentionBackward& call, Queue queue);
 void run(const CrossEntropy& call, Queue queue);
 void run(const LogSumExp& call, Queue queue);
 void run(const SumSquares& call, Queue queue);
+void run(const NormScaledAdd& call, Queue queue);
 void run(const AdamW& call, Queue queue);
 void run(const Amax& call, Queue queue);
 void run(const Fp8Cast& call, Queue queue);
@@ -42,6 +43,15 @@ void run(const Rearrange& call, Queue queue);
 void run(const ColumnNorm& call, Queue queue);
 void run(const WeightNormBackward& call, Queue queue);
 void run(const Ctc& call, Queue queue);
+void run(const Multiply& call, Queue queue);
+void run(const RowSum& call, Queue queue);
+void run(const Softmax& call, Queue queue);
+void run(const SoftmaxBackward& call, Queue queue);
+void run(const TargetSum& call, Queue queue);
+void run(const Nf4Dequantize& call, Queue queue);
+
+/// A Convert that only copies.
+void copy_elements(const Convert& call, Queue queue);
 
 /// Whether every row starts on a 16-byte boundary.
 inline bool has_aligned_rows(const Matrix& matrix) {

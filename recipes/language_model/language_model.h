@@ -1,30 +1,27 @@
 #pragma once
 
 #include "framework/recipe/recipe.h"
-#include "framework/tokenizer/tokenizer.h"
 
 namespace trainer::recipes {
 
-/// What all language models share: token data, a vocabulary and sampling.
+class TextTask;
+
+/// What the architectures of all causal language models share: a vocabulary, and their task.
 class LanguageModel : public Recipe {
  public:
-  void translate(config::Node& pretrained) const final;
-  void restore_preprocessor(const std::string& saved) final;
-  void read_preprocessor(const data::Options& options, const ReadFile& read,
-                         const std::string& source) final;
-  data::Splits open_data(const data::Options& options, DataUse use) final;
-  std::string preprocessor() const final;
-  void check_generation(const GenerateOptions& options) const final;
-  std::unique_ptr<Scorer> scorer() const final;
-  void generate(const Generation& generation) const final;
-  Exported to_transformers(config::Node config, bool is_pretrained) const final;
-
- protected:
   struct ContextLimit {
     std::string key;
     int64_t tokens;
   };
 
+  LanguageModel();
+  ~LanguageModel() override;
+
+  Task& task() final;
+  void translate(config::Node& pretrained) const final;
+  Exported to_transformers(config::Node config, bool is_pretrained) const final;
+
+ protected:
   virtual void translate_family(config::Node& pretrained) const = 0;
   virtual ContextLimit context_limit() const = 0;
   /// Completes a config.json, and builds the model that Transformers makes of it.
@@ -47,13 +44,8 @@ class LanguageModel : public Recipe {
   static void assume(config::Node& pretrained, const config::Node::Map& defaults);
 
  private:
-  /// Gives config.json every stop id, and the tokenizer's files what Transformers needs of them.
-  void export_tokenizer(Exported& exported) const;
-
   std::optional<int64_t> vocab_size_;
-  std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
-  std::vector<int64_t> generation_stop_ids_;
-  int64_t seq_len_ = 0;
+  std::unique_ptr<TextTask> task_;
 };
 
 }  // namespace trainer::recipes

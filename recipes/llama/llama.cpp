@@ -52,7 +52,7 @@ bool Llama::is_adjustable(const std::string& key) const {
          key == "attention_dropout" || key == "initializer_range" || key == "pad_token_id";
 }
 
-std::unique_ptr<nn::Model> Llama::build() const {
+void Llama::check() const {
   const ops::Heads heads = config_.heads();
   if (heads.query % heads.key_value != 0) {
     reject(
@@ -68,6 +68,10 @@ std::unique_ptr<nn::Model> Llama::build() const {
     reject("model.pad_token_id: {} is beyond the vocabulary of {}; choose a token within it",
            *config_.pad_token_id, vocab_size());
   }
+}
+
+std::unique_ptr<nn::Model> Llama::build() const {
+  check();
   return build_llama(config_, vocab_size(), windows());
 }
 

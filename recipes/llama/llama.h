@@ -10,7 +10,7 @@ class Llama : public LanguageModel {
  public:
   void declare(config::Section model) final;
   bool is_adjustable(const std::string& key) const override;
-  std::unique_ptr<nn::Model> build() const final;
+  std::unique_ptr<nn::Model> build() const override;
   std::optional<std::string> parameter_name(const std::string& stored) const final;
 
  protected:
@@ -22,6 +22,8 @@ class Llama : public LanguageModel {
   /// As build_llama takes them.
   virtual std::vector<int64_t> windows() const { return every_layer(0); }
 
+  /// Rejects sizes that do not fit together.
+  void check() const;
   void declare_attention_bias(config::Section model);
   std::vector<int64_t> every_layer(int64_t window) const;
 

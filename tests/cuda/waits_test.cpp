@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Gpu, "a batch is not copied under a kernel that had its memory
   engine::RankBatch batch(dataset, {1, 1, 1}, {}, device);
   batch.fill([](int64_t place) { return place; }, alone, Stream::Transfer);
   device.order(Stream::Compute, Stream::Transfer);
-  const Tensor sample = batch.micro_batch(0).at("x");
+  const Tensor sample = batch.micro_batch(0).tensors.at("x");
   REQUIRE(sample.data() == freed);
   CHECK(download(device, sample) == kSeven);
 }

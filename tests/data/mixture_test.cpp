@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/data/text/token_samples.h"
 #include "tests/data/fixture.h"
 
 namespace trainer::data {

@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(RecordsFixture, "only a completion and its EOS are targets") {
     CHECK(splits.train->weight(at) == 4 - std::ranges::count(expected[at].targets, -1));
   }
   testing::check_mentions(splits.notes.at(0),
-                          {"5 records", "9 target", "1 cut", "1 left out", "needs 6"});
+                          {"5 records", "9 target", "1 truncated", "1 left out", "needs 6"});
 
   options.val_fraction = 0.3;
   const Splits held = open().splits;
@@ -123,7 +123,7 @@ TEST_CASE_FIXTURE(RecordsFixture, "the first bad line is named, with its cause")
   use("mixed.jsonl", "{\"text\": \"a\"}\n" + pair_line("a", "b"));
   check_refused({"mixed.jsonl", "line 2 has a prompt", "line 1"});
   options.path.push_back(dir.write("README", "Records.\n"));
-  check_refused({"mixes text and JSON Lines"});
+  check_refused({"mixes text and record"});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "framework/data/text/token_samples.h"
 #include "tests/data/fixture.h"
 
 namespace trainer::data {

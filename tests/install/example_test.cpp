@@ -1,35 +1,24 @@
-#include "tests/install/installed.h"
+#include "tests/install/example.h"
 
 namespace trainer::testing {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// The installed copy of examples/sandwich, built against the prefix alone.
-struct Example : Elsewhere {
-  Example() : prefix(install()) {
-    output({CMAKE, "-S", prefix / "share/doc/trainer/examples/sandwich", "-B", "build",
-            "-DCMAKE_PREFIX_PATH=" + prefix.string(),
-            std::string("-DCMAKE_CXX_COMPILER=") + COMPILER,
-            WERROR ? "-DCMAKE_CXX_FLAGS=-Wall -Werror" : "-DCMAKE_CXX_FLAGS="});
-    output({CMAKE, "--build", "build"});
-  }
+struct Sandwich : Example {
+  Sandwich() : Example("sandwich") {}
 
-  std::string sandwich(const Words& arguments) const {
-    return output(Words{path() / "build/sandwich"} + arguments);
-  }
+  std::string sandwich(const Words& arguments) const { return output(Words{program} + arguments); }
   Run train(const std::string& name, const Words& arguments = {}) const {
     sandwich(Words{"conf=sandwich", "train.steps=6", "optim.warmup_steps=0", "launcher.threads=1",
                    "data.val_fraction=0", "generate.after_training=false", "run.dir=" + name} +
              arguments);
     return Run(path() / name);
   }
-
-  fs::path prefix;
 };
 
-const Example& example() {
-  static const Example built;
+const Sandwich& example() {
+  static const Sandwich built;
   return built;
 }
 

@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include "framework/ops/attention.h"
+#include "framework/ops/cross_entropy.h"
 #include "framework/ops/elementwise.h"
 #include "framework/ops/embedding.h"
-#include "framework/ops/linear.h"
 #include "framework/ops/low_rank.h"
 #include "framework/ops/norm.h"
 #include "tests/ops/rig.h"
@@ -60,7 +60,7 @@ void add_linear(Cases& cases) {
                        const auto layer = projection(rig, 8, classes, classes == 7, false);
                        const Tensor targets = rig.ids(21, static_cast<int32_t>(classes), -1);
                        ops::linear_cross_entropy(rig.context, x, layer, targets,
-                                                 classes == 64 ? 0 : 8);
+                                                 {.chunk_rows = classes == 64 ? 0 : 8});
                      }});
   }
 }
@@ -219,6 +219,10 @@ const std::vector<OpCase>& op_cases() {
     add_audio_cases(all);
     add_kernel_cases(all);
     add_fp8_cases(all);
+    add_loss_cases(all);
+    add_packed_cases(all);
+    add_primitive_cases(all);
+    add_storage_cases(all);
     return all;
   }();
   return cases;

@@ -9,6 +9,12 @@ namespace {
 
 using doctest::Approx;
 
+TEST_CASE("a warm-up fraction replaces the warm-up steps, rounded up") {
+  const optim::Options options{.lr = 8, .warmup_steps = 50, .warmup_fraction = 0.035};
+  CHECK(options.lr_at(1, 100) == Approx(2));
+  CHECK(options.lr_at(4, 100) == Approx(8));
+}
+
 TEST_CASE("schedules warm up, then fall to min_lr as the last step ends") {
   using optim::Schedule;
   const auto rates = [](Schedule schedule, const std::vector<double>& expected) {

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <iterator>
 
-#include "tests/system/tiny_models.h"
+#include "tests/system/chat_model.h"
 
 namespace trainer::testing {
 namespace {
@@ -17,6 +17,7 @@ TEST_CASE("every shipped config follows its stored loss curve") {
   const fs::path source = TRAINER_SOURCE_DIR;
   const Workspace space;
   const TinyModel model(space, Family::Llama);
+  const ChatModel chat(space, "llama3");
   const Words text{setting("data.path", source / "conf/quickstart.txt")};
   const Words large =
       text + Words{"data.tokenizer=bytes", "model.vocab_size=256", "optim.warmup_steps=4"};
@@ -28,6 +29,7 @@ TEST_CASE("every shipped config follows its stored loss curve") {
       {"finetune",
        {setting("model.pretrained", model.folder),
         setting("data.path", model.folder / "tokens.bin")}},
+      {"dpo", {setting("model.pretrained", chat.folder), "data.path=pairs.jsonl", "optim.lr=1e-3"}},
       {"gpt2_124m", large + Words{"model.n_embd=48", "model.n_layer=2"}},
       {"wav2vec2_ctc",
        {setting("model.pretrained", source / "tests/system/speech/base"),
@@ -45,7 +47,7 @@ TEST_CASE("every shipped config follows its stored loss curve") {
                     "data.seq_len=32", "checkpoint.enabled=false"};
     const Run run = space.train("run-" + name, job + shrunk.at(name));
     std::vector<double> curve = run.metric("loss");
-    for (const double loss : run.metric("val_loss")) curve.push_back(loss);
+    if (!run.metric("val_loss").empty()) curve.push_back(run.metric("val_loss").back());
 
     const fs::path stored = source / "tests/system/curves" / (name + ".txt");
     if (std::getenv("TRAINER_REFRESH_CURVES")) {

@@ -28,6 +28,19 @@ TEST_CASE_FIXTURE(Released, "a run on data that was read rightly continues as it
   CHECK(worst_difference(train("run", job("sound")).metric("loss"), {3.5643900, 3.5101609}) < 1e-5);
 }
 
+TEST_CASE_FIXTURE(Released, "a run keeps its length and has no document mask, in every later job") {
+  const std::string records = read_file(path() / "labelled.jsonl");
+  write("labelled.jsonl", records.substr(0, records.find('\n')));
+  const Words automatic = job("labelled") + kAllow + Words{"data.seq_len=auto"};
+  for (const char* stop : {"train.stop_at_step=3", "train.stop_at_step=4"}) {
+    const Run run = train("run", automatic + Words{stop});
+    const config::Node stored =
+        config::parse_yaml(read_file(run.folder() / "config.yaml"), "config");
+    CHECK(*stored.find("data.document_mask") == config::Node(false));
+    CHECK(*stored.find("data.seq_len") == config::Node(1024));
+  }
+}
+
 TEST_CASE_FIXTURE(Released, "a run on misread data names each fault, and continues when allowed") {
   refuses(job("mixed"), {"data.val_path", "val.txt", "JSON Lines", "records.txt", "second EOS",
                          "chats.jsonl", "<think>", "allow_change=[data]"});

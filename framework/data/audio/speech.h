@@ -11,7 +11,7 @@ namespace trainer::data::audio {
 
 // A sample's fields.
 constexpr const char* kAudioField = "audio";      ///< F32, and zeros after the clip.
-constexpr const char* kLabelsField = "labels";    ///< I32, with room for one in each frame.
+constexpr const char* kLabelsField = "labels";    ///< I32, padded to one for each frame.
 constexpr const char* kLengthsField = "lengths";  ///< A ClipLengths, on the host.
 
 struct ClipLengths {
@@ -33,7 +33,7 @@ struct SpeechFormat {
 
 class Speech final : public Dataset {
  public:
-  /// Every sample has room for `max_samples` of audio.
+  /// Every sample is padded to `max_samples` of audio.
   Speech(std::vector<Clip> clips, SpeechFormat format, int64_t max_samples)
       : clips_(std::move(clips)), format_(std::move(format)), max_samples_(max_samples) {}
 
@@ -42,7 +42,11 @@ class Speech final : public Dataset {
   int64_t size() const override { return std::max<int64_t>(std::ssize(clips_), 1); }
   std::vector<Field> fields() const override;
   int64_t seq_len() const override { return format_.framing.frames_in(max_samples_); }
+  int64_t length(int64_t index) const override {
+    return format_.framing.frames_in(clip(index).summary.samples);
+  }
   int64_t weight(int64_t index) const override;
+  int64_t targets(int64_t index) const override { return std::ssize(clip(index).spelling.labels); }
   void read(int64_t index, std::span<std::byte* const> out) const override;
   void read_padding(std::span<std::byte* const> out) const override;
 

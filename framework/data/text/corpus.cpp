@@ -9,7 +9,7 @@ namespace trainer::data {
 namespace {
 
 std::string_view name_of(Format format) {
-  if (format == Format::Jsonl) return "JSON Lines";
+  if (format == Format::Jsonl) return "record";
   if (format == Format::Prepared) return "prepared";
   return format == Format::Text ? "text" : "token";
 }
@@ -18,7 +18,7 @@ std::string_view name_of(Format format) {
 
 Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entries,
                const Options& options)
-    : options_(options), paths_(list_files(key, entries)) {
+    : options_(options), paths_(list_files(key, entries, options)) {
   if (options.format == Format::Auto || options.format == Format::Bin)
     paths_ = without_megatron_indexes(std::move(paths_));
   if (paths_.empty()) return;
@@ -45,6 +45,9 @@ Corpus::Corpus(std::string_view key, std::span<const std::filesystem::path> entr
     if (found == Format::Bin) mapped_.tokens.shards.push_back(map_tokens(file));
     if (found == Format::Prepared) add_prepared(file);
   }
+  if (format_ == Format::Text && !options.fields.choices().empty())
+    options.work.note("warning: " + name_ +
+                      " is read as plain text, to which data.fields does not apply");
   if (format_ == Format::Jsonl && options.format == Format::Auto && !is_named_as_records(paths_[0]))
     misreadings_.push_back("JSON Lines was read as plain text: " + name_files(paths_));
 }
@@ -58,11 +61,13 @@ void Corpus::add_prepared(const MappedFile& file) {
     return;
   }
   StoredTokens& all = mapped_.tokens;
-  if (more.tokenizer != mapped_.tokenizer || more.tokens.pairs.empty() != all.pairs.empty()) {
+  if (more.tokenizer != mapped_.tokenizer || more.tokens.pairs.empty() != all.pairs.empty() ||
+      more.tokens.are_conversations != all.are_conversations ||
+      more.tokens.are_preferences != all.are_preferences) {
     reject("{} and {} were prepared {}. Prepare them alike, or mix them with data.weights.",
            paths_[0].string(), file.path().string(),
            more.tokenizer != mapped_.tokenizer ? "with different tokenizers"
-                                               : "from texts in one case and prompts in the other");
+                                               : "from different kinds of records");
   }
   std::ranges::move(more.tokens.shards, std::back_inserter(all.shards));
   std::ranges::move(more.tokens.pairs, std::back_inserter(all.pairs));
@@ -70,10 +75,48 @@ void Corpus::add_prepared(const MappedFile& file) {
 
 std::string Corpus::characters() const { return characters_of(text_files(), options_); }
 
-StoredTokens Corpus::tokens(const tokenizer::Tokenizer* tokenizer, int64_t vocab_size) const {
-  if (has_text()) return tokens_of(text_files(), *tokenizer, vocab_size, options_);
+RecordKind Corpus::record_kind() const {
+  if (!record_kind_)
+    record_kind_ =
+        format_ == Format::Jsonl ? first_record_kind(paths_, options_) : RecordKind::Text;
+  return *record_kind_;
+}
+
+bool Corpus::has_records() const {
+  return has_prepared_prompts() || record_kind() != RecordKind::Text;
+}
+
+bool Corpus::has_conversations() const {
+  return mapped_.tokens.are_conversations || record_kind() == RecordKind::Conversation;
+}
+
+bool Corpus::has_documents() const {
+  if (has_text()) return format_ == Format::Jsonl || paths_.size() > 1;
+  return std::ranges::any_of(mapped_.tokens.shards, [&](const Shard& shard) {
+    return shard.documents.count_of<int64_t>() > (paths_.size() > 1 ? 0 : 1);
+  });
+}
+
+bool Corpus::is_bare_tokens() const {
+  return !has_prepared_prompts() &&
+         std::ranges::any_of(mapped_.tokens.shards,
+                             [](const Shard& shard) { return shard.documents.size == 0; });
+}
+
+StoredTokens Corpus::tokens(const tokenizer::Tokenizer* tokenizer, const ChatFormat* chat,
+                            int64_t vocab_size) const {
   StoredTokens stored = mapped_.tokens;
-  if (has_prepared_prompts() && own_tokenizer_) {
+  if (has_text()) {
+    TextFiles files = text_files();
+    if (has_conversations()) files.chat = chat;
+    stored = tokens_of(files, *tokenizer, vocab_size, options_);
+    stored.are_preferences = options_.fields.are_preferences && !stored.pairs.empty();
+  }
+  if (!paths_.empty() && stored.are_preferences != options_.fields.are_preferences) {
+    reject("{} has {}preference pairs. Set train.objective={}, or name other data.", name_,
+           stored.are_preferences ? "" : "no ", stored.are_preferences ? "dpo" : "lm");
+  }
+  if (has_prepared_prompts() && !stored.are_conversations && own_tokenizer_) {
     if (const std::optional<int32_t> end = own_tokenizer_->end_id()) stored.end_ids = {*end};
   }
   return stored;

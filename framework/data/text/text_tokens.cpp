@@ -8,6 +8,7 @@
 #include "framework/config/scalar.h"
 #include "framework/data/formats/records.h"
 #include "framework/data/text/cache.h"
+#include "framework/data/text/chat_format.h"
 #include "framework/data/text/token_entry.h"
 #include "framework/tokenizer/bpe/pattern.h"
 #include "framework/tokenizer/simple_tokenizers.h"
@@ -18,7 +19,7 @@ namespace {
 using Ids = std::vector<int32_t>;
 
 /// Raise it with any change to the ids that a text gets, or to an entry's layout.
-constexpr int kCacheVersion = 2;
+constexpr int kCacheVersion = 3;
 constexpr std::string_view kRecordEnd = "\n";
 
 void write_texts(const TextFiles& files, const tokenizer::Tokenizer& tokenizer, const Work& work,
@@ -68,26 +69,66 @@ struct Ending {
   }
 };
 
-Pair append_record(const Record& record, const tokenizer::Tokenizer& tokenizer,
-                   const Ending& ending, int64_t vocab_size, Ids& all, Findings& findings) {
-  if (record.text.empty()) return {0, 0};
-  Ids ids = tokenizer.encode_prompt(record.text);
-  int64_t prompt_tokens = 0;
-  if (record.prompt_bytes) {
-    // A token that spans the seam belongs to the completion.
-    const Ids prompt = tokenizer.encode_prompt({record.text.data(), *record.prompt_bytes});
-    prompt_tokens = std::ranges::mismatch(prompt, ids).in1 - prompt.begin();
+/// Turns records into tokens. Any thread may use it.
+struct RecordEncoder {
+  /// Appends the ids of a passage to `all`.
+  EntryWriter::Sequence append(const Passage& passage, int64_t line, Ids& all,
+                               Findings& findings) const {
+    EntryWriter::Sequence sequence{line, passage.kind()};
+    Ids ids;
+    if (!passage.conversation) {
+      ids = encode_text(passage, sequence, findings);
+    } else if (chat) {  // if not, the entry's writer refuses the mix of kinds
+      ids = encode_conversation(*passage.conversation, sequence, findings);
+    }
+    if (const auto highest = std::ranges::max_element(ids);
+        highest != ids.end() && *highest >= vocab_size) {
+      reject(
+          "it has the id {}, beyond the vocabulary of {}. Use the tokenizer that belongs to this "
+          "model, or set model.vocab_size={}.",
+          *highest, vocab_size, tokenizer.vocab_size());
+    }
+    all.insert(all.end(), ids.begin(), ids.end());
+    sequence.lengths.tokens = std::ssize(ids);
+    return sequence;
   }
-  ending.close(ids, prompt_tokens, tokenizer, findings);
-  if (const int32_t highest = std::ranges::max(ids); highest >= vocab_size) {
-    reject(
-        "it has the id {}, beyond the vocabulary of {}. Use the tokenizer that belongs to this "
-        "model, or set model.vocab_size={}.",
-        highest, vocab_size, tokenizer.vocab_size());
+
+  Ids encode_text(const Passage& passage, EntryWriter::Sequence& sequence,
+                  Findings& findings) const {
+    if (passage.text.empty()) return {};
+    Ids ids = tokenizer.encode_prompt(passage.text);
+    if (passage.prompt_bytes) {
+      // A token that spans the seam belongs to the completion.
+      const Ids prompt = tokenizer.encode_prompt({passage.text.data(), *passage.prompt_bytes});
+      sequence.lengths.prompt_tokens = std::ranges::mismatch(prompt, ids).in1 - prompt.begin();
+    }
+    ending.close(ids, sequence.lengths.prompt_tokens, tokenizer, findings);
+    return ids;
   }
-  all.insert(all.end(), ids.begin(), ids.end());
-  return {std::ssize(ids), prompt_tokens};
-}
+
+  Ids encode_conversation(const tokenizer::chat::Conversation& conversation,
+                          EntryWriter::Sequence& sequence, Findings& findings) const {
+    tokenizer::chat::Encoded encoded = chat->encode(conversation);
+    findings.messages.special_tokens += encoded.special_tokens_in_messages;
+    findings.messages.unwritten_tool_calls += encoded.unwritten_tool_calls;
+    std::vector<int64_t>& bounds = sequence.target_bounds;
+    const int64_t count = std::ssize(encoded.ids);
+    for (int64_t at = 1; at <= count; ++at) {
+      const bool was_target = bounds.size() % 2 == 1;
+      if ((at < count && encoded.is_target[at] != 0) == was_target) continue;
+      bounds.push_back(at);
+      if (was_target && chat->ends_turn(encoded.ids[at - 1]))
+        findings.end_ids.insert(encoded.ids[at - 1]);
+    }
+    sequence.lengths.prompt_tokens = bounds.empty() ? count : bounds[0];
+    return std::move(encoded.ids);
+  }
+
+  const tokenizer::Tokenizer& tokenizer;
+  const ChatFormat* chat;
+  Ending ending;
+  int64_t vocab_size;
+};
 
 void write_records(const TextFiles& files, const tokenizer::Tokenizer& tokenizer,
                    int64_t vocab_size, const Options& options, EntryWriter& out) {
@@ -97,35 +138,49 @@ void write_records(const TextFiles& files, const tokenizer::Tokenizer& tokenizer
            R"(tokenizer_config.json with {{"eos_token": "..."}} beside its tokenizer.json.)",
            files.paths[0].string());
   }
-  const Ending ending{*end, stop_ids_of(tokenizer, options.generation_stop_ids)};
+  const RecordEncoder encoder{tokenizer,
+                              files.chat,
+                              {*end, stop_ids_of(tokenizer, options.generation_stop_ids)},
+                              vocab_size};
   const Ids declared = tokenizer.declared_ids();
-  for_each_chunk(files.paths, cut_after_line, options.work, [&](const Chunk& chunk) -> Commit {
+  for_each_chunk(files.paths, options, [&](const Chunk& chunk) -> Commit {
     const std::filesystem::path& path = files.paths[chunk.file];
     Ids ids;
-    std::vector<EntryWriter::Line> lines;
-    const Records records = records_in(chunk, path);
+    std::vector<EntryWriter::Sequence> sequences;
+    const Records records = records_in(chunk, path, options);
     Findings findings{.ignored = records.ignored};
     for (const Record& record : records.all) {
       try {
-        lines.push_back({record.line, record.prompt_bytes.has_value(),
-                         append_record(record, tokenizer, ending, vocab_size, ids, findings)});
+        for (const Passage& passage : record.passages)
+          sequences.push_back(encoder.append(passage, record.line, ids, findings));
       } catch (const InputError& error) {
-        reject("{}: in the record on line {}: {}", path.string(), record.line, error.what());
+        reject("{}: in the record on {}: {}", path.string(), chunk.place(record.line),
+               error.what());
       }
     }
     findings.add_declared(ids, declared);
-    return [&out, findings, file = chunk.file, lines = std::move(lines), packed = out.pack(ids)] {
+    return [&out, findings, file = chunk.file, unit = chunk.unit, sequences = std::move(sequences),
+            packed = out.pack(ids)] {
       out.add_findings(findings);
-      for (const EntryWriter::Line& line : lines) out.add_record(file, line);
+      for (const EntryWriter::Sequence& sequence : sequences)
+        out.add_sequence(file, unit, sequence);
       out.add_tokens(file, packed);
     };
   });
 }
 
-std::string distinct_characters(const Chunk& chunk, const TextFiles& files) {
+std::string distinct_characters(const Chunk& chunk, const TextFiles& files,
+                                const Options& options) {
   if (!files.are_records) return tokenizer::CharTokenizer(chunk.text).characters();
   std::string texts;
-  for (const Record& record : records_in(chunk, files.paths[chunk.file]).all) texts += record.text;
+  for (const Record& record : records_in(chunk, files.paths[chunk.file], options).all) {
+    for (const Passage& passage : record.passages) {
+      if (passage.conversation)
+        reject(
+            "data.tokenizer=chars cannot learn the characters of conversations. Set it to bytes.");
+      texts += passage.text;
+    }
+  }
   return tokenizer::CharTokenizer(texts).characters();
 }
 
@@ -156,15 +211,17 @@ std::string characters_of(const TextFiles& files, const Options& options) {
     const auto anywhere = [](std::string_view text, size_t) {
       return tokenizer::Cut{text.size(), 0};
     };
-    const Cutter cutter = files.are_records ? Cutter(cut_after_line) : anywhere;
-    for_each_chunk(files.paths, cutter, options.work, [&](const Chunk& chunk) -> Commit {
-      return [&seen, found = distinct_characters(chunk, files)] {
+    const auto gather = [&](const Chunk& chunk) -> Commit {
+      return [&seen, found = distinct_characters(chunk, files, options)] {
         for (size_t at = 0; at < found.size();) seen.insert(next_code_point(found, at));
       };
-    });
+    };
+    files.are_records ? for_each_chunk(files.paths, options, gather)
+                      : for_each_chunk(files.paths, anywhere, options.work, gather);
     for (const char32_t character : seen) append(to_utf8(character));
   };
-  const std::string recipe = fmt::format("{} {}", kCacheVersion, files.are_records);
+  const std::string recipe =
+      fmt::format("{} {} {}", kCacheVersion, files.are_records, options.fields.are_preferences);
   return std::string(cached({"characters", recipe, make}, files.paths, files.name, options).view());
 }
 
@@ -178,9 +235,11 @@ StoredTokens tokens_of(const TextFiles& files, const tokenizer::Tokenizer& token
                       : write_texts(files, tokenizer, options.work, out);
     out.finish();
   };
-  const std::string recipe = fmt::format(
-      "{} {} {} {} {} {}", kCacheVersion, tokenizer::bpe::unicode_versions(), files.are_records,
-      vocab_size, stop_ids_of(tokenizer, options.generation_stop_ids), tokenizer.serialize());
+  const std::string recipe =
+      fmt::format("{} {} {} {} {} {} {} {}", kCacheVersion, tokenizer::bpe::unicode_versions(),
+                  files.are_records, options.fields.are_preferences, vocab_size,
+                  stop_ids_of(tokenizer, options.generation_stop_ids), tokenizer.serialize(),
+                  files.chat ? files.chat->identity() : "");
   return read_entry(cached({"tokens", recipe, make}, files.paths, files.name, options), files,
                     tokenizer);
 }

@@ -6,11 +6,14 @@
 
 namespace trainer::data {
 
-/// Files of plain text, or of JSON Lines.
+class ChatFormat;
+
+/// Files of plain text, or of records.
 struct TextFiles {
   std::span<const std::filesystem::path> paths;
   bool are_records;
-  std::string name;  ///< For messages.
+  std::string name;                  ///< For messages.
+  const ChatFormat* chat = nullptr;  ///< If the records are conversations.
 };
 
 /// Every id at which generation stops, the EOS first: the tokenizer's and generation_config.json's.
@@ -24,7 +27,7 @@ std::optional<int32_t> closing_id(const tokenizer::Tokenizer& tokenizer, const O
 std::string characters_of(const TextFiles& files, const Options& options);
 
 /// A file of plain text is one text. A record becomes a BOS if the model uses one, its text, and an
-/// EOS unless the text ends with a stop token.
+/// EOS unless the text ends with a stop token. A conversation is what its template renders.
 StoredTokens tokens_of(const TextFiles& files, const tokenizer::Tokenizer& tokenizer,
                        int64_t vocab_size, const Options& options);
 

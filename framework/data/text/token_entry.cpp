@@ -21,6 +21,16 @@ std::vector<std::string> misreadings_of(const EntryFooter& footer, const TextFil
   return all;
 }
 
+template <class T>
+void append_all(const Append& append, const std::deque<T>& values) {
+  constexpr int64_t kBlock = 1 << 16;
+  for (auto next = values.begin(); next != values.end();) {
+    const auto end = next + std::min<int64_t>(kBlock, values.end() - next);
+    const std::vector<T> block(std::exchange(next, end), end);
+    append(bytes_of(std::span(block)));
+  }
+}
+
 }  // namespace
 
 void Findings::add_declared(std::span<const int32_t> ids,
@@ -36,23 +46,57 @@ void Findings::add(const Findings& more) {
   declared_ids.insert(more.declared_ids.begin(), more.declared_ids.end());
   for (const std::string& name : more.ignored.names) ignored.add(name);
   closed_records += more.closed_records;
+  messages.special_tokens += more.messages.special_tokens;
+  messages.unwritten_tool_calls += more.messages.unwritten_tool_calls;
 }
 
 void EntryWriter::add_tokens(size_t file, std::string_view packed) {
   append_(packed);
-  counts_[file] += std::ssize(packed) / footer_.bytes_per_token;
+  const int64_t count = std::ssize(packed) / footer_.bytes_per_token;
+  if (!files_.are_records) {
+    if (counts_[file] == 0 && count > 0) documents_.push_back(tokens_);
+    tokens_ += count;
+  }
+  counts_[file] += count;
 }
 
-void EntryWriter::add_record(size_t file, const Line& line) {
-  if (footer_.records++ == 0) std::tie(first_file_, first_) = std::tie(file, line);
-  footer_.empty_records += line.lengths.tokens == 0 ? 1 : 0;
-  if (line.is_pair) pairs_.push_back(line.lengths);
-  if (line.is_pair == first_.is_pair) return;
-  const auto kind = [](bool pair) { return pair ? "a prompt and a completion" : "a text"; };
-  reject(R"({}: line {} has {}, but line {} of {} has {}. Use one kind; a text can be the )"
-         R"(completion of the prompt "".)",
-         files_.paths[file].string(), line.number, kind(line.is_pair), first_.number,
-         files_.paths[first_file_].string(), kind(first_.is_pair));
+void EntryWriter::add_sequence(size_t file, std::string_view unit, const Sequence& sequence) {
+  const auto place = [&] {
+    return fmt::format("{} {} of {}", unit, sequence.line, files_.paths[file].string());
+  };
+  if (footer_.records++ == 0) {
+    first_kind_ = sequence.kind;
+    first_place_ = place();
+  }
+  if (sequence.kind != first_kind_) {
+    constexpr std::array kNames{"a text", "a prompt and a completion", "a conversation"};
+    reject(
+        "{} has {}, but {} has {}. Use one kind, or put each in its own file and mix them with "
+        "data.weights.",
+        place(), kNames.at(static_cast<size_t>(sequence.kind)), first_place_,
+        kNames.at(static_cast<size_t>(first_kind_)));
+  }
+  footer_.empty_records += sequence.lengths.tokens == 0 ? 1 : 0;
+  if (sequence.kind != RecordKind::Text) {
+    pairs_.push_back(sequence.lengths);
+  } else if (sequence.lengths.tokens > 0) {
+    documents_.push_back(tokens_);
+  }
+  for (const int64_t bound : sequence.target_bounds) target_bounds_.push_back(tokens_ + bound);
+  tokens_ += sequence.lengths.tokens;
+}
+
+void EntryWriter::write_mask() {
+  constexpr size_t kBlockBytes = 1 << 20;
+  std::string block;
+  char flag = 0;
+  target_bounds_.push_back(tokens_);
+  for (const int64_t bound : target_bounds_) {
+    block.append(bound - std::exchange(footer_.mask_bytes, bound), flag);
+    flag ^= 1;
+    if (block.size() >= kBlockBytes) append_(std::exchange(block, {}));
+  }
+  append_(block);
 }
 
 void EntryWriter::finish() {
@@ -64,7 +108,11 @@ void EntryWriter::finish() {
   footer_.end_ids = std::ssize(end_ids);
   footer_.name_bytes = std::ssize(names);
   if (!findings_.declared_ids.empty()) footer_.first_declared_id = *findings_.declared_ids.begin();
-  append_(bytes_of(std::span(pairs_)));
+  footer_.documents = std::ssize(documents_);
+  footer_.messages = findings_.messages;
+  if (first_kind_ == RecordKind::Conversation) write_mask();
+  append_all(append_, pairs_);
+  append_all(append_, documents_);
   append_(bytes_of(std::span(counts_)));
   append_(bytes_of(std::span(end_ids)));
   append_(names);
@@ -82,18 +130,24 @@ StoredTokens read_entry(const Bytes& entry, const TextFiles& files,
   const Bytes end_ids = take_last(footer.end_ids * sizeof(int32_t));
   for (int64_t at = 0; at < footer.end_ids; ++at) stored.end_ids.push_back(end_ids.at<int32_t>(at));
   const Bytes counts = take_last(files.paths.size() * sizeof(int64_t));
+  const Bytes documents = take_last(footer.documents * sizeof(int64_t));
   if (footer.pairs > 0) stored.pairs = {take_last(footer.pairs * sizeof(Pair))};
+  const Bytes mask = take_last(footer.mask_bytes);
+  stored.are_conversations = mask.size > 0;
+  stored.messages = footer.messages;
   int64_t tokens = 0;
   for (size_t file = 0; file < files.paths.size(); ++file) {
     const int64_t width = footer.bytes_per_token;
     const auto count = counts.at<int64_t>(file);
     if (count < 0 || count > end / width - tokens)
       reject("The cached tokens of {} are corrupt. Empty data.cache_dir.", files.name);
-    stored.shards.push_back({files.paths[file], entry.part(tokens * width, count * width), width});
+    stored.shards.push_back({files.paths[file], entry.part(tokens * width, count * width), width, 0,
+                             mask.size > 0 ? mask.part(tokens, count) : Bytes(), documents,
+                             tokens});
     tokens += count;
   }
   if (files.are_records && footer.pairs == 0) {
-    stored.note = fmt::format("{} records packed into {} tokens; {} left out as empty",
+    stored.note = fmt::format("{} documents of {} tokens in all; {} left out as empty",
                               footer.records - footer.empty_records, tokens, footer.empty_records);
   }
   return stored;

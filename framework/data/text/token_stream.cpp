@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,16 +15,17 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+void copy_from(const Shard& shard, const Bytes& part, void* out) {
+  if (part.size == 0 || copy_intact(part, out)) return;
+  reject("{}: was truncated or rewritten while in use, or its disk failed. Restore it, and resume.",
+         shard.file.string());
+}
+
 template <class Stored>
 void copy_as(const Shard& shard, int64_t first, int64_t vocab_size, std::span<int32_t> out) {
   std::vector<Stored> ids(out.size());
   constexpr int64_t kWidth = sizeof(Stored);
-  if (!out.empty() &&
-      !copy_intact(shard.tokens.part(first * kWidth, std::ssize(out) * kWidth), ids.data())) {
-    reject(
-        "{}: was truncated or rewritten while in use, or its disk failed. Restore it, and resume.",
-        shard.file.string());
-  }
+  copy_from(shard, shard.tokens.part(first * kWidth, std::ssize(out) * kWidth), ids.data());
   for (int64_t at = 0; at < std::ssize(out); ++at) {
     const Stored id = ids[at];
     if (id >= vocab_size) {
@@ -83,19 +85,57 @@ TokenStream TokenStream::slice(int64_t first, int64_t count) const {
   return part;
 }
 
-void TokenStream::read(int64_t first, std::span<int32_t> out) const {
-  if (first < 0 || first + std::ssize(out) > size_) {
+void TokenStream::for_each_part(
+    int64_t first, int64_t count,
+    const std::function<void(const Shard&, int64_t, int64_t, int64_t)>& visit) const {
+  if (first < 0 || first + count > size_)
     throw std::out_of_range("a read beyond the end of the tokens");
-  }
-  for (int64_t at = first_ + first; !out.empty();) {
+  for (int64_t done = 0; done < count;) {
+    const int64_t at = first_ + first + done;
     const auto which = std::ranges::upper_bound(ends_, at) - ends_.begin();
-    const Shard& shard = shards_[which];
     const int64_t left = ends_[which] - at;
-    const int64_t count = std::min<int64_t>(left, std::ssize(out));
-    copy_checked(shard, shard.count() - left, vocab_size_, out.first(count));
-    out = out.subspan(count);
-    at += count;
+    const int64_t part = std::min(left, count - done);
+    visit(shards_[which], shards_[which].count() - left, done, part);
+    done += part;
   }
+}
+
+void TokenStream::read(int64_t first, std::span<int32_t> out) const {
+  for_each_part(first, std::ssize(out),
+                [&](const Shard& shard, int64_t from, int64_t to, int64_t count) {
+                  copy_checked(shard, from, vocab_size_, out.subspan(to, count));
+                });
+}
+
+std::vector<uint8_t> TokenStream::read_mask(int64_t first, int64_t count) const {
+  std::vector<uint8_t> mask;
+  for_each_part(first, count, [&](const Shard& shard, int64_t from, int64_t to, int64_t part) {
+    if (shard.mask.size == 0) return;
+    mask.resize(count, 1);
+    copy_from(shard, shard.mask.part(from, part), &mask[to]);
+  });
+  return mask;
+}
+
+std::vector<int64_t> TokenStream::document_starts(int64_t first, int64_t count) const {
+  std::vector<int64_t> starts;
+  for_each_part(first, count, [&](const Shard& shard, int64_t from, int64_t to, int64_t part) {
+    const auto start_of = [&](int64_t document) {
+      int64_t start = 0;
+      copy_from(shard, shard.documents.part(document * int64_t{sizeof start}, sizeof start),
+                &start);
+      return start - shard.documents_origin - from;
+    };
+    const auto all = std::views::iota(int64_t{0}, shard.documents.count_of<int64_t>());
+    for (auto next = std::ranges::lower_bound(all, 0, {}, start_of);
+         next != all.end() && start_of(*next) < part; ++next)
+      starts.push_back(to + start_of(*next));
+  });
+  return starts;
+}
+
+bool TokenStream::has_mask() const {
+  return std::ranges::any_of(shards_, [](const Shard& shard) { return shard.mask.size > 0; });
 }
 
 }  // namespace trainer::data

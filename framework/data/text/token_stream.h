@@ -15,6 +15,11 @@ struct Shard {
   Bytes tokens;
   int64_t bytes_per_token;
   int64_t tokens_before = 0;  ///< In the file, for messages.
+  Bytes mask;  ///< A byte for each token, which is 0 if it is no target. Without it, all are.
+  /// The int64 places at which documents start, in order, of which the first token's is
+  /// `documents_origin`. Shards may share them. Token files have none.
+  Bytes documents;
+  int64_t documents_origin = 0;
 
   int64_t count() const { return tokens.size / bytes_per_token; }
 };
@@ -37,8 +42,19 @@ class TokenStream {
 
   /// Throws an InputError with the file and position of an id beyond the vocabulary.
   void read(int64_t first, std::span<int32_t> out) const;
+  /// Empty if none of these tokens has a mask.
+  std::vector<uint8_t> read_mask(int64_t first, int64_t count) const;
+  /// Those among these tokens, counted from `first`, in order.
+  std::vector<int64_t> document_starts(int64_t first, int64_t count) const;
+  bool has_mask() const;
 
  private:
+  /// Calls `visit` with each shard's part of a range: its first token there, its first in the
+  /// range, and its count.
+  void for_each_part(
+      int64_t first, int64_t count,
+      const std::function<void(const Shard&, int64_t, int64_t, int64_t)>& visit) const;
+
   std::vector<Shard> shards_;
   std::vector<int64_t> ends_;  ///< Of each shard, in the unsliced stream.
   int64_t vocab_size_;

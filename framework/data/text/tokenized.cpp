@@ -38,7 +38,28 @@ class ExampleReader {
   int64_t passed_ = 0;
 };
 
-uint64_t hash_of_bounds(std::span<const Example> examples, uint64_t seed) {
+/// With 1 for every target, however a file spells it.
+std::vector<uint8_t> plain_mask(const TokenStream& stream, int64_t first, int64_t count) {
+  std::vector<uint8_t> mask = stream.read_mask(first, count);
+  for (uint8_t& flag : mask) flag = flag != 0 ? 1 : 0;
+  return mask;
+}
+
+/// What a sample keeps of the record at `start`. It may have no targets.
+Example example_of(const TokenStream& stream, int64_t start, const Pair& pair, int64_t seq_len) {
+  const int64_t kept = std::min(pair.tokens, seq_len + 1);
+  int64_t first = std::min(pair.first_target(), kept);
+  int64_t targets = kept - first;
+  if (const std::vector<uint8_t> mask = plain_mask(stream, start, kept); !mask.empty()) {
+    first = std::find(mask.begin() + 1, mask.end(), 1) - mask.begin();
+    targets = std::count(mask.begin() + 1, mask.end(), 1);
+  }
+  return {start, static_cast<int32_t>(kept), static_cast<int32_t>(first),
+          static_cast<int32_t>(targets)};
+}
+
+uint64_t hash_of_bounds(const TokenStream& stream, std::span<const Example> examples,
+                        uint64_t seed) {
   const std::unique_ptr<XXH64_state_t, decltype(&XXH64_freeState)> state(XXH64_createState(),
                                                                          XXH64_freeState);
   if (!state) throw std::bad_alloc();
@@ -46,42 +67,66 @@ uint64_t hash_of_bounds(std::span<const Example> examples, uint64_t seed) {
   for (const Example& example : examples) {
     const std::array<int64_t, 2> bounds{example.tokens, example.first_target};
     XXH64_update(state.get(), bounds.data(), sizeof bounds);
+    if (example.targets == example.tokens - example.first_target) continue;
+    const auto mask = plain_mask(stream, example.start + 1, example.tokens - 1);
+    XXH64_update(state.get(), mask.data(), mask.size());
   }
   return XXH64_digest(state.get());
 }
 
 }  // namespace
 
-Tokenized::Tokenized(StoredTokens stored, int64_t vocab_size, int64_t seq_len)
-    : stream_(std::move(stored.shards), vocab_size), note_(std::move(stored.note)) {
+int64_t StoredTokens::longest_record() const {
+  int64_t longest = 0;
+  for (const Bytes& table : pairs) {
+    for (int64_t at = 0; at < table.count_of<Pair>(); ++at)
+      longest = std::max(longest, table.at<Pair>(at).tokens - 1);
+  }
+  return longest;
+}
+
+Tokenized::Tokenized(StoredTokens stored, int64_t vocab_size, int64_t seq_len,
+                     DocumentRule documents)
+    : stream_(std::move(stored.shards), vocab_size),
+      sides_(stored.are_preferences ? 2 : 1),
+      documents_(documents),
+      note_(std::move(stored.note)) {
   if (stored.pairs.empty()) return;
   struct {
-    int64_t records = 0, cut = 0, longest = 0, targets = 0;
+    int64_t records = 0, truncated = 0, targets = 0;
   } counts;
-  for (const Bytes& pairs : stored.pairs) counts.records += pairs.count_of<Pair>();
+  for (const Bytes& pairs : stored.pairs) counts.records += pairs.count_of<Pair>() / sides_;
   std::vector<Example> examples;
-  examples.reserve(counts.records);
+  examples.reserve(counts.records * sides_);
   int64_t end = 0;
   for (const Bytes& pairs : stored.pairs) {
-    for (int64_t at = 0; at < pairs.count_of<Pair>(); ++at) {
-      const auto pair = pairs.at<Pair>(at);
-      const int64_t kept = std::min(pair.tokens, seq_len + 1);
-      counts.longest = std::max(counts.longest, pair.tokens);
-      end += pair.tokens;
-      if (pair.first_target() >= kept) continue;
-      counts.cut += kept < pair.tokens ? 1 : 0;
-      counts.targets += kept - pair.first_target();
-      examples.push_back({end - pair.tokens, static_cast<int32_t>(kept),
-                          static_cast<int32_t>(pair.first_target())});
+    for (int64_t at = 0; at < pairs.count_of<Pair>(); at += sides_) {
+      bool is_truncated = false;
+      for (int64_t side = 0; side < sides_; ++side) {
+        const auto pair = pairs.at<Pair>(at + side);
+        examples.push_back(example_of(stream_, end, pair, seq_len));
+        is_truncated |= examples.back().tokens < pair.tokens;
+        end += pair.tokens;
+      }
+      const std::span<const Example> added = std::span(examples).last(sides_);
+      if (std::ranges::count(added, 0, &Example::targets) > 0) {
+        examples.resize(examples.size() - sides_);
+        continue;
+      }
+      counts.truncated += is_truncated ? 1 : 0;
+      for (const Example& example : added) counts.targets += example.targets;
     }
   }
   table_ = std::make_shared<const std::vector<Example>>(std::move(examples));
   examples_ = *table_;
   note_ = fmt::format(
-      "{} records, one to a sample, with {} target tokens; {} truncated at data.seq_len={}; {} "
-      "left out with no target within it; the longest needs {}",
-      size(), counts.targets, counts.cut, seq_len, counts.records - size(),
-      std::max<int64_t>(counts.longest - 1, 0));
+      "{} {}, with {} target tokens; {} truncated at data.seq_len={}; {} left out with no target "
+      "within it; the longest needs {}",
+      size(),
+      stored.are_preferences     ? "preference pairs"
+      : stored.are_conversations ? "conversations"
+                                 : "records",
+      counts.targets, counts.truncated, seq_len, counts.records - size(), stored.longest_record());
 }
 
 int64_t Tokenized::tokens() const {
@@ -93,11 +138,20 @@ int64_t Tokenized::tokens() const {
 Tokenized Tokenized::slice(int64_t first, int64_t count) const {
   Tokenized part = *this;
   if (has_examples()) {
-    part.examples_ = examples_.subspan(first, count);
+    part.examples_ = examples_.subspan(first * sides_, count * sides_);
   } else {
     part.stream_ = stream_.slice(first, count);
   }
   return part;
+}
+
+uint64_t Tokenized::hash_of_structure(int64_t first, int64_t count, uint64_t seed) const {
+  const std::vector<uint8_t> mask = plain_mask(stream_, first, count);
+  if (std::ranges::count(mask, 0) > 0) seed = XXH64(mask.data(), mask.size(), seed);
+  if (!documents_.by_table) return seed;
+  std::vector<int64_t> starts = stream_.document_starts(first, count);
+  std::erase(starts, 0);
+  return starts.empty() ? seed : XXH64(starts.data(), std::span(starts).size_bytes(), seed);
 }
 
 uint64_t Tokenized::probe() const {
@@ -110,8 +164,9 @@ uint64_t Tokenized::probe() const {
     const int64_t first = probe == 0 ? 0 : (count - kProbeTokens) * probe / (probes - 1);
     has_examples() ? reader.read(first, ids) : stream_.read(first, ids);
     hash = XXH64(ids.data(), std::span(ids).size_bytes(), hash);
+    if (!has_examples()) hash = hash_of_structure(first, std::ssize(ids), hash);
   }
-  return has_examples() ? hash_of_bounds(examples_, hash) : hash;
+  return has_examples() ? hash_of_bounds(stream_, examples_, hash) : hash;
 }
 
 }  // namespace trainer::data

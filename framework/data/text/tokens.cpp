@@ -7,7 +7,10 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
+#include "framework/data/file_list.h"
 #include "framework/data/mixture.h"
+#include "framework/data/text/chat_format.h"
+#include "framework/data/text/preview.h"
 #include "framework/data/text/token_samples.h"
 #include "framework/data/text/tokenizer_choice.h"
 
@@ -79,7 +82,8 @@ void check_training(const Corpus& corpus, const Tokenized& all, const Tokenized&
 }
 
 std::shared_ptr<const Dataset> validation_samples(const Corpus& corpus, const Tokenized& tokens,
-                                                  int64_t seq_len, bool cut_from_main) {
+                                                  int64_t seq_len, bool cut_from_main,
+                                                  bool packed) {
   if (tokens.has_examples() && tokens.size() == 0) {
     reject(
         "{} has no record for validation with a target within data.seq_len. Add data, or raise {}.",
@@ -90,23 +94,90 @@ std::shared_ptr<const Dataset> validation_samples(const Corpus& corpus, const To
            tokens.size(), cut_from_main ? ", or raise data.val_fraction" : "");
   }
   tokens.probe();  // A bad id should stop the run now, not at its first evaluation.
-  return cut_samples(tokens, seq_len, Remainder::Pad);
+  return cut_samples(tokens, seq_len, Remainder::Pad, packed);
 }
 
-StoredTokens read_tokens(const Corpus& corpus, const tokenizer::Tokenizer* tokenizer,
-                         int64_t vocab_size, const Options& options) {
-  StoredTokens stored = corpus.tokens(tokenizer, vocab_size);
-  if (!stored.ignored_fields.empty()) {
-    options.work.note(fmt::format("{}: ignored fields: {}", corpus.name(),
-                                  fmt::join(stored.ignored_fields, ", ")));
+/// Tokenizes corpora, with one chat template for all that need one.
+class Reader {
+ public:
+  Reader(const Options& options, const tokenizer::Tokenizer* tokenizer, int64_t vocab_size)
+      : options_(options), tokenizer_(tokenizer), vocab_size_(vocab_size) {}
+
+  StoredTokens read(const Corpus& corpus) {
+    if (!chat_ && corpus.has_text() && corpus.has_conversations())
+      chat_ =
+          std::make_unique<ChatFormat>(options_, *tokenizer_, corpus.name() + " has conversations");
+    StoredTokens stored = corpus.tokens(tokenizer_, chat_.get(), vocab_size_);
+    if (!stored.ignored_fields.empty()) {
+      options_.work.note(fmt::format("{}: ignored fields: {}", corpus.name(),
+                                     fmt::join(stored.ignored_fields, ", ")));
+    }
+    if (stored.messages.special_tokens > 0) {
+      options_.work.note(fmt::format(
+          "{}: the text of its messages spells {} special tokens, which the model reads as those "
+          "tokens, as it does in Transformers",
+          corpus.name(), stored.messages.special_tokens));
+    }
+    if (stored.messages.unwritten_tool_calls > 0) {
+      options_.work.note(fmt::format(
+          "{}: the chat template does not write the tool calls of {} messages, so the model would "
+          "not learn them; set data.chat_template to one that does, or remove those conversations",
+          corpus.name(), stored.messages.unwritten_tool_calls));
+    }
+    return stored;
   }
-  return stored;
+
+  std::optional<std::string> chat_date() const { return chat_ ? chat_->date() : std::nullopt; }
+
+ private:
+  const Options& options_;
+  const tokenizer::Tokenizer* tokenizer_;
+  int64_t vocab_size_;
+  std::unique_ptr<ChatFormat> chat_;
+};
+
+bool masks_by_table(const Corpus& corpus, const Options& options) {
+  return options.document_mask.value_or(true) && corpus.has_documents();
 }
 
-void note_training_source(const Corpus& corpus, const StoredTokens& stored, Splits& splits) {
+bool masks_by_eos(const Corpus& corpus, const Options& options) {
+  return options.document_mask.value_or(false) && corpus.is_bare_tokens();
+}
+
+DocumentRule document_rule(const Corpus& corpus, const tokenizer::Tokenizer* tokenizer,
+                           const Options& options) {
+  DocumentRule rule{masks_by_table(corpus, options)};
+  if (!masks_by_eos(corpus, options)) return rule;
+  if (tokenizer) rule.eos = closing_id(*tokenizer, options);
+  if (!rule.eos) {
+    reject(
+        "data.document_mask=true: the documents of {} end at the EOS, but no tokenizer names one. "
+        "Set data.tokenizer to the one that made the files, or data.document_mask=false.",
+        corpus.name());
+  }
+  return rule;
+}
+
+/// `stored` has the tokens of each corpus, and that of data.val_path last.
+int64_t choose_seq_len(const TokenRequest& request, std::span<const StoredTokens> stored) {
+  int64_t longest = 0;
+  for (const StoredTokens& tokens : stored) {
+    const bool is_stream = tokens.pairs.empty() && !tokens.shards.empty();
+    if (is_stream && (&tokens != &stored.back() || longest == 0)) return request.seq_len;
+    longest = std::max(longest, tokens.longest_record());
+  }
+  return request.max_automatic_seq_len && longest > 0
+             ? std::min(longest, *request.max_automatic_seq_len)
+             : request.seq_len;
+}
+
+void note_training_source(const Corpus& corpus, const StoredTokens& stored, TokenData& data) {
+  Splits& splits = data.splits;
   std::ranges::copy(corpus.misreadings(), std::back_inserter(splits.misreadings));
   std::ranges::copy(stored.misreadings, std::back_inserter(splits.misreadings));
   std::ranges::copy(stored.end_ids, std::back_inserter(splits.end_ids));
+  data.has_conversations |= stored.are_conversations;
+  if (data.chat_template.empty()) data.chat_template = stored.chat_template;
 }
 
 /// What the sources give, in their order.
@@ -137,7 +208,61 @@ void note_mixture(const Sources& sources, const Parts& parts, std::span<const in
   }
 }
 
+/// `all` has the tokens of each of the sources' corpora, and then those of data.val_path.
+void cut_splits(const Options& options, const TokenRequest& request, const Sources& sources,
+                std::span<const Tokenized> all, int64_t seq_len, TokenData& data) {
+  const bool has_val_path = !options.val_path.empty();
+  const bool cut_from_main = !has_val_path && options.val_fraction > 0;
+  const bool packed = std::ranges::any_of(all.first(all.size() - 1), needs_packing);
+  Splits& splits = data.splits;
+  Parts parts;
+  for (size_t at = 0; at + 1 < all.size(); ++at) {
+    const Corpus& corpus = sources.corpora[at];
+    const Tokenized train = all[at].slice(0, training_share(options, request, all[at].size()));
+    if (request.for_training) check_training(corpus, all[at], train, seq_len);
+    parts.train.push_back(cut_samples(train, seq_len, Remainder::Drop, packed));
+    parts.hashes.push_back(hash_of(corpus, train, data.tokenizer.get()));
+    parts.tokens += train.tokens();
+    if (request.for_training && train.has_examples() && data.tokenizer)
+      splits.notes.push_back(corpus.name() + ": " + preview(*parts.train.back(), *data.tokenizer));
+    if (has_val_path || (request.for_training && !cut_from_main)) continue;
+    const Tokenized rest = all[at].slice(train.size(), all[at].size() - train.size());
+    parts.validation.push_back(validation_samples(corpus, rest, seq_len, cut_from_main, packed));
+  }
+
+  const std::vector<int64_t> shares = shares_of(sources.weights);
+  splits.train = mix(parts.train, shares);
+  splits.fingerprint = fingerprint_of(parts, shares);
+  if (request.for_training && shares.size() > 1) note_mixture(sources, parts, shares, splits);
+  if (has_val_path) {
+    splits.validation = validation_samples(sources.corpora.back(), all.back(), seq_len, false,
+                                           packed || needs_packing(all.back()));
+  } else if (!parts.validation.empty()) {
+    splits.validation = mix(parts.validation, shares);
+  }
+}
+
 }  // namespace
+
+Survey survey_tokens(const Options& options) {
+  Options quiet = options;
+  quiet.work.note = [](const std::string&) {};
+  Survey survey{.is_packed =
+                    options.document_mask.value_or(false) || options.fields.are_preferences};
+  if (options.path.empty()) return survey;
+  try {
+    Survey found;
+    for (const Corpus& corpus : list_sources(quiet).corpora) {
+      found.has_records |= corpus.has_records();
+      found.is_packed |=
+          corpus.has_records() || masks_by_table(corpus, options) || masks_by_eos(corpus, options);
+    }
+    if (found.has_records) list_files("data.val_path", options.val_path, options);
+    return found;
+  } catch (const InputError&) {
+    return survey;  // A plan may be made far from the data.
+  }
+}
 
 TokenData open_tokens(const Options& options, const TokenRequest& request) {
   if (request.seq_len < 1) throw std::invalid_argument("a sample needs at least one token");
@@ -148,43 +273,29 @@ TokenData open_tokens(const Options& options, const TokenRequest& request) {
       request.for_training || !has_val_path || learns_characters(options, request.tokenizer.get());
   Sources sources =
       needs_main ? list_sources(options) : Sources{{Corpus("data.path", {}, options)}, {1}};
-  const Corpus& held_out = sources.corpora.emplace_back("data.val_path", options.val_path, options);
+  sources.corpora.emplace_back("data.val_path", options.val_path, options);
 
   TokenData data{.tokenizer = choose_tokenizer(options, request.tokenizer, sources.corpora)};
   const tokenizer::Tokenizer* tokenizer = data.tokenizer.get();
   const int64_t vocab_size = vocab_size_of(request.vocab_size, tokenizer);
-  const int64_t seq_len = request.seq_len;
-  const auto tokenize = [&](const Corpus& corpus) {
-    StoredTokens stored = read_tokens(corpus, tokenizer, vocab_size, options);
-    if (&corpus != &held_out) note_training_source(corpus, stored, data.splits);
-    Tokenized tokens(std::move(stored), vocab_size, seq_len);
-    if (!tokens.note().empty()) data.splits.notes.push_back(corpus.name() + ": " + tokens.note());
-    return tokens;
-  };
-
-  const bool cut_from_main = !has_val_path && options.val_fraction > 0;
-  Parts parts;
-  for (const Corpus& corpus : std::span(sources.corpora).first(sources.weights.size())) {
-    const Tokenized all = tokenize(corpus);
-    const Tokenized train = all.slice(0, training_share(options, request, all.size()));
-    if (request.for_training) check_training(corpus, all, train, seq_len);
-    parts.train.push_back(cut_samples(train, seq_len, Remainder::Drop));
-    parts.hashes.push_back(hash_of(corpus, train, tokenizer));
-    parts.tokens += train.tokens();
-    if (has_val_path || (request.for_training && !cut_from_main)) continue;
-    const Tokenized rest = all.slice(train.size(), all.size() - train.size());
-    parts.validation.push_back(validation_samples(corpus, rest, seq_len, cut_from_main));
+  Reader reader(options, tokenizer, vocab_size);
+  std::vector<StoredTokens> stored;
+  for (const Corpus& corpus : sources.corpora) {
+    stored.push_back(reader.read(corpus));
+    if (&corpus != &sources.corpora.back()) note_training_source(corpus, stored.back(), data);
   }
+  data.chat_date = reader.chat_date();
 
-  const std::vector<int64_t> shares = shares_of(sources.weights);
-  data.splits.train = mix(parts.train, shares);
-  data.splits.fingerprint = fingerprint_of(parts, shares);
-  if (request.for_training && shares.size() > 1) note_mixture(sources, parts, shares, data.splits);
-  if (has_val_path) {
-    data.splits.validation = validation_samples(held_out, tokenize(held_out), seq_len, false);
-  } else if (!parts.validation.empty()) {
-    data.splits.validation = mix(parts.validation, shares);
+  const int64_t seq_len = choose_seq_len(request, stored);
+  std::vector<Tokenized> all;
+  for (size_t at = 0; at < stored.size(); ++at) {
+    const Corpus& corpus = sources.corpora[at];
+    all.emplace_back(std::move(stored[at]), vocab_size, seq_len,
+                     document_rule(corpus, tokenizer, options));
+    if (!all.back().note().empty())
+      data.splits.notes.push_back(corpus.name() + ": " + all.back().note());
   }
+  cut_splits(options, request, sources, all, seq_len, data);
   return data;
 }
 
@@ -207,8 +318,10 @@ std::string prepare_tokens(const Options& options,
 
   const auto tokenizer = choose_tokenizer(options, given, corpora);
   vocab_size = vocab_size_of(vocab_size, tokenizer.get());
-  const Prepared prepared{read_tokens(corpus, tokenizer.get(), *vocab_size, options),
-                          corpus.has_text() ? tokenizer->serialize() : ""};
+  Prepared prepared{Reader(options, tokenizer.get(), *vocab_size).read(corpus),
+                    corpus.has_text() ? tokenizer->serialize() : ""};
+  if (prepared.tokens.are_conversations && options.chat_template != "auto")
+    prepared.tokens.chat_template = options.model_files.at(kChatTemplateFile);
   if (std::ranges::all_of(prepared.tokens.shards, [](auto& shard) { return shard.count() == 0; }))
     reject("{} has no tokens. Add data.", corpus.name());
   const auto closer =
@@ -217,7 +330,8 @@ std::string prepare_tokens(const Options& options,
 
   std::string note = prepared.tokens.note;
   if (!prepared.tokens.pairs.empty())
-    note = fmt::format("{} records with prompts", prepared.tokens.pairs[0].count_of<Pair>());
+    note = fmt::format("{} records", prepared.tokens.pairs[0].count_of<Pair>() /
+                                         (prepared.tokens.are_preferences ? 2 : 1));
   return fmt::format("{} tokens{}", tokens, note.empty() ? "" : " (" + note + ")");
 }
 

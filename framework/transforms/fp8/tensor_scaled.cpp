@@ -73,12 +73,15 @@ class Fp8Matmul final : public ops::LinearMatmul {
             const ops::CastInput& in) const {
     const DType format = scaling_.format(role);
     const int64_t features = padded(in.cols());
+    const auto allocate = [&](const Shape& reserved, const Shape& shape) {
+      return allocate_operand(context.device, format, reserved, features > in.cols())
+          .view(0, shape);
+    };
+    const int64_t reserved = context.reserved(in.rows());
     Cast result;
     if (context.training() && layer.weight->trainable)
-      result.transposed = allocate_operand(context.device, format, {features, padded(in.rows())},
-                                           features > in.cols());
-    result.plain =
-        allocate_operand(context.device, format, {in.rows(), features}, features > in.cols());
+      result.transposed = allocate({features, padded(reserved)}, {features, padded(in.rows())});
+    result.plain = allocate({reserved, features}, {in.rows(), features});
     result.inverse_scale = scaling_.cast(
         layer_, role, in, result.plain.matrix().col_range(0, in.cols()),
         result.transposed ? result.transposed.matrix().row_range(0, in.cols()) : Matrix{},

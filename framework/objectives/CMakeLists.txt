@@ -1,0 +1,1 @@
+trainer_room(objectives PUBLIC trainer::config trainer::nn)

@@ -1,0 +1,1 @@
+trainer_room(pretrained PUBLIC trainer::hub trainer::recipe trainer::runs trainer::weights)
