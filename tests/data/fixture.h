@@ -18,22 +18,23 @@ struct Sample {
 inline Sample sample_of(const Dataset& dataset, std::optional<int64_t> index) {
   constexpr int32_t kUnwritten = -7;
   Sample sample{Ids(dataset.seq_len(), kUnwritten), Ids(dataset.seq_len(), kUnwritten)};
+  Ids positions(dataset.seq_len());
   const std::array out{reinterpret_cast<std::byte*>(sample.tokens.data()),
-                       reinterpret_cast<std::byte*>(sample.targets.data())};
-  if (index) {
-    dataset.read(*index, out);
-  } else {
-    dataset.read_padding(out);
-  }
+                       reinterpret_cast<std::byte*>(sample.targets.data()),
+                       reinterpret_cast<std::byte*>(positions.data())};
+  if (!index || dataset.is_packed()) dataset.read_padding(out);
+  if (index) dataset.read(*index, out);
   return sample;
 }
 
 /// Every token that the samples hold, in order.
 inline Ids tokens_of(const Dataset& dataset) {
-  Ids all{sample_of(dataset, 0).tokens[0]};
+  Ids all;
   for (int64_t index = 0; index < dataset.size(); ++index) {
-    const Ids targets = sample_of(dataset, index).targets;
-    all.insert(all.end(), targets.begin(), targets.begin() + dataset.weight(index));
+    const Sample sample = sample_of(dataset, index);
+    const int64_t length = dataset.length(index);
+    all.insert(all.end(), sample.tokens.begin(), sample.tokens.begin() + length);
+    if (index + 1 == dataset.size()) all.push_back(sample.targets[length - 1]);
   }
   return all;
 }
@@ -61,7 +62,7 @@ inline std::filesystem::path tokenizer_path(const std::string& name) {
 
 struct DataFixture {
   testing::TempDir dir;
-  Options options{.cache_dir = dir / ".cache"};
+  Options options{.document_mask = false, .cache_dir = dir / ".cache"};
   TokenRequest request{.seq_len = 1};
 
   /// Writes a file and makes it the training data.

@@ -44,6 +44,7 @@ TEST_CASE("short samples share a micro-batch") {
 TEST_CASE_FIXTURE(DataFixture, "the documents of a token file end at the EOS, if asked") {
   use("tokens.bin", packed<uint16_t>({5, kEos, 6, 7, kEos, 8, 9}));
   request.seq_len = 6;
+  options.document_mask.reset();
   request.tokenizer = tokenizer::Tokenizer::from_files(
       {{"tokenizer.json", testing::read_file(tokenizer_path("llama2"))},
        {"config.json", R"({"eos_token_id": 2})"}},

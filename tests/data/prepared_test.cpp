@@ -124,7 +124,7 @@ TEST_CASE_FIXTURE(PreparedFixture, "several files are one stream, if they were p
   CHECK(open().splits.train->size() == 2 * once);
   CHECK(sample_of(*open().splits.train, once).tokens == Ids{'d'});
   prepare_as("2.h5", "a.txt", "ab");
-  check_refused({"1.h5", "2.h5", "prompts"});
+  check_refused({"1.h5", "2.h5", "kinds of records"});
   prepare_as("1.h5", "a.txt", "c");
   CHECK(training_tokens() == Ids{'c', '\n', 'a', 'b', '\n'});
   options.tokenizer = "chars";
@@ -164,7 +164,7 @@ TEST_CASE_FIXTURE(PreparedFixture, "completions must end with a token that stops
   check_refused({"out.h5", "the id 1", "EOS is 2"});
 }
 
-TEST_CASE_FIXTURE(PreparedFixture, "a mask without records is refused, not skipped") {
+TEST_CASE_FIXTURE(PreparedFixture, "a mask that version 1 does not read is refused, not skipped") {
   for (const bool has_mask : {false, true}) {
     options.path = {dir / fmt::format("{}.h5", has_mask)};
     Hdf5File file(options.path[0], 2);
@@ -174,7 +174,46 @@ TEST_CASE_FIXTURE(PreparedFixture, "a mask without records is refused, not skipp
     file.close();
     if (!has_mask) CHECK(training_tokens().size() == 8);
   }
-  check_refused({"true.h5", "/loss_mask", "/records"});
+  check_refused({"true.h5", "/loss_mask", "prepared_version"});
+}
+
+TEST_CASE_FIXTURE(PreparedFixture, "the stored files of version 2 keep their masks and documents") {
+  const fs::path stored = fs::path(TRAINER_SOURCE_DIR) / "tests/data/prepared/2";
+  options.tokenizer = "auto";
+  options.document_mask.reset();
+  options.path = {stored / "texts.h5"};
+  request.seq_len = 6;
+  CHECK(sample_of(*open().splits.train, 0).targets == Ids{'b', '\n', -1, 'd', 'e', '\n'});
+
+  options.path = {stored / "chats.h5"};
+  request.seq_len = 15;
+  const TokenData chats = open();
+  CHECK(chats.has_conversations);
+  CHECK(chats.chat_template.starts_with("{% for m in messages %}"));
+  CHECK(sample_of(*chats.splits.train, 0).targets ==
+        Ids{-1, -1, -1, -1, -1, 'b', '\n', -1, -1, -1, -1, -1, -1, 'd', '\n'});
+}
+
+TEST_CASE_FIXTURE(PreparedFixture, "training obeys a mask that another program wrote") {
+  const auto targets_with = [&](const std::string& name, bool has_records) {
+    options.path = {dir / name};
+    Hdf5File file(options.path[0], 3);
+    file.label("prepared_version", 2);
+    std::map<int64_t, std::string> parts{
+        {file.reserve_unsigned("tokens", 2, {5}), packed<uint16_t>({1, 2, 3, 4, 5})},
+        {file.reserve_bytes("loss_mask", 5), {1, 7, 0, 1, 0}}};
+    if (has_records) parts[file.reserve_uint64("records", {1, 2})] = packed<uint64_t>({5, 3});
+    file.close();
+    std::string bytes = testing::read_file(options.path[0]);
+    for (const auto& [offset, part] : parts) bytes.replace(offset, part.size(), part);
+    use(name, bytes);
+    request.seq_len = 4;
+    const auto train = open().splits.train;
+    CHECK(train->weight(0) == 2);
+    return sample_of(*train, 0).targets;
+  };
+  CHECK(targets_with("stream.h5", false) == Ids{2, -1, 4, -1});
+  CHECK(targets_with("records.h5", true) == Ids{2, -1, 4, -1});
 }
 
 TEST_CASE_FIXTURE(PreparedFixture, "a failure leaves the earlier file, and no other is replaced") {
@@ -211,7 +250,7 @@ TEST_CASE_FIXTURE(PreparedFixture, "a corrupt, foreign or newer file is refused"
     check_refused({"bad.h5", "row 0", table});
   }
   for (const auto& [version, cause] :
-       {std::pair{0, "did not write"}, {1, "no /tokens"}, {2, "version 2"}}) {
+       {std::pair{0, "did not write"}, {1, "no /tokens"}, {3, "version 3"}}) {
     options.path = {dir / fmt::format("{}.h5", version)};
     Hdf5File file(options.path[0], 0);
     if (version > 0) file.label("prepared_version", version);

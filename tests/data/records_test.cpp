@@ -31,7 +31,7 @@ TEST_CASE_FIXTURE(RecordsFixture, "texts are packed, each with one BOS and one E
                     {"text": "<s>b</s>"})");
   CHECK(training_tokens() == Ids{kBos, 5, 0, kEos, kBos, 4, kEos});
   testing::check_mentions(open().splits.notes.at(0),
-                          {"a.jsonl", "2 records", "7 tokens", "1 left out"});
+                          {"a.jsonl", "2 documents", "7 tokens", "1 left out"});
   request.vocab_size = 5;
   check_refused({"a.jsonl", "line 1", "id 5"});
   use_bpe("{}");
@@ -110,18 +110,17 @@ TEST_CASE_FIXTURE(RecordsFixture, "the first bad line is named, with its cause")
         {R"({"text": "\ud83d"})", "surrogate"},
         {R"({"text": 1e999})", "not JSON"},
         {"{\"text\": \"\xE9\"}", "UTF-8"},
-        {"[", "jq -c"},
-        {" " + deep, "array"},
+        {"[1]", "array"},
+        {" " + deep, "64 levels"},
         {R"({"text": 5})", "number"},
         {R"({"body": "a"})", "\"body\""},
         {R"({"prompt": "a", "completion": null})", "\"completion\": null"},
-        {R"({"messages": [{"role": "user", "content": "a"}]})", "chat messages"},
-        {R"({"prompt": [{"role": "user"}], "completion": []})", "chat messages"}}) {
+        {R"({"prompt": [{"role": "user"}], "completion": []})", "content"}}) {
     use("bad.jsonl", "{\"text\": \"a\"}\r\n\r\n" + line + "\nworse\n");
     check_refused({"bad.jsonl", "line 3", cause});
   }
   use("mixed.jsonl", "{\"text\": \"a\"}\n" + pair_line("a", "b"));
-  check_refused({"mixed.jsonl", "line 2 has a prompt", "line 1"});
+  check_refused({"mixed.jsonl", "line 2", "a prompt", "line 1"});
   options.path.push_back(dir.write("README", "Records.\n"));
   check_refused({"mixes text and record"});
 }

@@ -77,8 +77,9 @@ TEST_CASE_FIXTURE(Job, "a callback is told of each step, validation and save, an
   } recorder;
   ShardedModel model = build(runtime, spec, phases);
   const Outcome outcome = train(model, std::array<telemetry::Callback*, 1>{&recorder});
-  CHECK(recorder.calls == Calls{"begin 1", "end 1", "begin 2", "end 2", "validation 2", "running 2",
-                                "begin 3", "end 3", "validation 3", "finished 3"});
+  CHECK(recorder.calls == Calls{"validation 0", "begin 1", "end 1", "begin 2", "end 2",
+                                "validation 2", "running 2", "begin 3", "end 3", "validation 3",
+                                "finished 3"});
   CHECK(outcome.cursor.samples == 6);
   CHECK(outcome.saves.size() == 2);
 }

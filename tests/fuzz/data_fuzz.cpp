@@ -48,9 +48,10 @@ std::vector<int32_t> all_samples(const Options& options, const TokenRequest& req
   try {
     const auto train = open_tokens(options, request).splits.train;
     for (int64_t index = 0; index < std::min<int64_t>(train->size(), 1000); ++index) {
-      all.resize(all.size() + 2 * request.seq_len);
+      all.resize(all.size() + 3 * request.seq_len);
       int32_t* end = all.data() + all.size();
-      train->read(index, std::array{reinterpret_cast<std::byte*>(end - 2 * request.seq_len),
+      train->read(index, std::array{reinterpret_cast<std::byte*>(end - 3 * request.seq_len),
+                                    reinterpret_cast<std::byte*>(end - 2 * request.seq_len),
                                     reinterpret_cast<std::byte*>(end - request.seq_len)});
     }
   } catch (const InputError&) {
