@@ -94,7 +94,9 @@ void EntryWriter::write_mask() {
   for (const int64_t bound : target_bounds_) {
     block.append(bound - std::exchange(footer_.mask_bytes, bound), flag);
     flag ^= 1;
-    if (block.size() >= kBlockBytes) append_(std::exchange(block, {}));
+    if (block.size() < kBlockBytes) continue;
+    append_(block);
+    block.clear();
   }
   append_(block);
 }

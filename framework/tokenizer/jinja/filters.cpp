@@ -30,7 +30,7 @@ Value json_filter(const Value& value, const Arguments& arguments) {
   JsonStyle style{.ensure_ascii = is_set(given[0]), .sort_keys = is_set(given[3])};
   if (is_given(given[1])) {
     style.indent = indentation(*given[1]);
-    style.item_separator = ",";
+    style.item_separator = std::string(",");
   }
   if (is_given(given[2])) {
     const Items separators = given[2]->iterate();
