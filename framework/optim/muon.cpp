@@ -35,7 +35,7 @@ double cost_of(const LayerMatrix& matrix) {
 }
 
 /// Momentum is sharded like the weights. The ranks of a stage take the matrices in rounds, one
-/// each, so that a rank holds one whole matrix at a time.
+/// each, so that a rank assembles one matrix at a time.
 class Muon final : public Optimizer {
  public:
   Muon(const Options& options, double max_grad_norm, nn::Model& model, const parallel::Fsdp& stage,

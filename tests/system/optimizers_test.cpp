@@ -225,6 +225,22 @@ TEST_CASE("Muon trains as in PyTorch, on every layout") {
       .check_layouts({kSharded, kTensor + Words{"fsdp.sharding_strategy=no_shard"}});
 }
 
+TEST_CASE("Muon orthogonalizes each matrix on one rank, even where all have it") {
+  const Recorded test("muon gpt2");
+  const Words profiled{"train.steps=2", "profile.enabled=true", "profile.steps=1"};
+  const Run run = test.space.train("run", test.job + kReplicated + profiled);
+  const config::Node trace =
+      config::parse_json(read_file(run.folder() / "profile-trace.json"), "the trace");
+  std::vector<int> bf16_matmuls(2);
+  for (const config::Node& event : trace.find("traceEvents")->items()) {
+    const std::string name = event.find("name")->text();
+    if (name.starts_with("Matmul") && name.ends_with("bfloat16"))
+      ++bf16_matmuls.at(event.find("pid")->integer());
+  }
+  // Half of the 12 matrices, with 5 iterations of 3 matmuls.
+  CHECK(bf16_matmuls == std::vector{90, 90});
+}
+
 TEST_CASE("Muon resumes bit for bit, and on another layout") {
   const Recorded test("muon gpt2");
   const Words two{"launcher.nproc=2", "parallel.tensor=2"};
