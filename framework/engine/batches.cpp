@@ -63,8 +63,8 @@ void RankBatch::add_field(const std::string& name, DType dtype, Shape shape, boo
 }
 
 void RankBatch::allocate_packed() {
-  // FP8 needs multiples of 16 rows. On a GPU, each new number of rows is a new search for the best
-  // matmul kernel, whose tiles are 128 rows anyway.
+  // Quantized matmuls need multiples of 16 rows. On a GPU, each new number of rows is a new search
+  // for the best matmul kernel, whose tiles are 128 rows anyway.
   const bool gpu = device_.info().target.kind == kernels::DeviceKind::Cuda;
   granule_ = std::lcm(gpu ? 128 : 16, layout_.tensor);
   reserved_rows_ = round_up(batching_.micro_size * dataset_.max_length(), granule_);

@@ -55,7 +55,7 @@ std::optional<telemetry::Evaluation> run_forward(const Runtime& runtime, const R
   runtime.device.read(sums.data(), context.loss_sum);
   return telemetry::Evaluation{sums[0] / static_cast<double>(totals.weight),
                                dataset.is_packed() ? totals.targets : totals.weight,
-                               mean_loss_terms(model, sums.data(), totals.weight)};
+                               mean_loss_terms(model, sums.data(), totals)};
 }
 
 data::Subset lacking_reference(const std::shared_ptr<const data::Dataset>& split,
@@ -104,7 +104,7 @@ bool complete_reference(const Runtime& runtime, const Resolved& spec, ShardedMod
       lacking = lacking_reference(split, *reference);
       if (step == 0 || lacking->size() == 0) return;
       reject(
-          "train.objective needs what the run's first weights gave for each sample, and {} samples "
+          "train.objective needs the reference model's log-probabilities, and {} samples "
           "of {} are new to this run; use the run's own data, or start a new run with "
           "model.pretrained set to this one's folder",
           lacking->size(), split == spec.data.train ? "data.path" : "the validation data");

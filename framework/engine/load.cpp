@@ -56,7 +56,7 @@ struct Loader {
     const std::string verdicts = runtime.world.ask_root([&] {
       std::string flags;
       for (const std::string& name : optional) {
-        // A plan has no source. It can only tell that pretrained files hold no adapters.
+        // A plan has no source. It can only tell that pretrained files lack what transforms add.
         const bool present = source ? source->shape_of(prefix + name).has_value()
                                     : !origin.pretrained || !transforms::is_added(name);
         flags += present ? '+' : '-';
@@ -125,7 +125,7 @@ struct Loader {
           transform->restore(*origin.checkpoint, runtime.console);
       });
     });
-    return {source->bytes_read()};
+    return {source->bytes_read(), spec.lineage};
   }
 
   Route route_for_weights() const {
@@ -156,14 +156,12 @@ struct Loader {
       if (source) weights::check_tensors(*source, pieces, [](const std::string&) { return false; });
     });
     check_start(source.get(), "", initialized);
-    const bool merges = reads_files && pretrained->merges_adapter &&
-                        runtime.world.root_confirms([&] { return pretrained->has_adapter(); });
-    announce(pretrained ? fmt::format("weights from {}{}", pretrained->folder().string(),
-                                      merges ? ", with its adapter merged in" : "")
-                        : fmt::format("fresh weights from seed {}", spec.settings.seed),
+    Lineage lineage = spec.lineage;
+    announce(reads_files ? "weights from " + note_weights(runtime.world, *pretrained, lineage)
+                         : fmt::format("fresh weights from seed {}", spec.settings.seed),
              route);
     load_unless_stopped(source.get(), pieces, route);
-    return {source ? source->bytes_read() : 0, merges};
+    return {source ? source->bytes_read() : 0, std::move(lineage)};
   }
 
   const Runtime& runtime;
@@ -177,7 +175,7 @@ struct Loader {
 Loaded load(const Runtime& runtime, const Origin& origin, const Resolved& spec,
             ShardedModel& model) {
   const Loader loader{runtime, origin, spec, model};
-  const Loaded loaded = origin.checkpoint ? loader.load_checkpoint() : loader.load_weights();
+  Loaded loaded = origin.checkpoint ? loader.load_checkpoint() : loader.load_weights();
   if (origin.resuming && model.objective && model.objective->reference()) {
     const auto& texts = origin.checkpoint->scalars().texts;
     if (texts.contains(kReference)) model.objective->reference()->add(texts.at(kReference));

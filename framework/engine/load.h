@@ -6,7 +6,7 @@ namespace trainer::engine {
 
 struct Loaded {
   int64_t bytes_read = 0;
-  bool merged_adapter = false;  ///< One that lay beside the pretrained weights.
+  Lineage lineage;  ///< The job's, with what the load has added.
 };
 
 /// Gives the model its storage and its values, and then makes its derived buffers. Collective.

@@ -3,10 +3,11 @@
 #include <cmath>
 
 #include "framework/config/yaml.h"
+#include "framework/engine/devices.h"
 #include "framework/engine/open_data.h"
-#include "framework/engine/starting_weights.h"
 #include "framework/engine/state.h"
 #include "framework/pretrained/derived.h"
+#include "framework/pretrained/starting_weights.h"
 
 namespace trainer::engine {
 namespace {
@@ -190,7 +191,15 @@ Resolved resolve(const Runtime& runtime, const Settings& settings, const Origin&
         under_model(keys_settled_by_weights(*origin.pretrained, *spec.recipe, runtime.config,
                                             !runtime.is_simulated(), runtime.console)));
   }
-  settle_transforms_by_weights(runtime, origin, spec);
+  const StartingWeights start{
+      .pretrained = origin.pretrained.get(),
+      .config_json = spec.lineage.config_json,
+      .must_fetch = use == DataUse::Train || use == DataUse::Evaluate,
+      .checkpoint = origin.checkpoint ? std::optional(origin.saved()) : std::nullopt,
+      .resuming = origin.resuming,
+      .compute_dtype = compute_dtype(spec.settings, runtime.device)};
+  settle_transforms_by_weights(runtime.world, runtime.console, runtime.config, start, *spec.recipe,
+                               spec.settings.transforms);
   spec.config = schema.dump();
   if (use == DataUse::Train || use == DataUse::Plan)
     spec.total_steps = total_steps(spec.settings.train, spec.data.train->size(), origin.cursor);

@@ -111,10 +111,9 @@ void TrainOptions::declare(config::Section section) {
       .at_most(1 << 24);
   section
       .add("micro_batch_size", micro_batch_size,
-           "Samples in one forward pass of a rank; the rest of the global batch takes gradient "
-           "accumulation. Records are packed, up to this many times data.seq_len tokens. auto is "
-           "the "
-           "rank's whole share, up to 8,192 tokens")
+           "Samples in one forward pass of a rank; the rest takes gradient accumulation. Records "
+           "are packed, as many as fit in this many of full length. auto is what a rank's share of "
+           "a step needs, up to 8,192 tokens")
       .automatic()
       .at_least(1)
       .at_most(1 << 24);

@@ -33,15 +33,13 @@ std::vector<Piece> state_pieces(const Runtime& runtime, const ShardedModel& mode
   return pieces;
 }
 
-Scalars describe_run(const Runtime& runtime, const Resolved& spec, bool merged_adapter) {
+Scalars describe_run(const Runtime& runtime, const Resolved& spec, const Lineage& lineage) {
   Scalars run;
   run.counters = {{"data_rules", kDataRules}};
   run.texts = {{"arguments", runs::recorded_arguments(runtime.command)},
                {"data_fingerprint", spec.data.fingerprint},
                {"preprocessor", spec.task().preprocessor()}};
   spec.task().save(run);
-  Lineage lineage = spec.lineage;
-  lineage.had_adapter |= merged_adapter;
   lineage.save(run);
   return run;
 }

@@ -25,8 +25,8 @@ std::vector<Piece> weight_pieces(nn::Model& model, Device& device, const std::st
 /// The weights, the optimizer state and the transforms' state.
 std::vector<Piece> state_pieces(const Runtime& runtime, const ShardedModel& model);
 
-/// What all checkpoints of a job say alike. `merged_adapter` is the load's.
-Scalars describe_run(const Runtime& runtime, const Resolved& spec, bool merged_adapter);
+/// What all checkpoints of a job say alike. `lineage` is the load's.
+Scalars describe_run(const Runtime& runtime, const Resolved& spec, const Lineage& lineage);
 State collect_state(const Runtime& runtime, const ShardedModel& model, Scalars run,
                     const Cursor& cursor);
 

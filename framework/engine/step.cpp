@@ -26,11 +26,15 @@ ops::Context begin_passes(const Runtime& runtime, const Settings& settings, Shar
           .loss_terms = model.loss_terms};
 }
 
-std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums, int64_t weight) {
+std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums,
+                                   const BatchTotals& totals) {
+  const size_t of_objective = model.objective ? model.objective->terms().size() : 0;
   std::vector<Score> terms;
   terms.reserve(model.loss_terms.size());
-  for (const std::string& name : model.loss_terms)
-    terms.push_back({name, *++sums / static_cast<double>(weight)});
+  for (const std::string& name : model.loss_terms) {
+    const int64_t count = terms.size() < of_objective ? totals.weight : totals.targets;
+    terms.push_back({name, *++sums / static_cast<double>(std::max<int64_t>(count, 1))});
+  }
   return terms;
 }
 
@@ -88,6 +92,7 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   context.loss_sum = totals.rows(0, totals.count() - 1);
   const Tensor grad_squares = totals.rows(totals.count() - 1, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
+  context.target_scale = 1.0F / static_cast<float>(std::max<int64_t>(batch.totals().targets, 1));
   // Once the pipeline is full, each micro-batch takes the same memory, but may leave other gaps.
   const int64_t enough = runtime_.layout.stages + kMaxPlannedPasses;
   const int64_t passes =
@@ -112,7 +117,7 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   if (!device.info().has_memory) return {.flops = device.flops()};
   const auto* sums = host_totals_.data<double>();
   return {sums[0] / static_cast<double>(terms), std::sqrt(sums[totals.count() - 1]),
-          mean_loss_terms(model_, sums, terms), batch.totals(), device.flops()};
+          mean_loss_terms(model_, sums, batch.totals()), batch.totals(), device.flops()};
 }
 
 }  // namespace trainer::engine

@@ -15,7 +15,8 @@ ops::Context begin_passes(const Runtime& runtime, const Settings& settings, Shar
 Batching batching_of(const Resolved& spec, const parallel::Layout& layout);
 
 /// The model's loss terms, of the sums that follow the loss's in a context.
-std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums, int64_t weight);
+std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums,
+                                   const BatchTotals& totals);
 
 struct StepResult {
   double loss = 0, grad_norm = 0;

@@ -22,7 +22,7 @@ std::byte* Pool::allocate(int64_t bytes, Use use) {
     throw OutOfMemory(
         fmt::format("out of {} memory: {} more was needed for {}, with {} in use ({}){}",
                     space_ == kernels::Space::Device ? "device" : "host", format_bytes(bytes),
-                    kUseNames.at(static_cast<size_t>(use)), format_bytes(live_bytes_),
+                    kUseLabels.at(static_cast<size_t>(use)), format_bytes(live_bytes_),
                     to_string(usage_), remedy_));
   }
   if (events_) events_->push_back({block, kind, true});

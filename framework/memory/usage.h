@@ -22,6 +22,11 @@ enum class Use : uint8_t {
 inline constexpr std::array kUseNames{"weights",  "gradients", "moments", "activations",
                                       "gathered", "workspace", "staging", "other"};
 
+/// As messages and tables spell them.
+inline constexpr std::array kUseLabels{"weights",     "gradients",    "optimizer state",
+                                       "activations", "all-gathered", "workspace",
+                                       "staging",     "other"};
+
 /// Live bytes by use.
 struct Usage {
   std::array<int64_t, kUseNames.size()> bytes{};

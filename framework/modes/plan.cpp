@@ -64,7 +64,7 @@ std::string shard_table(const planner::Simulation& rank) {
 /// A column for each pool of each phase that has any tensor.
 std::string peak_table(const planner::Simulation& rank) {
   std::vector<std::string> lines{fmt::format("rank {}", rank.layout.rank)};
-  lines.insert(lines.end(), kUseNames.begin(), kUseNames.end());
+  lines.insert(lines.end(), kUseLabels.begin(), kUseLabels.end());
   lines.insert(lines.end(), {"peak", "reserved"});
   for (std::string& line : lines) line = fmt::format("{:<16}", line);
   const auto add_column = [&](const std::string& title, const Usage& split, int64_t peak,

@@ -88,8 +88,7 @@ engine::Outcome take_steps(const engine::Runtime& runtime, const engine::Origin&
   });
   for (const auto& callback : of_recipe) callbacks.push_back(callback.get());
   return engine::run_training(runtime, origin, spec, model,
-                              engine::describe_run(runtime, spec, loaded.merged_adapter),
-                              callbacks);
+                              engine::describe_run(runtime, spec, loaded.lineage), callbacks);
 }
 
 /// A requeue would spend its time in the same way.

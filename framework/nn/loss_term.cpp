@@ -11,7 +11,7 @@ void LossTerm::operator()(ops::Context& context, const Batch& batch, const Varia
     Tensor grad = x.grad ? context.like(x.value) : Tensor();
     context.device.launch(kernels::TargetSum{x.value.matrix(), ids.data<int32_t>(),
                                              context.sum_of(name_), grad.matrix(),
-                                             static_cast<float>(weight_) * context.loss_scale});
+                                             static_cast<float>(weight_) * context.target_scale});
     if (grad) x.grad->add(context.device, std::move(grad));
   };
   // The backward pass runs once, though activation checkpointing repeats the forward pass.

@@ -12,7 +12,7 @@ class LossTerm final : public Module {
  public:
   LossTerm(std::string name, double weight) : name_(std::move(name)), weight_(weight) {}
 
-  /// Adds to the term the sum of each row of `x` that has a target. Like the loss, the term is then
+  /// Adds to the term the sum of each row of `x` that has a target. The term is then
   /// divided by the step's target tokens, so it depends on neither the layout nor the packing.
   void operator()(ops::Context& context, const Batch& batch, const Variable& x) const;
 

@@ -66,6 +66,7 @@ struct Context {
   /// 1 / the step's number of loss terms on all ranks. Known beforehand, so a loss can make its
   /// gradients in the forward pass.
   float loss_scale = 1.0F;
+  float target_scale = 1.0F;  ///< The same for its target tokens.
 
   // In generation, a sequence's first pass may be any length, and later ones are one token.
   KeyValueCache* cache = nullptr;

@@ -1,1 +1,1 @@
-trainer_room(pretrained PUBLIC trainer::hub trainer::recipe trainer::runs trainer::weights)
+trainer_room(pretrained PUBLIC trainer::hub trainer::recipe trainer::runs trainer::transforms)

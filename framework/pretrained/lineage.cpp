@@ -97,6 +97,12 @@ void trace_lineage(const comm::World& world, const Ancestor& origin, const data:
   });
 }
 
+std::string note_weights(const comm::World& world, const Pretrained& pretrained, Lineage& lineage) {
+  lineage.had_adapter =
+      pretrained.merges_adapter && world.root_confirms([&] { return pretrained.has_adapter(); });
+  return pretrained.folder().string() + (lineage.had_adapter ? ", with its adapter merged in" : "");
+}
+
 void Lineage::inform(data::Options& options) const {
   options.generation_stop_ids = tokenizer::token_ids_in(generation_config(), "eos_token_id");
   options.model_files = files;

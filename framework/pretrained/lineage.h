@@ -41,4 +41,8 @@ struct Ancestor {
 void trace_lineage(const comm::World& world, const Ancestor& origin, const data::Options& data,
                    Lineage& lineage);
 
+/// Notes what loading the fetched weights of `pretrained` does to them, and describes them for the
+/// log. Collective.
+std::string note_weights(const comm::World& world, const Pretrained& pretrained, Lineage& lineage);
+
 }  // namespace trainer

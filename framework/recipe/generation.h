@@ -41,7 +41,7 @@ struct GenerateOptions {
     section.add("after_training", after_training, "Also print a sample when training ends");
     section.add("input", input,
                 "Files to answer: prompts, one on each line or as records, or a speech model's "
-                "sounds");
+                "audio files");
     section.add("logits", logits, "Print each input's result as a JSON line, with its logits");
   }
 };

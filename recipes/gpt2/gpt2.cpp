@@ -104,7 +104,9 @@ class Gpt2 final : public LanguageModel {
     model.add("resid_pdrop", config_.resid_pdrop, "Dropout on both residual branches")
         .at_least(0)
         .below(1);
-    model.add("initializer_range", config_.initializer_range, "Deviation of fresh weights")
+    model
+        .add("initializer_range", config_.initializer_range,
+             "The standard deviation of the initial weights")
         .at_least(0);
     model.add("tie_word_embeddings", config_.tie_word_embeddings,
               "The head uses the embedding's weight");

@@ -26,7 +26,9 @@ void Llama::declare(config::Section model) {
   model.add("attention_dropout", config_.attention_dropout, "Dropout on the attention weights")
       .at_least(0)
       .below(1);
-  model.add("initializer_range", config_.initializer_range, "Deviation of fresh weights")
+  model
+      .add("initializer_range", config_.initializer_range,
+           "The standard deviation of the initial weights")
       .at_least(0);
   declare_family(model);
   model.add("tie_word_embeddings", config_.tie_word_embeddings,
@@ -61,7 +63,7 @@ void Llama::check() const {
         heads.key_value, heads.query);
   }
   if (heads.width == 0 || heads.width % 2 != 0) {
-    reject("model.head_dim: RoPE turns pairs of features, and a head has {}; make it even",
+    reject("model.head_dim: RoPE rotates pairs of features, and a head has {}; make it even",
            heads.width);
   }
   if (config_.pad_token_id.value_or(0) >= vocab_size()) {

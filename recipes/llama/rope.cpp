@@ -10,13 +10,16 @@ void RopeConfig::declare(config::Section model) {
   model.add("rope_theta", theta, "Base of the rotary frequencies").above(0);
   config::Section scaling = model.section("rope_scaling");
   scaling.choice("rope_type", type, {"default", "linear", "llama3"},
-                 "How the frequencies are stretched for long contexts");
-  scaling.add("factor", factor, "By how much").above(0);
+                 "The RoPE scaling for long contexts");
+  scaling.add("factor", factor, "The factor by which RoPE scaling stretches the context").above(0);
   scaling
       .add("low_freq_factor", low_freq_factor,
-           "llama3: fewer turns than this in the original context are stretched in full")
+           "llama3: frequencies with fewer rotations than this in the original context are scaled "
+           "in full")
       .above(0);
-  scaling.add("high_freq_factor", high_freq_factor, "llama3: more turns than this are left alone")
+  scaling
+      .add("high_freq_factor", high_freq_factor,
+           "llama3: frequencies with more rotations than this are not scaled")
       .above(0);
   scaling
       .add("original_max_position_embeddings", original_positions, "llama3: the original context")

@@ -25,13 +25,16 @@ void Config::declare(config::Section model) {
             "Blocks normalise before each branch, and not after it");
 
   size("conv_dim", conv_dim, "Channels of each convolution of the feature encoder");
-  size("conv_kernel", conv_kernel, "The taps of each");
-  size("conv_stride", conv_stride, "The stride of each");
-  model.add("conv_bias", conv_bias, "Those convolutions have biases");
-  model.choice("feat_extract_norm", feat_extract_norm, {"group", "layer"},
-               "A group norm after the first of them, or a layer norm after each");
-  size("num_conv_pos_embeddings", num_conv_pos_embeddings, "Taps of the positional convolution");
-  size("num_conv_pos_embedding_groups", num_conv_pos_embedding_groups, "Its groups");
+  size("conv_kernel", conv_kernel, "The kernel size of each convolution of the feature encoder");
+  size("conv_stride", conv_stride, "The stride of each convolution of the feature encoder");
+  model.add("conv_bias", conv_bias, "The feature encoder's convolutions have biases");
+  model.choice(
+      "feat_extract_norm", feat_extract_norm, {"group", "layer"},
+      "A group norm after the feature encoder's first convolution, or a layer norm after each");
+  size("num_conv_pos_embeddings", num_conv_pos_embeddings,
+       "The kernel size of the positional convolution");
+  size("num_conv_pos_embedding_groups", num_conv_pos_embedding_groups,
+       "The groups of the positional convolution");
 
   rate("feat_proj_dropout", feat_proj_dropout, "Dropout on the projected features");
   rate("hidden_dropout", hidden_dropout, "Dropout before the blocks and on their branches");
@@ -53,7 +56,8 @@ void Config::declare(config::Section model) {
   model.choice("ctc_loss_reduction", ctc_loss_reduction, {"sum", "mean"},
                "sum divides the step's summed loss by its labels; mean averages each clip's loss "
                "per label");
-  model.add("initializer_range", initializer_range, "Deviation of fresh weights").at_least(0);
+  model.add("initializer_range", initializer_range, "The standard deviation of the initial weights")
+      .at_least(0);
 }
 
 void Config::check() const {

@@ -1,7 +1,7 @@
 // Whole runs of the program on the CUDA backend, emulated or real.
 
 #include "framework/config/yaml.h"
-#include "tests/system/tiny_models.h"
+#include "tests/system/chat_model.h"
 
 namespace trainer::testing {
 namespace {
@@ -136,6 +136,27 @@ TEST_CASE("Muon follows the CPU's, resumes bit for bit and adds no host wait") {
   const Words muon{"optim.name=muon", "train.freeze=['*.wpe.*','*.wte.*','*.h.0.*']"};
   train_and_resume({Family::Gpt2, "bf16", 2, muon + Words{"fsdp.cpu_offload=true"}});
   count_waits({Family::Gpt2, "bf16", 2, muon});
+}
+
+TEST_CASE("packed records, documents and preference pairs follow the CPU's, within their plan") {
+  const Workspace space;
+  const ChatModel model(space, "gpt2");
+  const Words few{"train.steps=2"};
+  int number = 0;
+  for (const Words& job : {model.chats + model.dropout + precision(narrowest()),
+                           model.texts + precision("bf16") + Words{"lora.rank=2", "lora.base=nf4"},
+                           model.pairs + precision("fp32") +
+                               Words{"train.global_batch_size=1", "data.path=few.jsonl"}}) {
+    const std::string pairs = read_file(space / "pairs.jsonl");
+    space.write("few.jsonl", pairs.substr(0, pairs.find('\n')));
+    const std::string name = std::to_string(++number);
+    INFO(name);
+    const Run cpu = space.train("cpu" + name, job + few);
+    const Run gpu = space.train("gpu" + name, job + few + Words{"device=cuda"});
+    CHECK(worst_difference(gpu.metric("loss"), cpu.metric("loss")) < 5e-3);
+    CHECK(worst_difference(gpu.metric("grad_norm"), cpu.metric("grad_norm")) < 5e-2);
+    check_within_plan(space, job + few + Words{"device=cuda"});
+  }
 }
 
 TEST_CASE("a checkpoint moves between the CPU and the GPU, both ways") {

@@ -29,7 +29,7 @@ checkpoint: {every: 2})",
   Outcome train(ShardedModel& model, std::span<telemetry::Callback* const> callbacks = {}) {
     load(runtime, origin, spec, model);
     folder.open(0, false, spec.config);
-    return run_training(runtime, origin, spec, model, describe_run(runtime, spec, false),
+    return run_training(runtime, origin, spec, model, describe_run(runtime, spec, spec.lineage),
                         callbacks);
   }
 

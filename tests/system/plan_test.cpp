@@ -90,7 +90,8 @@ TEST_CASE_FIXTURE(Planner, "a run over its limit says why and what fits, and tha
   const Words overrides = overrides_for(job, limit);
   const Finished refused = space.run(limited);
   CHECK(refused.code == 1);
-  check_mentions(refused.err, {"out of device memory", "moments", "activations", overrides.at(0)});
+  check_mentions(refused.err,
+                 {"out of device memory", "optimizer state", "activations", overrides.at(0)});
   const Run run = space.train("run", limited + overrides);
   CHECK(run.summary("ranks.0.phases.train.device_footprint_bytes").integer() <= limit);
 

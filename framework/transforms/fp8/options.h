@@ -27,11 +27,13 @@ struct Options {
         "(as torchao does) or each block of 128 (as Transformer Engine does)");
     section.choice("format", format, {"hybrid", "e4m3"},
                    "hybrid is E4M3 with E5M2 for gradients; rowwise and blockwise are always E4M3");
-    section.add("amax_history_len", amax_history_len, "Steps of maxima that delayed scaling keeps")
+    section
+        .add("amax_history_len", amax_history_len,
+             "The steps of amax history that delayed scaling keeps")
         .at_least(1)
         .at_most(65536);
     section.choice("amax_compute_algo", amax_compute_algo, {"max", "most_recent"},
-                   "Which of those maxima sets the scale");
+                   "Which amax of that history sets the scale");
     section.add("margin", margin, "Powers of two of headroom, for delayed scaling")
         .at_least(0)
         .at_most(32);

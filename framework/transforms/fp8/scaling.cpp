@@ -137,9 +137,8 @@ std::vector<std::string> Scaling::restore(const Reader& read) {
 
   std::vector<std::string> notes;
   if (without_history > 0) {
-    notes.push_back(
-        fmt::format("{} FP8 layers have no saved history, and start from their present maxima",
-                    without_history));
+    notes.push_back(fmt::format(
+        "{} FP8 layers have no saved history, and start from their present amax", without_history));
   }
   for (const int64_t other : other_lengths) {
     notes.push_back(fmt::format("FP8 amax histories go from {} steps to {}, keeping the newest",
