@@ -75,10 +75,10 @@ void add_scaled(const NormScaledAdd& call, const Team& team) {
 #pragma omp simd
       for (int64_t i = 0; i < cols; ++i)
         out[i] = narrow<Out>(scale * widen(in[i]) + residual_scale * widen(residual[i]));
-    } else {
-#pragma omp simd
-      for (int64_t i = 0; i < cols; ++i) out[i] = narrow<Out>(scale * widen(in[i]));
+      return;
     }
+#pragma omp simd
+    for (int64_t i = 0; i < cols; ++i) out[i] = narrow<Out>(scale * widen(in[i]));
   });
 }
 
