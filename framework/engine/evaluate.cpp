@@ -104,10 +104,13 @@ bool complete_reference(const Runtime& runtime, const Resolved& spec, ShardedMod
       lacking = lacking_reference(split, *reference);
       if (step == 0 || lacking->size() == 0) return;
       reject(
-          "train.objective needs the reference model's log-probabilities, and {} samples "
-          "of {} are new to this run; use the run's own data, or start a new run with "
-          "model.pretrained set to this one's folder",
-          lacking->size(), split == spec.data.train ? "data.path" : "the validation data");
+          "train.objective needs the reference model's log-probabilities, which a run computes "
+          "before its first step, and {} samples of {} are new to this run; use the run's own data"
+          "{}",
+          lacking->size(), split == spec.data.train ? "data.path" : "the validation data",
+          spec.use == DataUse::Train
+              ? ", or start a new run with model.pretrained set to its folder"
+              : ", which is what data.val_path named when it began");
     });
     if (!lacking || lacking->size() == 0) continue;
     runtime.console.info("computing the reference log-probabilities of {} samples",

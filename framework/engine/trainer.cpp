@@ -93,18 +93,18 @@ class Trainer {
   /// If the job has to stop first, it saves what it has computed, and says why it stopped.
   std::optional<Ending> compute_reference() {
     Votes votes{};
-    int64_t rounds = 0;
     const auto must_stop = [&] {
       votes = vote();
-      return rounds++ > 0 && (votes.signalled || votes.out_of_time);
+      // Each job computes some, or a short time limit would never get anywhere.
+      return std::exchange(has_prepared_, true) && (votes.signalled || votes.out_of_time);
     };
-    if (complete_reference(runtime_, spec_, model_, stepper_.cursor().step, must_stop))
-      return std::nullopt;
-    saves_.mark_unsaved();
+    const bool done =
+        complete_reference(runtime_, spec_, model_, stepper_.cursor().step, must_stop);
+    if (has_prepared_) saves_.mark_unsaved();
+    if (done) return std::nullopt;
     save();
     saves_.finish();
     report(State::Stopped);
-    has_prepared_ = true;
     return votes.signalled ? Ending::Signalled : Ending::OutOfTime;
   }
 

@@ -37,6 +37,13 @@ ExitCode eval(const engine::Runtime& runtime, const engine::Settings& settings) 
   engine::Origin origin = engine::find_origin(runtime, settings, {.needs_weights = true});
   const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Evaluate);
   runtime.world.agree([&] { check_same_preprocessor(origin, spec); });
+  runtime.world.agree([&] {
+    if (origin.resuming || !settings.train.objective.trains_on_preferences()) return;
+    reject(
+        "train.objective: a model that no run has tuned is its own reference, so its loss is ln 2 "
+        "on "
+        "any pairs; set run.dir to the run, or train.objective=lm");
+  });
   engine::ShardedModel model = load_for_inference(runtime, origin, spec);
   engine::complete_reference(runtime, spec, model, origin.cursor.step, [] { return false; });
   const telemetry::Evaluation result = engine::evaluate(runtime, spec, model).value();

@@ -51,7 +51,7 @@ class Task {
   virtual void inherit(const data::Options& options, const Inheritance& inheritance) = 0;
   /// Respells the config of a run that is resumed, so that it means what it did to the release that
   /// saved it, and gives the automatic keys of `options` that run's values.
-  virtual void resume(config::Node& /*saved*/, data::Options& /*options*/) const {}
+  virtual void resume(config::Node& /*saved*/, data::Options& /*options*/) {}
   /// Also settles the keys that the data decides, in `options` and in the architecture.
   virtual data::Splits open_data(data::Options& options, DataUse use) = 0;
 

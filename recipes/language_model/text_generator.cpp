@@ -111,6 +111,7 @@ std::vector<TextGenerator::Prompt> TextGenerator::read_prompts() const {
               : prompt_of(std::string(line), std::move(source)));
     });
   }
+  for (uint32_t number = 0; number < prompts.size(); ++number) prompts[number].number = number;
   if (prompts.empty()) reject("generate.input has no prompt. Write one on each line.");
   return prompts;
 }
@@ -150,9 +151,6 @@ std::string TextGenerator::answer(const Generation& generation, int64_t context,
                           : data::stop_ids_of(tokenizer_, data_.generation_stop_ids);
   const int64_t most = options_.max_new_tokens;
   const int64_t given = std::ssize(ids);
-  // Each turn of a conversation takes other random numbers.
-  const auto turn =
-      static_cast<uint32_t>(prompt.conversation ? prompt.conversation->messages.size() - 1 : 0);
   std::string text;
   if (given <= context) generation.start_sequence(given + std::min(most - 1, context - given));
   for (int64_t made = 0; made < most; ++made) {
@@ -166,7 +164,7 @@ std::string TextGenerator::answer(const Generation& generation, int64_t context,
     generation.device.write(tokens, &ids[ids.size() - unseen]);
     std::vector<float> logits = generation.predict({{"tokens", tokens}}, unseen);
     logits.resize(std::min(vocab_size_, tokenizer_.vocab_size()));
-    const Random128 random = philox(key, {static_cast<uint32_t>(made), turn, 0, 0});
+    const Random128 random = philox(key, {static_cast<uint32_t>(made), prompt.number, 0, 0});
     ids.push_back(sample(logits, options_, std::ldexp(random.x, -32)));
     if (std::ranges::count(stop_ids, ids.back()) > 0) break;
     const std::string piece = tokenizer_.decode_next(ids.back());
@@ -189,6 +187,7 @@ void TextGenerator::converse(const Generation& generation, int64_t context) cons
     const std::string reply = answer(generation, context, prompt, generation.print);
     generation.print("\n");
     messages.push_back(message("assistant", valid(reply)));
+    ++prompt.number;
   }
 }
 

@@ -22,7 +22,8 @@ class TextGenerator {
   struct Prompt {
     std::string text;
     std::optional<tokenizer::chat::Conversation> conversation;
-    std::string source;  ///< For messages.
+    std::string source;   ///< For messages.
+    uint32_t number = 0;  ///< Each prompt of a job takes other random numbers.
   };
   using Emit = std::function<void(std::string_view)>;
 

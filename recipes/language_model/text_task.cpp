@@ -44,10 +44,9 @@ bool TextTask::plan_reads_data(const data::Options& options) const {
 }
 
 void TextTask::inherit(const data::Options& options, const Inheritance& inheritance) {
-  resuming_ = inheritance.resuming;
   const std::string saved = inheritance.saved("preprocessor");
   if (!saved.empty()) tokenizer_ = tokenizer::Tokenizer::restore(saved);
-  if (options.tokenizer != "auto" && !resuming_) {
+  if (options.tokenizer != "auto" && !inheritance.resuming) {
     if (!saved.empty() || (inheritance.read && inheritance.read("tokenizer.json")))
       replaced_tokenizer_ = saved;
     return;
@@ -68,7 +67,7 @@ int64_t TextTask::default_seq_len() const {
   return std::min<int64_t>(context_limit_().tokens, 1024);
 }
 
-void TextTask::resume(config::Node& saved, data::Options& options) const {
+void TextTask::resume(config::Node& saved, data::Options& options) {
   // Release 0.1 had no document mask, and gave records the automatic length of a stream.
   if (!saved.find("data.document_mask")) {
     saved.set("data.document_mask", false);
@@ -82,17 +81,20 @@ void TextTask::resume(config::Node& saved, data::Options& options) const {
   if (!options.seq_len && mask == config::Node(false) && length &&
       *length == config::Node(default_seq_len()))
     options.seq_len = default_seq_len();
+  if (const config::Node* file = saved.find("data.chat_template"))
+    file_of_chat_template_ = file->text();
   const config::Node* date = saved.find("data.chat_date");
   if (!options.chat_date && date && !date->is_null() && date->text() != "auto")
     options.chat_date = date->text();
 }
 
-void TextTask::choose_chat_template(data::Options& options) {
-  // A run has a copy of its template, and so does not need the file again.
+void TextTask::choose_chat_template(data::Options& options, DataUse use) {
+  // A run has a copy of its template. Only training notices, and refuses, a file that has changed.
   std::error_code absent;
-  const bool has_copy = resuming_ && !chat_template_.empty();
-  if (options.chat_template != "auto" &&
-      (!has_copy || std::filesystem::exists(options.chat_template, absent)))
+  const bool keeps_copy =
+      options.chat_template == file_of_chat_template_ && !chat_template_.empty() &&
+      (use != DataUse::Train || !std::filesystem::exists(options.chat_template, absent));
+  if (options.chat_template != "auto" && !keeps_copy)
     chat_template_ = data::read_chat_template(options.chat_template);
   if (!chat_template_.empty()) data::use_chat_template(options, chat_template_);
 }
@@ -114,7 +116,10 @@ data::Splits TextTask::read_data(data::Options& options, DataUse use) {
   data::TokenData opened = data::open_tokens(options, request);
   tokenizer_ = std::move(opened.tokenizer);
   if (opened.chat_date) options.chat_date = opened.chat_date;
-  if (use == DataUse::Train) knows_conversations_ = opened.has_conversations;
+  // Preference pairs refine a chat model, even if they come as strings.
+  if (use == DataUse::Train)
+    knows_conversations_ =
+        opened.has_conversations || (knows_conversations_ && options.fields.are_preferences);
   if (!opened.chat_template.empty()) {
     chat_template_ = opened.chat_template;
     data::use_chat_template(options, chat_template_);
@@ -131,7 +136,7 @@ data::Splits TextTask::open_data(data::Options& options, DataUse use) {
   }
   const data::Survey survey = use == DataUse::Plan ? data::survey_tokens(options) : data::Survey();
   const bool has_samples = use == DataUse::Train || use == DataUse::Evaluate || survey.has_records;
-  if (use != DataUse::Plan || has_samples) choose_chat_template(options);
+  if (use != DataUse::Plan || has_samples) choose_chat_template(options, use);
   read_tokenizer_without_data(options, use);
 
   data::Splits splits;
@@ -144,6 +149,8 @@ data::Splits TextTask::open_data(data::Options& options, DataUse use) {
     splits.train = data::placeholder_tokens(seq_len_, 1, survey.is_packed,
                                             options.fields.are_preferences ? 2 : 1);
   }
+  if (!survey.fault.empty())
+    splits.warnings.push_back("planning without the data: " + survey.fault);
   if (!vocab_size_ && !tokenizer_)
     reject("model.vocab_size: there is no tokenizer to take it from; set it");
   if (!vocab_size_) vocab_size_ = tokenizer_->vocab_size();

@@ -15,7 +15,7 @@ class TextTask final : public Task {
 
   bool plan_reads_data(const data::Options& options) const override;
   void inherit(const data::Options& options, const Inheritance& inheritance) override;
-  void resume(config::Node& saved, data::Options& options) const override;
+  void resume(config::Node& saved, data::Options& options) override;
   data::Splits open_data(data::Options& options, DataUse use) override;
 
   std::string preprocessor() const override;
@@ -33,7 +33,7 @@ class TextTask final : public Task {
  private:
   /// What data.seq_len=auto means for a stream of text.
   int64_t default_seq_len() const;
-  void choose_chat_template(data::Options& options);
+  void choose_chat_template(data::Options& options, DataUse use);
   void read_tokenizer_without_data(const data::Options& options, DataUse use);
   data::Splits read_data(data::Options& options, DataUse use);
   TextGenerator generator(const GenerateOptions& options) const;
@@ -45,10 +45,10 @@ class TextTask final : public Task {
   std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
   data::Options options_;  // as they were settled
   int64_t seq_len_ = 0;
-  bool resuming_ = false;
   /// That of the weights, if data.tokenizer may replace it; empty if it has not been read.
   std::optional<std::string> replaced_tokenizer_;
-  std::string chat_template_;  // unless it is the model's
+  std::string chat_template_;          // unless it is the model's
+  std::string file_of_chat_template_;  // in a resumed run's config
   bool knows_conversations_ = false;
 };
 

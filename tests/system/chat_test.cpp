@@ -62,6 +62,9 @@ TEST_CASE_FIXTURE(Chat, "a tuned run answers a prompt, a file of prompts and a c
   CHECK(output(talk + Words{"generate.input=lesson.jsonl"})
             .ends_with(R"("completion":"ef"})"
                        "\n"));
+  const std::string hot =
+      output(talk + Words{"generate.input=prompts.txt", "generate.temperature=9"});
+  CHECK(hot.substr(0, hot.size() / 2) != hot.substr(hot.size() / 2));
   write("bad.jsonl", R"({"question": "a"})");
   refuses(talk + Words{"generate.input=bad.jsonl"}, {"bad.jsonl", "line 1", "data.fields.prompt"});
 
@@ -83,6 +86,7 @@ TEST_CASE_FIXTURE(Chat, "a template of the user's stays with the run, and goes i
   teach({"data.chat_template=mine.jinja", "train.stop_at_step=1"});
   fs::remove(path() / "mine.jinja");
   train("run", {"conf=run/config.yaml"});
+  write("mine.jinja", "{{ edited }}");
   output({"conf=run/config.yaml", "mode=export", "export.dir=out"});
   CHECK(read_file(path() / "out/chat_template.jinja").starts_with(text));
   // The turn's end is not the EOS, and Transformers must stop at both.
@@ -116,6 +120,34 @@ TEST_CASE_FIXTURE(Chat, "prepared conversations continue a run of their source")
   train("run", model.chats + Words{"train.stop_at_step=5"});
   CHECK(train("run", model.chats + Words{"data.path=chats.h5"}).metric("loss") ==
         source.metric("loss"));
+}
+
+TEST_CASE_FIXTURE(Chat,
+                  "a prepared file brings its template, and refuses keys that it cannot obey") {
+  const Words plain{"data.chat_template=${conf_dir:}/plain_chat.jinja"};
+  const Words validated = model.chats + Words{"data.val_path=chats.jsonl", "train.steps=1"};
+  output(model.chats + plain + Words{"mode=prepare", "prepare.output=plain.h5"});
+  CHECK(train("prepared", validated + Words{"data.path=plain.h5"}).metric("val_loss") ==
+        train("source", validated + plain).metric("val_loss"));
+  refuses(model.chats + Words{"data.path=plain.h5", "data.train_on=all"},
+          {"plain.h5", "data.train_on"});
+  output(model.chats + Words{"mode=prepare", "prepare.output=own.h5"});
+  refuses(model.chats + plain + Words{"data.path=own.h5"}, {"own.h5", "data.chat_template"});
+}
+
+TEST_CASE_FIXTURE(Chat, "Alpaca with a text column says how to become conversations") {
+  write("alpaca.jsonl", R"({"instruction": "a", "input": "b", "output": "c", "text": "abcabc"})");
+  const Words job = model.chats + Words{"data.path=alpaca.jsonl", "train.steps=1"};
+  check_mentions(train("text", job + Words{"data.seq_len=4"}).log,
+                 {"data.fields.messages=instruction"});
+  check_mentions(train("chat", job + Words{"data.fields.messages=instruction"}).log,
+                 {R"("<|user|>a\nb<|end|> <|assistant|>«c<|end|>»")"});
+}
+
+TEST_CASE_FIXTURE(Chat, "a plan says why it could not read the data") {
+  const Finished plan = run(model.chats + Words{"mode=plan", "data.val_path=typo.jsonl"});
+  CHECK(plan.code == 0);
+  check_mentions(plan.err, {"without the data", "typo.jsonl"});
 }
 
 TEST_CASE_FIXTURE(Chat, "the log counts special tokens in messages, and tool calls that are lost") {

@@ -47,7 +47,7 @@ TEST_CASE("rank 0 tokenizes into the user's cache, once, even where locks do not
   check_mentions(first.log, {"reading 2", "xdg/trainer/"});
   CHECK(files_in(space / "xdg/trainer") == 2);
 
-  space.environment = cache + Moment{1, "flock", "trainer/"}.raise(SIGKILL);
+  space.environment = cache + Moment{1, "pwrite", ".tokens.draft"}.raise(SIGKILL);
   CHECK(space.train("second", job).log.find("reading 2") == std::string::npos);
   const Run elsewhere = space.train("third", job + Words{"data.cache_dir=elsewhere"});
   CHECK(elsewhere.metric("loss") == first.metric("loss"));
@@ -123,7 +123,7 @@ TEST_CASE("mode=prepare leaves all that a node without a network needs") {
   const LoopbackHub hub(space, model.folder);
   const Words job = model.finetune + Words{"model.pretrained=owner/tiny", "data.path=a.jsonl"};
   check_mentions(succeeded(space, job + Words{"mode=prepare", "prepare.output=a.h5"}).err,
-                 {"59 records", "295 tokens"});
+                 {"59 documents", "295 tokens"});
   CHECK_FALSE(fs::exists(space / "outputs"));
 
   space.environment = space.environment + Words{"HF_HUB_OFFLINE=1"};

@@ -34,14 +34,19 @@ TEST_CASE_FIXTURE(Dpo, "the reference is computed once, and a run is evaluated a
         doctest::Approx(full.metric("val_reward_margin").back()));
   write("new.jsonl", R"({"prompt": "ab", "chosen": "c", "rejected": "d"})");
   refuses({"conf=run/config.yaml", "mode=eval", "data.val_path=new.jsonl"},
-          {"1 samples", "model.pretrained"});
+          {"1 samples", "data.val_path"});
+  refuses(job + Words{"mode=eval"}, {"own reference"});
 }
 
 TEST_CASE_FIXTURE(Dpo, "a job that runs out of time for the reference keeps what it has computed") {
   const Words job = model.pairs + Words{"train.micro_batch_size=1", "run.dir=run"};
   CHECK(run(job + Words{"train.time_limit=0.001"}).code == 75);
+  const Finished second = run(job + Words{"train.time_limit=0.001"});
+  check_mentions(second.err, {"of 32 samples"});
+  for (int job_number = 3; job_number <= 5; ++job_number)
+    CHECK(run(job + Words{"train.time_limit=0.001"}).code == 75);
   const Run run = train("run", job);
-  check_mentions(run.log, {"of 32 samples"});
+  CHECK(run.log.find("reference log") == std::string::npos);
   model.check_curves(run, "pairs", 1e-4);
 }
 
@@ -60,6 +65,14 @@ TEST_CASE_FIXTURE(Dpo, "pairs are read as they ship, and other data is refused")
           R"({"role": "assistant", "content": "c"}]})"),
       {"\"<|user|>a<|end|> <|assistant|>«b<|end|>»\"",
        "\"<|user|>a<|end|> <|assistant|>«c<|end|>»\""});
+
+  const std::string answer =
+      R"([{"role": "system", "content": "e"}, {"role": "assistant", "content": "b"}])";
+  check_mentions(
+      first_record(fmt::format(R"({{"prompt": "a", "chosen": {0}, "rejected": {0}}})", answer)),
+      {"<|system|>e<|end|> <|user|>a<|end|> <|assistant|>«b"});
+  write("unlike.jsonl", R"({"task": "a", "chosen": "b", "rejected": "c"})");
+  refuses(model.pairs + Words{"data.path=unlike.jsonl"}, {"line 1", "data.fields.prompt"});
 
   write("named.jsonl", R"({"question": "a", "good": "b", "bad": "c"})");
   const Words named = model.pairs + Words{"data.path=named.jsonl", "data.fields.chosen=good",

@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Job, "the step with the lowest validation loss is kept") {
                     "train.eval_every=1", "data.val_fraction=0.5", "optim.lr=0.02"};
   space.train("run", job + Words{"train.stop_at_step=9"});
   const std::vector<double> losses = space.train("run", job).metric("val_loss");
-  const int64_t best = std::ranges::min_element(losses) - losses.begin() + 1;
+  const int64_t best = std::ranges::min_element(losses) - losses.begin();
   REQUIRE(best < 9);
   CHECK(run.saved_steps() == Steps{best, 12});
 }
@@ -85,7 +85,7 @@ TEST_CASE_FIXTURE(Job, "token files that go bad under a run cost no step") {
       INFO(name, " cut to ", size);
       fs::remove_all(run.folder());
       for (const char* file : {"train.bin", "val.bin"}) space.write(file, tokens);
-      Child child = start(space, job + both, Moment{0, "write", "metrics.jsonl", 2}.raise(SIGSTOP));
+      Child child = start(space, job + both, Moment{0, "write", "metrics.jsonl", 3}.raise(SIGSTOP));
       child.wait_until_frozen();
       fs::resize_file(space / name, size);
       child.signal(SIGCONT);
@@ -110,8 +110,11 @@ TEST_CASE_FIXTURE(Job, "a validation loss that is not finite fails the run, and 
   std::string ones;
   for (int token = 0; token < 1000; ++token) ones += {'\1', '\0'};
   space.write("train.bin", ones);
-  job = llama.finetune + Words{"data.path=train.bin", "checkpoint.every=3",
-                               setting("data.val_path", llama.folder / "tokens.bin")};
+  job = llama.finetune + Words{"data.path=train.bin", "checkpoint.every=3"};
+  const Words validated{setting("data.val_path", llama.folder / "tokens.bin")};
+  check_mentions(fails(1, validated), {"step 0 has validation loss"});
+  space.train("run", job + Words{"train.stop_at_step=3"});
+  job = job + validated;
   check_mentions(fails(1, {}), {"step 6 has validation loss"});
   CHECK(run.saved_steps() == Steps{3});
   fails(1, {});

@@ -28,16 +28,17 @@ TEST_CASE_FIXTURE(Released, "a run on data that was read rightly continues as it
   CHECK(worst_difference(train("run", job("sound")).metric("loss"), {3.5643900, 3.5101609}) < 1e-5);
 }
 
-TEST_CASE_FIXTURE(Released, "a run keeps its length and has no document mask, in every later job") {
-  const std::string records = read_file(path() / "labelled.jsonl");
-  write("labelled.jsonl", records.substr(0, records.find('\n')));
-  const Words automatic = job("labelled") + kAllow + Words{"data.seq_len=auto"};
-  for (const char* stop : {"train.stop_at_step=3", "train.stop_at_step=4"}) {
-    const Run run = train("run", automatic + Words{stop});
-    const config::Node stored =
-        config::parse_yaml(read_file(run.folder() / "config.yaml"), "config");
-    CHECK(*stored.find("data.document_mask") == config::Node(false));
-    CHECK(*stored.find("data.seq_len") == config::Node(1024));
+TEST_CASE_FIXTURE(Released, "a run keeps its automatic length, and gets no document mask") {
+  // The release's own losses.
+  for (const auto& [name, losses] : {std::pair{"long", std::vector{1.0}}, {"documents", {2.0}}}) {
+    INFO(name);
+    const Words own = job(name) + Words{setting("run.dir", std::string("run-") + name)};
+    train(std::string("run-") + name, own + Words{"train.stop_at_step=3"});
+    // The second job resumes a checkpoint of this release.
+    const Run run = train(std::string("run-") + name, own + Words{"checkpoint.resume=auto"});
+    CHECK(worst_difference(run.metric("loss"), losses) < 1e-5);
+    check_mentions(read_file(run.folder() / "config.yaml"),
+                   {"document_mask: false", "seq_len: 1024"});
   }
 }
 

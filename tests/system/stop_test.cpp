@@ -62,10 +62,10 @@ TEST_CASE_FIXTURE(Job, "signals during steps, evaluations, saves and a resume le
   const auto check_stopped_after = [&](const Finished& stopped, int64_t step, size_t evaluations) {
     check_mentions(stopped.err, {fmt::format("stopped after step {};", step)});
     CHECK(fs::exists(run.checkpoint(step)));
-    CHECK(run.metric("val_loss").size() == evaluations);
+    CHECK(run.metric("val_loss").size() == 1 + evaluations);
   };
   const auto line = [](int64_t nth) { return Moment{0, "write", "metrics.jsonl", nth}; };
-  check_stopped_after(stop_through_launcher(line(1), SIGINT), 1, 0);
+  check_stopped_after(stop_through_launcher(line(2), SIGINT), 1, 0);
   check_stopped_after(stop(line(1).raise(SIGTERM)), 2, 0);
   check_mentions(
       stop(Moment{1, "pread", "/rank", 20}.raise(SIGTERM), {"model.dist_ckpt_load_on_device=false"})
@@ -78,12 +78,18 @@ TEST_CASE_FIXTURE(Job, "signals during steps, evaluations, saves and a resume le
   check_continues(stopped);
 }
 
+TEST_CASE_FIXTURE(Job, "a stop after the validation of step 0 does not log it twice") {
+  stop(Moment{0, "write", "metrics.jsonl"}.raise(SIGUSR1));
+  CHECK(space.train("run", job + Words{"train.stop_at_step=1"}).metric("step") ==
+        std::vector<double>{0, 1});
+}
+
 TEST_CASE_FIXTURE(Job, "an evaluation that was made up is not made up again") {
-  stop(Moment{0, "write", "metrics.jsonl", 2}.raise(SIGUSR1));
+  stop(Moment{0, "write", "metrics.jsonl", 3}.raise(SIGUSR1));
   space.train("run", job + Words{"train.stop_at_step=3"});
   fs::remove_all(run.checkpoint(3));
   space.train("run", job);
-  CHECK(run.metric("step") == std::vector<double>{1, 2, 2, 3, 4, 4, 5, 6, 6});
+  CHECK(run.metric("step") == std::vector<double>{0, 1, 2, 2, 3, 4, 4, 5, 6, 6});
 }
 
 TEST_CASE_FIXTURE(Job,
@@ -100,7 +106,8 @@ TEST_CASE_FIXTURE(Job,
                   "SIGTERM or SIGHUP to every process of a job leaves the ranks time to save") {
   // With no grace, an mpirun that saw the signal would kill its ranks at once.
   for (const int signal : {SIGTERM, SIGHUP}) {
-    Child child = start(space, job, Moment{0, "write", "metrics.jsonl"}.await_signal() + kNoGrace);
+    Child child = start(space, job + Words{"data.val_fraction=0"},
+                        Moment{0, "write", "metrics.jsonl"}.await_signal() + kNoGrace);
     wait_until([&] { return fs::remove(space / "awaiting"); });
     const auto processes = processes_in(space);
     REQUIRE(processes.size() == 4);
@@ -139,7 +146,7 @@ TEST_CASE_FIXTURE(
     Job, "a job without checkpoints asks for no requeue, and promises no way to continue") {
   const Words unsaved = job + Words{"launcher.nproc=1", "checkpoint.enabled=false"};
   const Finished stopped =
-      start(space, unsaved, Moment{0, "write", "metrics.jsonl"}.raise(SIGTERM)).wait();
+      start(space, unsaved, Moment{0, "write", "metrics.jsonl", 2}.raise(SIGTERM)).wait();
   CHECK(stopped.code == 1);
   CHECK(start(space, unsaved, Moment{0, "pread", "safetensors"}.raise(SIGTERM)).wait().code == 1);
   check_mentions(stopped.err, {"step 1, which is lost"});

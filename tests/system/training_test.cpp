@@ -53,7 +53,7 @@ TEST_CASE("the layout does not change the run") {
                       Words{"train.global_batch_size=7", "data.shuffle=true",
                             "data.val_fraction=0.13", "train.eval_every=4"};
     const Run alone = space.train("alone", job);
-    CHECK(alone.metric("val_loss").size() == 2);
+    CHECK(alone.metric("val_loss").size() == 3);
     for (size_t i = 0; i < layouts.size(); ++i) {
       INFO("layout ", i);
       const Run run = space.train(std::to_string(i), job + layouts[i]);

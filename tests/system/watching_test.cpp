@@ -109,7 +109,7 @@ TEST_CASE_FIXTURE(Job, "the event file has each step once, also when a resume re
   CHECK(fs::exists(first_file));
   auto events = read_events(run);
   CHECK(events["train/loss"].steps == std::vector<int64_t>{1, 2, 3, 4, 5});
-  CHECK(events["val/loss"].steps == std::vector<int64_t>{2, 4});
+  CHECK(events["val/loss"].steps == std::vector<int64_t>{0, 2, 4});
   CHECK(worst_difference(events["val/loss"].values, run.metric("val_loss")) < 1e-7);
   for (const std::string name : {"loss", "lr", "grad_norm", "tokens_per_s"})
     CHECK(worst_difference(events["train/" + name].values, run.metric(name)) < 1e-7);
@@ -123,7 +123,7 @@ TEST_CASE_FIXTURE(Job, "the report covers the whole run, and says how it ended")
   check_mentions(report_of(run),
                  {"Finished at step 6 of 6", "cpu, 2 ranks", "<th>load", "<th>train",
                   fmt::format("<dd>{:.4f}</dd>", run.metric("loss").back()),
-                  fmt::format("step 2: {:.5g}<", run.metric("val_loss").front()),
+                  fmt::format("step 0: {:.5g}<", run.metric("val_loss").front()),
                   "trainer " + run.summary("version").text()});
 
   CHECK(space

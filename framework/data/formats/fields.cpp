@@ -30,11 +30,15 @@ void require_column(const Json& record, const FieldOptions::Choice& choice) {
 
 void rename_columns(Json& record, const Choices& choices) {
   for (const FieldOptions::Choice& choice : choices) require_column(record, choice);
+  // An Alpaca record's conversation is several columns, which keep their names.
+  const bool is_alpaca = choices[0].field == "messages" && choices[0].column == "instruction";
   Json renamed = Json::object();
   renamed.get_ref<Json::object_t&>().reserve(record.size());
   for (auto& [name, value] : record.get_ref<Json::object_t&>()) {
     const auto choice = std::ranges::find(choices, name, &FieldOptions::Choice::column);
-    if (choice != choices.end()) {
+    if (is_alpaca && (name == "instruction" || name == "output")) {
+      renamed[name] = std::move(value);
+    } else if (choice != choices.end()) {
       renamed[choice->field] = std::move(value);
     } else {
       const bool decides = std::ranges::count(kDecidingColumns, name) > 0;

@@ -40,6 +40,22 @@ Json as_messages(Json value, const char* role) {
   return value.is_array() ? value : Json::array({std::move(value)});
 }
 
+/// Puts a record's prompt with the messages that its answers begin with, unless they repeat it, as
+/// whole conversations do.
+void add_prompt(const Json& prompt, Json& common) {
+  if (prompt.is_array()) {
+    const bool is_repeated =
+        prompt.size() <= common.size() && std::equal(prompt.begin(), prompt.end(), common.begin());
+    if (!is_repeated) common.insert(common.begin(), prompt.begin(), prompt.end());
+    return;
+  }
+  const auto is_system = [](const Json& message) {
+    return message.is_object() && message.value("role", Json()) == "system";
+  };
+  if (!prompt.is_null() && std::all_of(common.begin(), common.end(), is_system))
+    common.push_back(as_messages(prompt, "user")[0]);
+}
+
 }  // namespace
 
 std::array<Json, 2> split_preference(const Json& record) {
@@ -49,24 +65,29 @@ std::array<Json, 2> split_preference(const Json& record) {
     reject(R"(lacks the "chosen" and "rejected" that train.objective=dpo needs. Name their )"
            "columns with data.fields.chosen and data.fields.rejected, or set train.objective=lm.");
   }
-  for (const char* other : {"question", "instruction", "input", "conversations", "messages"}) {
-    if (sides.prompt.is_null() && !sides.chosen.is_array() && !field(other).is_null())
-      reject(R"(has no "prompt", but a "{0}". If that is its prompt, set data.fields.prompt={0}.)",
-             other);
-  }
+  const auto require_prompt = [&](bool is_found) {
+    for (const char* other :
+         {"question", "instruction", "query", "input", "conversations", "messages"}) {
+      if (!field(other).is_null() && (!is_found || !sides.chosen.is_array()))
+        reject(
+            R"(has no "prompt", but a "{0}". If that is its prompt, set data.fields.prompt={0}.)",
+            other);
+    }
+    if (!is_found)
+      reject(
+          R"(has no "prompt", and its answers do not begin alike. Name its column in data.fields.prompt.)");
+  };
   if (sides.chosen.is_string() && sides.rejected.is_string() && !sides.prompt.is_array()) {
-    if (sides.prompt.is_null()) take_common_text(sides);
+    if (sides.prompt.is_null()) {
+      take_common_text(sides);
+      require_prompt(!sides.prompt.get_ref<const std::string&>().empty());
+    }
   } else {
     const Json prompt = std::move(sides.prompt);
     sides = {{}, as_messages(sides.chosen, "assistant"), as_messages(sides.rejected, "assistant")};
     take_common_messages(sides);
-    // Whole conversations often come with a string that repeats the user's turn.
-    if (prompt.is_array() || (!prompt.is_null() && sides.prompt.empty())) {
-      const Json given = as_messages(prompt, "user");
-      const bool is_repeated = given.size() <= sides.prompt.size() &&
-                               std::equal(given.begin(), given.end(), sides.prompt.begin());
-      if (!is_repeated) sides.prompt.insert(sides.prompt.begin(), given.begin(), given.end());
-    }
+    add_prompt(prompt, sides.prompt);
+    if (prompt.is_null()) require_prompt(!sides.prompt.empty());
   }
   Json shared = record;
   for (const char* name : {"chosen", "rejected", "messages", "conversations", "text"})

@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kVersion = 2;
 constexpr const char* kVersionKey = "prepared_version";
 constexpr const char* kConversationsKey = "conversations";
+constexpr const char* kTrainOnKey = "train_on";
 constexpr const char* kPreferencesKey = "preference_pairs";
 
 /// A stretch of /tokens that is trained on. Files hold these bytes.
@@ -93,6 +94,7 @@ void map_structure(const MappedFile& file, const Hdf5Reader& reader, Shard& all,
   if (const auto text = map_array(file, reader, "chat_template", 0, {1}))
     out.chat_template = text->bytes.view();
   out.are_conversations = reader.label(kConversationsKey) == 1;
+  out.train_on = reader.label(kTrainOnKey);
   out.are_preferences = reader.label(kPreferencesKey) == 1;
 }
 
@@ -129,6 +131,7 @@ Layout write_structure(const fs::path& path, const Prepared& prepared,
     out.table_at = file.reserve_uint64("records", {out.records, 2});
     out.mask_at = file.reserve_bytes("loss_mask", out.tokens);
     file.label(kConversationsKey, int64_t{prepared.tokens.are_conversations});
+    if (prepared.tokens.train_on) file.label(kTrainOnKey, *prepared.tokens.train_on);
     file.label(kPreferencesKey, int64_t{prepared.tokens.are_preferences});
     if (const int64_t size = std::ssize(prepared.tokens.chat_template); size > 0)
       out.template_at = file.reserve_bytes("chat_template", size);

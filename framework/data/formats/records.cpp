@@ -88,10 +88,13 @@ void check_meaning(const Passage& record, const Json& fields) {
 Passage passage_in(const Json& fields, std::vector<std::string>& used) {
   if (has(fields, "chosen") && has(fields, "rejected") && !has(fields, "text") &&
       !has(fields, "completion") && !has(fields, "messages")) {
+    const char* role = fields["chosen"].is_array() && fields["chosen"].size() > 1 ? "messages"
+                       : has(fields, "prompt")                                    ? "completion"
+                                                                                  : "text";
     reject(
         "is a preference pair. Set train.objective=dpo, or train on the chosen answers alone with "
         "data.fields.{}=chosen.",
-        fields["chosen"].is_array() && fields["chosen"].size() > 1 ? "messages" : "completion");
+        role);
   }
   if (auto conversation = tokenizer::chat::conversation_in(fields, used))
     return {.conversation = std::move(conversation)};

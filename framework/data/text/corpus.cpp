@@ -63,11 +63,13 @@ void Corpus::add_prepared(const MappedFile& file) {
   StoredTokens& all = mapped_.tokens;
   if (more.tokenizer != mapped_.tokenizer || more.tokens.pairs.empty() != all.pairs.empty() ||
       more.tokens.are_conversations != all.are_conversations ||
+      more.tokens.chat_template != all.chat_template ||
       more.tokens.are_preferences != all.are_preferences) {
     reject("{} and {} were prepared {}. Prepare them alike, or mix them with data.weights.",
            paths_[0].string(), file.path().string(),
-           more.tokenizer != mapped_.tokenizer ? "with different tokenizers"
-                                               : "from different kinds of records");
+           more.tokenizer != mapped_.tokenizer
+               ? "with different tokenizers"
+               : "from different kinds of records, or with different chat templates");
   }
   std::ranges::move(more.tokens.shards, std::back_inserter(all.shards));
   std::ranges::move(more.tokens.pairs, std::back_inserter(all.pairs));

@@ -25,6 +25,8 @@ class Corpus {
   bool has_documents() const;
   /// Token files do not say so, but may have an EOS after each document.
   bool is_bare_tokens() const;
+  /// Those of token files or prepared files; none for text.
+  const StoredTokens& mapped_tokens() const { return mapped_.tokens; }
   bool has_prepared_prompts() const { return !mapped_.tokens.pairs.empty(); }
   /// The one that prepared files were made with. May be null.
   const std::shared_ptr<const tokenizer::Tokenizer>& own_tokenizer() const {

@@ -89,6 +89,7 @@ Tokenized::Tokenized(StoredTokens stored, int64_t vocab_size, int64_t seq_len,
                      DocumentRule documents)
     : stream_(std::move(stored.shards), vocab_size),
       sides_(stored.are_preferences ? 2 : 1),
+      longest_record_(stored.longest_record()),
       documents_(documents),
       note_(std::move(stored.note)) {
   if (stored.pairs.empty()) return;
@@ -126,7 +127,7 @@ Tokenized::Tokenized(StoredTokens stored, int64_t vocab_size, int64_t seq_len,
       stored.are_preferences     ? "preference pairs"
       : stored.are_conversations ? "conversations"
                                  : "records",
-      counts.targets, counts.truncated, seq_len, counts.records - size(), stored.longest_record());
+      counts.targets, counts.truncated, seq_len, counts.records - size(), longest_record_);
 }
 
 int64_t Tokenized::tokens() const {

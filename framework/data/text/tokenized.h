@@ -24,8 +24,9 @@ struct StoredTokens {
   /// Arrays of Pairs, which lie end to end in the shards. None, if the tokens are one stream.
   std::vector<Bytes> pairs;
   bool are_conversations = false;
-  bool are_preferences = false;  ///< Every two Pairs are then a chosen and a rejected sequence.
-  std::string chat_template;     ///< The one that rendered them, if it was not the model's.
+  bool are_preferences = false;     ///< Every two Pairs are then a chosen and a rejected sequence.
+  std::string chat_template;        ///< The one that rendered them, if it was not the model's.
+  std::optional<int64_t> train_on;  ///< The chat::TrainOn with which a prepared file was made.
   /// What became of the records, if there were any.
   std::string note;
   /// As in Splits.
@@ -68,6 +69,7 @@ class Tokenized {
   /// The examples of one sample.
   int64_t sides() const { return sides_; }
   const DocumentRule& documents() const { return documents_; }
+  int64_t longest_record() const { return longest_record_; }
   const std::string& note() const { return note_; }
 
   /// In samples if there are examples, or else in tokens, as for `slice`.
@@ -85,7 +87,7 @@ class Tokenized {
   uint64_t hash_of_structure(int64_t first, int64_t count, uint64_t seed) const;
 
   TokenStream stream_;
-  int64_t sides_;
+  int64_t sides_, longest_record_;
   DocumentRule documents_;
   std::shared_ptr<const std::vector<Example>> table_;
   std::span<const Example> examples_;

@@ -9,7 +9,7 @@
 
 #include "framework/data/file_list.h"
 #include "framework/data/mixture.h"
-#include "framework/data/text/chat_format.h"
+#include "framework/data/text/corpus_reader.h"
 #include "framework/data/text/preview.h"
 #include "framework/data/text/token_samples.h"
 #include "framework/data/text/tokenizer_choice.h"
@@ -72,7 +72,9 @@ void check_training(const Corpus& corpus, const Tokenized& all, const Tokenized&
   const bool was_cut = train.size() < all.size();
   if (train.has_examples() && train.size() == 0) {
     reject("{} has no record for training: {}. Add data, or {}.", corpus.name(), all.note(),
-           was_cut ? "lower data.val_fraction" : "raise data.seq_len");
+           was_cut                          ? "lower data.val_fraction"
+           : all.longest_record() > seq_len ? "raise data.seq_len"
+                                            : "give each conversation an assistant's turn");
   }
   if (!train.has_examples() && train.size() <= seq_len) {
     reject("{} has {} tokens for training, but one sample needs {}. Add data, or lower {}.",
@@ -96,45 +98,6 @@ std::shared_ptr<const Dataset> validation_samples(const Corpus& corpus, const To
   tokens.probe();  // A bad id should stop the run now, not at its first evaluation.
   return cut_samples(tokens, seq_len, Remainder::Pad, packed);
 }
-
-/// Tokenizes corpora, with one chat template for all that need one.
-class Reader {
- public:
-  Reader(const Options& options, const tokenizer::Tokenizer* tokenizer, int64_t vocab_size)
-      : options_(options), tokenizer_(tokenizer), vocab_size_(vocab_size) {}
-
-  StoredTokens read(const Corpus& corpus) {
-    if (!chat_ && corpus.has_text() && corpus.has_conversations())
-      chat_ =
-          std::make_unique<ChatFormat>(options_, *tokenizer_, corpus.name() + " has conversations");
-    StoredTokens stored = corpus.tokens(tokenizer_, chat_.get(), vocab_size_);
-    if (!stored.ignored_fields.empty()) {
-      options_.work.note(fmt::format("{}: ignored fields: {}", corpus.name(),
-                                     fmt::join(stored.ignored_fields, ", ")));
-    }
-    if (stored.messages.special_tokens > 0) {
-      options_.work.note(fmt::format(
-          "{}: the text of its messages spells {} special tokens, which the model reads as those "
-          "tokens, as it does in Transformers",
-          corpus.name(), stored.messages.special_tokens));
-    }
-    if (stored.messages.unwritten_tool_calls > 0) {
-      options_.work.note(fmt::format(
-          "{}: the chat template does not write the tool calls of {} messages, so the model would "
-          "not learn them; set data.chat_template to one that does, or remove those conversations",
-          corpus.name(), stored.messages.unwritten_tool_calls));
-    }
-    return stored;
-  }
-
-  std::optional<std::string> chat_date() const { return chat_ ? chat_->date() : std::nullopt; }
-
- private:
-  const Options& options_;
-  const tokenizer::Tokenizer* tokenizer_;
-  int64_t vocab_size_;
-  std::unique_ptr<ChatFormat> chat_;
-};
 
 bool masks_by_table(const Corpus& corpus, const Options& options) {
   return options.document_mask.value_or(true) && corpus.has_documents();
@@ -177,7 +140,6 @@ void note_training_source(const Corpus& corpus, const StoredTokens& stored, Toke
   std::ranges::copy(stored.misreadings, std::back_inserter(splits.misreadings));
   std::ranges::copy(stored.end_ids, std::back_inserter(splits.end_ids));
   data.has_conversations |= stored.are_conversations;
-  if (data.chat_template.empty()) data.chat_template = stored.chat_template;
 }
 
 /// What the sources give, in their order.
@@ -259,8 +221,9 @@ Survey survey_tokens(const Options& options) {
     }
     if (found.has_records) list_files("data.val_path", options.val_path, options);
     return found;
-  } catch (const InputError&) {
-    return survey;  // A plan may be made far from the data.
+  } catch (const InputError& error) {
+    survey.fault = error.what();  // A plan may be made far from the data.
+    return survey;
   }
 }
 
@@ -278,13 +241,14 @@ TokenData open_tokens(const Options& options, const TokenRequest& request) {
   TokenData data{.tokenizer = choose_tokenizer(options, request.tokenizer, sources.corpora)};
   const tokenizer::Tokenizer* tokenizer = data.tokenizer.get();
   const int64_t vocab_size = vocab_size_of(request.vocab_size, tokenizer);
-  Reader reader(options, tokenizer, vocab_size);
+  CorpusReader reader(options, tokenizer, vocab_size, sources.corpora);
   std::vector<StoredTokens> stored;
   for (const Corpus& corpus : sources.corpora) {
     stored.push_back(reader.read(corpus));
     if (&corpus != &sources.corpora.back()) note_training_source(corpus, stored.back(), data);
   }
   data.chat_date = reader.chat_date();
+  data.chat_template = reader.adopted_template();
 
   const int64_t seq_len = choose_seq_len(request, stored);
   std::vector<Tokenized> all;
@@ -318,8 +282,10 @@ std::string prepare_tokens(const Options& options,
 
   const auto tokenizer = choose_tokenizer(options, given, corpora);
   vocab_size = vocab_size_of(vocab_size, tokenizer.get());
-  Prepared prepared{Reader(options, tokenizer.get(), *vocab_size).read(corpus),
+  Prepared prepared{CorpusReader(options, tokenizer.get(), *vocab_size, {}).read(corpus),
                     corpus.has_text() ? tokenizer->serialize() : ""};
+  if (prepared.tokens.are_conversations)
+    prepared.tokens.train_on = static_cast<int64_t>(options.train_on);
   if (prepared.tokens.are_conversations && options.chat_template != "auto")
     prepared.tokens.chat_template = options.model_files.at(kChatTemplateFile);
   if (std::ranges::all_of(prepared.tokens.shards, [](auto& shard) { return shard.count() == 0; }))

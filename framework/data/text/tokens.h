@@ -45,6 +45,7 @@ std::string prepare_tokens(const Options& options,
 struct Survey {
   bool has_records = false;  ///< Their lengths decide the plan, so it has to open them.
   bool is_packed = false;
+  std::string fault;  ///< Why the data could not be read, if it could not.
 };
 /// Data that is absent, or cannot be read, counts as a stream without documents.
 Survey survey_tokens(const Options& options);

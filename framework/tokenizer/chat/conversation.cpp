@@ -249,7 +249,10 @@ class RecordReader {
   /// A system message among the others overrules the field.
   void add_system() {
     if (out_.messages[0]["role"] == "system") return;
-    const std::string system = take_text("system");
+    std::string system;
+    for (const char* name : {"system", "system_prompt", "system_message"}) {
+      if (system.empty()) system = take_text(name);
+    }
     if (system.empty()) return;
     out_.messages.insert(out_.messages.begin(), message_of("system", system));
     if (out_.first_trained_message > 0) ++out_.first_trained_message;
