@@ -30,7 +30,8 @@ TEST_CASE_FIXTURE(Released, "a run on data that was read rightly continues as it
 
 TEST_CASE_FIXTURE(Released, "a run keeps its automatic length, and gets no document mask") {
   // The release's own losses.
-  for (const auto& [name, losses] : {std::pair{"long", std::vector{1.0}}, {"documents", {2.0}}}) {
+  for (const auto& [name, losses] : {std::pair{"long", std::vector{5.1667604, 4.9715653}},
+                                     {"documents", {5.1058798, 4.9836863}}}) {
     INFO(name);
     const Words own = job(name) + Words{setting("run.dir", std::string("run-") + name)};
     train(std::string("run-") + name, own + Words{"train.stop_at_step=3"});

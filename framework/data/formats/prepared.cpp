@@ -157,7 +157,7 @@ void write_pairs(AtomicFile& temporary, const StoredTokens& stored, Layout layou
     layout.table_at += pairs.size;
     for (int64_t row = 0; row < pairs.count_of<Pair>(); ++row) {
       const auto pair = pairs.at<Pair>(row);
-      const std::vector<uint8_t> own = stream.read_mask(start, pair.tokens);
+      const std::vector<uint8_t> own = stream.scan_mask(start, pair.tokens);
       start += pair.tokens;
       const int64_t masked = std::min(pair.first_target(), pair.tokens);
       own.empty() ? mask.append(masked, 0).append(pair.tokens - masked, 1)

@@ -44,11 +44,11 @@ void copy_checked(const Shard& shard, int64_t first, int64_t vocab_size, std::sp
 }
 
 /// Only a hint: reading works without it.
-void advise(const Shard& shard, int64_t first, int64_t count, int advice) {
-  if (!shard.tokens.is_mapped) return;
-  const char* start = shard.tokens.start.get() + first * shard.bytes_per_token;
+void advise(const Bytes& bytes, int advice) {
+  if (!bytes.is_mapped) return;
+  const char* start = bytes.start.get();
   const size_t into_page = reinterpret_cast<uintptr_t>(start) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<char*>(start - into_page), into_page + count * shard.bytes_per_token, advice);
+  madvise(const_cast<char*>(start - into_page), into_page + bytes.size, advice);
 }
 
 }  // namespace
@@ -63,14 +63,16 @@ void scan(const Shard& shard, int64_t vocab_size,
           const std::function<void(std::span<const int32_t>)>& visit) {
   constexpr int64_t kBlockTokens = 1 << 19;
   std::vector<int32_t> ids;
-  advise(shard, 0, shard.count(), MADV_SEQUENTIAL);
+  advise(shard.tokens, MADV_SEQUENTIAL);
   for (int64_t first = 0; first < shard.count(); first += kBlockTokens) {
     ids.resize(std::min(kBlockTokens, shard.count() - first));
     copy_checked(shard, first, vocab_size, ids);
-    advise(shard, first, std::ssize(ids), MADV_DONTNEED);
+    advise(
+        shard.tokens.part(first * shard.bytes_per_token, std::ssize(ids) * shard.bytes_per_token),
+        MADV_DONTNEED);
     visit(ids);
   }
-  advise(shard, 0, shard.count(), MADV_RANDOM);
+  advise(shard.tokens, MADV_RANDOM);
 }
 
 TokenStream::TokenStream(std::vector<Shard> shards, int64_t vocab_size)
@@ -113,6 +115,17 @@ std::vector<uint8_t> TokenStream::read_mask(int64_t first, int64_t count) const 
     if (shard.mask.size == 0) return;
     mask.resize(count, 1);
     copy_from(shard, shard.mask.part(from, part), &mask[to]);
+  });
+  return mask;
+}
+
+std::vector<uint8_t> TokenStream::scan_mask(int64_t first, int64_t count) const {
+  constexpr int64_t kBlockBytes = 1 << 20;
+  std::vector<uint8_t> mask = read_mask(first, count);
+  for_each_part(first, count, [](const Shard& shard, int64_t from, int64_t /*to*/, int64_t part) {
+    if (shard.mask.size > 0 &&
+        (from / kBlockBytes != (from + part) / kBlockBytes || from + part == shard.count()))
+      advise(shard.mask.part(0, from + part), MADV_DONTNEED);
   });
   return mask;
 }

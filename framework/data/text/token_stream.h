@@ -46,6 +46,8 @@ class TokenStream {
   std::vector<uint8_t> read_mask(int64_t first, int64_t count) const;
   /// Those among these tokens, counted from `first`, in order.
   std::vector<int64_t> document_starts(int64_t first, int64_t count) const;
+  /// As `read_mask`, for a pass from first to last that leaves few of the mask's pages in memory.
+  std::vector<uint8_t> scan_mask(int64_t first, int64_t count) const;
   bool has_mask() const;
 
  private:

@@ -40,7 +40,7 @@ class ExampleReader {
 
 /// With 1 for every target, however a file spells it.
 std::vector<uint8_t> plain_mask(const TokenStream& stream, int64_t first, int64_t count) {
-  std::vector<uint8_t> mask = stream.read_mask(first, count);
+  std::vector<uint8_t> mask = stream.scan_mask(first, count);
   for (uint8_t& flag : mask) flag = flag != 0 ? 1 : 0;
   return mask;
 }
@@ -50,7 +50,8 @@ Example example_of(const TokenStream& stream, int64_t start, const Pair& pair, i
   const int64_t kept = std::min(pair.tokens, seq_len + 1);
   int64_t first = std::min(pair.first_target(), kept);
   int64_t targets = kept - first;
-  if (const std::vector<uint8_t> mask = plain_mask(stream, start, kept); !mask.empty()) {
+  if (std::vector<uint8_t> mask = plain_mask(stream, start, pair.tokens); !mask.empty()) {
+    mask.resize(kept);
     first = std::find(mask.begin() + 1, mask.end(), 1) - mask.begin();
     targets = std::count(mask.begin() + 1, mask.end(), 1);
   }

@@ -1,0 +1,2 @@
+defaults: [base, _self_]
+data: {path: documents.jsonl, tokenizer: bytes, seq_len: auto}
