@@ -139,23 +139,38 @@ TEST_CASE("Muon follows the CPU's, resumes bit for bit and adds no host wait") {
 }
 
 TEST_CASE("packed records, documents and preference pairs follow the CPU's, within their plan") {
+  // A bundle has no stored fixtures, so the records are made here.
   const Workspace space;
-  const ChatModel model(space, "gpt2");
-  const Words few{"train.steps=2"};
+  const TinyModel model(space, Family::Gpt2);
+  std::string records;
+  std::string texts;
+  for (size_t length = 1; length <= 20; ++length) {
+    const std::string text = std::string("ABCDEFGHIJKLMNOPQRST").substr(length * 7 % 20);
+    records += fmt::format(R"({{"prompt": "{}:", "completion": "{}"}})"
+                           "\n",
+                           length, text);
+    texts += fmt::format(R"({{"text": "{}"}})"
+                         "\n",
+                         text);
+  }
+  space.write("records.jsonl", records);
+  space.write("texts.jsonl", texts);
+  space.write("pairs.jsonl", R"({"prompt": "AB", "chosen": "CDE", "rejected": "F"})");
   int number = 0;
-  for (const Words& job : {model.chats + model.dropout + precision(narrowest()),
-                           model.texts + precision("bf16") + Words{"lora.rank=2", "lora.base=nf4"},
-                           model.pairs + precision("fp32") +
-                               Words{"train.global_batch_size=1", "data.path=few.jsonl"}}) {
-    const std::string pairs = read_file(space / "pairs.jsonl");
-    space.write("few.jsonl", pairs.substr(0, pairs.find('\n')));
+  for (const Words& more :
+       {Words{"data.path=records.jsonl"} + model.dropout + precision(narrowest()),
+        Words{"data.path=texts.jsonl", "lora.rank=2", "lora.base=nf4"} + precision("bf16"),
+        Words{"data.path=pairs.jsonl", "train.objective=dpo"} + precision("fp32")}) {
+    const Words job = model.finetune +
+                      Words{"data.tokenizer=bytes", "train.steps=2", "train.global_batch_size=4"} +
+                      more;
     const std::string name = std::to_string(++number);
-    INFO(name);
-    const Run cpu = space.train("cpu" + name, job + few);
-    const Run gpu = space.train("gpu" + name, job + few + Words{"device=cuda"});
+    INFO(more[0]);
+    const Run cpu = space.train("cpu" + name, job);
+    const Run gpu = space.train("gpu" + name, job + Words{"device=cuda"});
     CHECK(worst_difference(gpu.metric("loss"), cpu.metric("loss")) < 5e-3);
     CHECK(worst_difference(gpu.metric("grad_norm"), cpu.metric("grad_norm")) < 5e-2);
-    check_within_plan(space, job + few + Words{"device=cuda"});
+    check_within_plan(space, job + Words{"device=cuda"});
   }
 }
 

@@ -31,6 +31,20 @@ struct Planner {
 
 TEST_CASE("a plan's peaks are the run's, to the byte") { check_plans_equal_runs({}); }
 
+TEST_CASE_FIXTURE(Planner, "each preset has as many parameters as the published model") {
+  for (const auto& [preset, count] :
+       std::map<std::string, int64_t>{{"llama3_1_8b", 8'030'261'248},
+                                      {"llama3_1_70b", 70'553'706'496},
+                                      {"llama3_2_1b", 1'235'814'400},
+                                      {"qwen2_5_1_5b", 1'543'714'304},
+                                      {"qwen3_8b", 8'190'735'360},
+                                      {"qwen3_32b", 32'762'123'264}}) {
+    const Words job{"conf=llama3_8b", "model=" + preset, "device=cuda",
+                    "train.global_batch_size=1"};
+    CHECK_MESSAGE(planned(job, "parameters").integer() == count, preset);
+  }
+}
+
 TEST_CASE_FIXTURE(Planner, "a plan's figures are those that follow from the model's size") {
   const Words job = model.finetune + Words{"plan.world_size=2", "train.global_batch_size=18",
                                            "train.micro_batch_size=1"};

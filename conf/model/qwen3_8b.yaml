@@ -1,0 +1,12 @@
+# Qwen3 8B.
+recipe: qwen3
+vocab_size: 151936
+hidden_size: 4096
+intermediate_size: 12288
+num_hidden_layers: 36
+num_attention_heads: 32
+num_key_value_heads: 8
+max_position_embeddings: 40960
+rms_norm_eps: 1.0e-6
+rope_theta: 1000000.0
+head_dim: 128
