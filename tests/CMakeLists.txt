@@ -13,8 +13,8 @@ function(trainer_test name)
   endif()
   add_executable(test_${name} ${ARG_SOURCES})
   target_link_libraries(test_${name} PRIVATE trainer::test_support ${ARG_LIBS})
-  # Half the compile time, at which g++ 12 sees overruns in std::string's operator+.
-  target_compile_options(test_${name} PRIVATE -O1 -Wno-array-bounds)
+  # At -O1, g++ 12 sees overruns in std::string's operator+.
+  target_compile_options(test_${name} PRIVATE ${TRAINER_TEST_FLAGS} -Wno-array-bounds)
   if(NOT ARG_RANKS)
     add_test(NAME ${name} COMMAND test_${name})
     set(runs ${name})

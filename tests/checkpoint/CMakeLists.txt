@@ -2,7 +2,7 @@ find_package(HDF5 REQUIRED COMPONENTS C)
 
 add_library(checkpoint_fixtures STATIC fixtures.cpp)
 target_link_libraries(checkpoint_fixtures PUBLIC trainer::checkpoint weights_fixtures)
-target_compile_options(checkpoint_fixtures PRIVATE -O1)
+target_compile_options(checkpoint_fixtures PRIVATE ${TRAINER_TEST_FLAGS})
 
 trainer_test(checkpoint_ranks RANKS 1 3 SOURCES ranks_test.cpp
              LIBS checkpoint_fixtures trainer::meta)

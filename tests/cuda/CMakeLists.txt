@@ -37,6 +37,9 @@ target_link_libraries(trainer_emulator PUBLIC trainer::api fmt::fmt Boost::conte
 set_target_properties(trainer_emulator PROPERTIES CXX_VISIBILITY_PRESET hidden)
 set_source_files_properties(emulator/cublas_lt.cpp emulator/tensor_cores.cpp emulator/wgmma.cpp
                             PROPERTIES COMPILE_OPTIONS "${TRAINER_HOT_FLAGS}")
+if(TRAINER_SANITIZE)  # where the rest is not optimized at all
+  target_compile_options(trainer_emulator PRIVATE ${TRAINER_HOT_FLAGS})
+endif()
 
 add_library(trainer_cuda_emulated MODULE)
 target_link_libraries(trainer_cuda_emulated PRIVATE trainer_emulator)

@@ -9,7 +9,7 @@ target_link_libraries(trainer_harness
 target_compile_definitions(trainer_harness PRIVATE
   TRAINER_PROGRAM="$<TARGET_FILE:trainer>" TRAINER_MPIRUN="${MPIEXEC_EXECUTABLE}"
   TRAINER_FAULT_INJECTOR="$<TARGET_FILE:fault_injector>" TRAINER_TWO_GPUS="$<TARGET_FILE:two_gpus>")
-target_compile_options(trainer_harness PRIVATE -O1)
+target_compile_options(trainer_harness PRIVATE ${TRAINER_TEST_FLAGS})
 add_dependencies(trainer_harness trainer fault_injector two_gpus)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)

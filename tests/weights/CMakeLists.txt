@@ -1,6 +1,6 @@
 add_library(weights_fixtures STATIC fixtures.cpp)
 target_link_libraries(weights_fixtures PUBLIC trainer::weights trainer::test_support)
-target_compile_options(weights_fixtures PRIVATE -O1)
+target_compile_options(weights_fixtures PRIVATE ${TRAINER_TEST_FLAGS})
 
 trainer_test(weight_sources
              SOURCES embeddings_test.cpp initializer_test.cpp nf4_test.cpp safetensors_test.cpp

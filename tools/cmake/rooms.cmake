@@ -21,13 +21,20 @@ if(TRAINER_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
 if(TRAINER_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1")  # instrumented code takes several times as long at -O2
+  # Optimizing instrumented code takes several times as long, so only hot loops are optimized.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set(CMAKE_CXX_FLAGS_RELEASE "-O0")
+    set(TRAINER_HOT_FLAGS -O1)
+  else()
+    set(CMAKE_CXX_FLAGS_RELEASE "-O1")  # for the fuzzers
+  endif()
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${TRAINER_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${TRAINER_SANITIZE})
 else()
-  # For hot loops. Not above a header that was precompiled at -O1, which can crash g++ 12.
+  # For hot loops, and for tests, which then compile in half the time.
   set(TRAINER_HOT_FLAGS -O3)
+  set(TRAINER_TEST_FLAGS -O1)
 endif()
 
 # trainer_room(NAME [PUBLIC lib...] [PRIVATE lib...]): this folder's sources as trainer::NAME.
