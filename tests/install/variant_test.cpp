@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tests/install/example.h"
 #include "tests/system/chat_model.h"
 
