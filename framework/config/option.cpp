@@ -74,8 +74,8 @@ template <>
 struct Codec<fs::path> : Codec<std::string> {
   static std::string name() { return "a path"; }
   static fs::path read(const Node& value) {
-    const std::string text = expand_home(value.text());
-    if (text.empty() || text.starts_with("hf://")) return {text};
+    std::string text = expand_home(value.text());
+    if (text.empty() || text.starts_with("hf://")) return text;
     fs::path path;
     for (const fs::path& part : fs::absolute(text)) {
       if (!part.empty() && part != ".") path /= part;  // `..` stays: it may follow a link
