@@ -7,8 +7,9 @@
 namespace trainer::recipes {
 
 Recipes shipped() {
-  return {{"gpt2", make_gpt2},   {"llama", make_llama}, {"mistral", make_mistral},
-          {"qwen2", make_qwen2}, {"qwen3", make_qwen3}, {"wav2vec2", make_wav2vec2}};
+  return {{"gpt2", make_gpt2},        {"llama", make_llama}, {"mistral", make_mistral},
+          {"qwen2", make_qwen2},      {"qwen3", make_qwen3}, {"qwen3_moe", make_qwen3_moe},
+          {"wav2vec2", make_wav2vec2}};
 }
 
 }  // namespace trainer::recipes

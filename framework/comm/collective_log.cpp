@@ -35,6 +35,12 @@ class CollectiveLog::LoggedGroup final : public kernels::Collective {
     real_->exchange(peer, outgoing, incoming);
     log_.leave();
   }
+  void all_to_all(std::span<const kernels::Message> outgoing,
+                  std::span<const kernels::Message> incoming) override {
+    log_.enter(channel_, Operation::AllToAll);
+    real_->all_to_all(outgoing, incoming);
+    log_.leave();
+  }
 
  private:
   CollectiveLog& log_;

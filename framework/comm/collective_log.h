@@ -24,7 +24,7 @@ struct Channel {
   auto operator<=>(const Channel&) const = default;
 };
 
-enum class Operation : uint8_t { AllGather, ReduceScatter, AllReduce, SendReceive };
+enum class Operation : uint8_t { AllGather, ReduceScatter, AllReduce, SendReceive, AllToAll };
 
 /// One collective, as all of its members know it.
 struct Call {

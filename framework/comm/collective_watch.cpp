@@ -22,7 +22,7 @@ int64_t ticks_before_asking(double timeout_seconds) {
 
 std::string describe(const Call& call) {
   constexpr std::array kNames{"an all-gather", "a reduce-scatter", "an all-reduce",
-                              "a send/receive"};
+                              "a send/receive", "an all-to-all"};
   const Members& members = call.channel.members;
   const int last = members[members.size - 1];
   const std::string ranks =

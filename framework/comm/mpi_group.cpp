@@ -209,6 +209,13 @@ void MpiGroup::exchange(int peer, const Buffer& outgoing, const Buffer& incoming
   exchange(peer, slice_of(outgoing, 0, 1), peer, slice_of(incoming, 0, 1));
 }
 
+void MpiGroup::all_to_all(std::span<const kernels::Message> outgoing,
+                          std::span<const kernels::Message> incoming) {
+  for (const auto& [peer, buffer] : incoming) post_receive(peer, slice_of(buffer, 0, 1));
+  for (const auto& [peer, buffer] : outgoing) post_send(peer, slice_of(buffer, 0, 1));
+  finish();
+}
+
 void MpiGroup::sum(std::span<int64_t> values) {
   check(MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T,
                        MPI_SUM, comm_, &requests_.emplace_back()),

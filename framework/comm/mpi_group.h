@@ -33,6 +33,8 @@ class MpiGroup final : public kernels::Collective {
   void all_reduce(std::span<const kernels::Buffer> buffers, kernels::Reduction reduction) override;
   void exchange(int peer, const kernels::Buffer& outgoing,
                 const kernels::Buffer& incoming) override;
+  void all_to_all(std::span<const kernels::Message> outgoing,
+                  std::span<const kernels::Message> incoming) override;
 
   void sum(std::span<int64_t> values);
   void broadcast(std::span<std::byte> bytes, int root);

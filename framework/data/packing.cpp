@@ -45,41 +45,55 @@ Bins deal(std::span<const int64_t> lengths, int64_t capacity, int64_t ranks, int
   }
 }
 
-void PackedBatch::fill(const Dataset& dataset, std::span<const Sample> samples, int64_t granule) {
+void PackedBatch::fill(const Dataset& dataset, std::span<const Sample> samples, int64_t granule,
+                       int rank, int ranks) {
+  int32_t all_rows = 0;
   const auto place_rows = [&](int64_t place, int64_t count) {
-    for (int64_t offset = 0; offset < count; ++offset, ++rows) {
-      arrays[kPlaces][2 * rows] = static_cast<int32_t>(place);
-      arrays[kPlaces][2 * rows + 1] = static_cast<int32_t>(offset);
+    for (int32_t offset = 0; offset < count; ++offset, ++all_rows) {
+      arrays[kPlaces][2 * int64_t{all_rows}] = static_cast<int32_t>(place);
+      arrays[kPlaces][2 * int64_t{all_rows} + 1] = offset;
     }
   };
   const auto padded = [&](int64_t count) { return std::max(granule, round_up(count, granule)); };
-  rows = sequences = longest = targets = 0;
   keys.clear();
+  arrays[kSampleStarts][0] = 0;
   for (const auto [place, index] : samples) {
     const auto at_row = [&](Array array) {
-      return reinterpret_cast<std::byte*>(arrays[array] + rows);
+      return reinterpret_cast<std::byte*>(arrays[array] + all_rows);
     };
     dataset.read(index, std::array{at_row(kTokens), at_row(kTargets), at_row(kPositions)});
+    if (!dataset.is_packed())
+      std::iota(arrays[kPositions] + all_rows,
+                arrays[kPositions] + all_rows + dataset.length(index), 0);
     keys.push_back(dataset.key(index));
     place_rows(place, dataset.length(index));
+    arrays[kSampleStarts][keys.size()] = all_rows;
   }
-  for (int64_t row = rows; row < padded(rows); ++row) {
+  rows = padded(ceil_div(all_rows, ranks));
+  first_row = rank * rows;
+  for (int64_t row = all_rows; row < rows * ranks; ++row) {
     arrays[kTokens][row] = 0;
     arrays[kTargets][row] = -1;
-    arrays[kPositions][row] = static_cast<int32_t>((row - rows) % dataset.seq_len());
+    arrays[kPositions][row] = static_cast<int32_t>((row - all_rows) % dataset.seq_len());
   }
-  place_rows(0, padded(rows) - rows);
+  place_rows(0, rows * ranks - all_rows);
 
-  for (int32_t row = 0; row < rows; ++row) {
+  sequences = longest = targets = 0;
+  for (int32_t row = 0; row < all_rows; ++row) {
     if (arrays[kPositions][row] == 0) arrays[kCuSeqlens][sequences++] = row;
     longest = std::max<int64_t>(longest, arrays[kPositions][row] + 1);
-    const int32_t target = arrays[kTargets][row];
+  }
+  arrays[kCuSeqlens][sequences] = all_rows;
+
+  for (int32_t& start : std::span(arrays[kSampleStarts], keys.size() + 1))
+    start = static_cast<int32_t>(std::clamp<int64_t>(start - first_row, 0, rows));
+  for (int32_t row = 0; row < rows; ++row) {
+    const int32_t target = arrays[kTargets][first_row + row];
     arrays[kTargetSlots][row] = target < 0 ? -1 : static_cast<int32_t>(targets);
     if (target < 0) continue;
     arrays[kTargetRows][targets] = row;
     arrays[kTargetIds][targets++] = target;
   }
-  arrays[kCuSeqlens][sequences] = static_cast<int32_t>(rows);
   padded_targets = padded(targets);
   for (const Array array : {kTargetRows, kTargetIds})
     std::fill(arrays[array] + targets, arrays[array] + padded_targets, -1);

@@ -22,7 +22,7 @@ Batching Batching::choose(const TrainOptions& train, const parallel::Layout& lay
   const int64_t share = ceil_div(train.global_batch_size, layout.data_ranks());
   const int64_t wanted = ceil_div(share, fewest_micro_batches(layout));
   const int64_t most = train.micro_batch_size.value_or(
-      std::clamp<int64_t>(kAutomaticTokens / dataset.max_length(), 1, wanted));
+      std::clamp<int64_t>(kAutomaticTokens * layout.context / dataset.max_length(), 1, wanted));
   int64_t size =
       train.micro_batch_size ? std::min(most, share) : ceil_div(share, ceil_div(share, most));
   if (dataset.is_packed() && !train.micro_batch_size) {
@@ -44,8 +44,9 @@ RankBatch::RankBatch(const data::Dataset& dataset, const Batching& batching,
       device_(device),
       first_(batching.global_size * layout.data_rank() / layout.data_ranks()),
       end_(batching.global_size * (layout.data_rank() + 1) / layout.data_ranks()),
-      micro_batches_(batching.micro_batches) {
-  if (dataset.is_packed()) {
+      micro_batches_(batching.micro_batches),
+      filled_rows_(batching.micro_size * batching.micro_batches * dataset.seq_len()) {
+  if (dataset.is_packed() || layout.context > 1) {
     allocate_packed();
   } else {
     for (data::Field& field : dataset.fields()) {
@@ -67,29 +68,33 @@ void RankBatch::allocate_packed() {
   // for the best matmul kernel, whose tiles are 128 rows anyway.
   const bool gpu = device_.info().target.kind == kernels::DeviceKind::Cuda;
   granule_ = std::lcm(gpu ? 128 : 16, layout_.tensor);
-  reserved_rows_ = round_up(batching_.micro_size * dataset_.max_length(), granule_);
+  const int64_t rows =
+      round_up(batching_.micro_size * dataset_.max_length(), granule_ * layout_.context);
+  reserved_rows_ = rows / layout_.context;
   const std::vector<data::Field> own = dataset_.fields();
   for (int array = 0; array < PackedBatch::kArrays; ++array) {
     add_field(array < std::ssize(own) ? own[array].name : "", DType::I32,
-              {PackedBatch::elements(array, reserved_rows_)});
+              {PackedBatch::elements(array, rows)});
   }
   // These sizes stand on the meta device, which reads nothing.
-  packed_.resize(batching_.micro_batches,
-                 {.rows = reserved_rows_,
-                  .sequences = ceil_div(reserved_rows_, dataset_.seq_len()),
-                  .longest = dataset_.seq_len(),
-                  .padded_targets = reserved_rows_});
+  packed_.resize(batching_.micro_batches, {.first_row = reserved_rows_ * layout_.context_rank(),
+                                           .rows = reserved_rows_,
+                                           .sequences = ceil_div(rows, dataset_.seq_len()),
+                                           .longest = dataset_.seq_len(),
+                                           .padded_targets = reserved_rows_});
 }
 
 void RankBatch::count(int64_t index, BatchTotals& totals) const {
   totals.weight += dataset_.weight(index);
   totals.tokens += dataset_.length(index);
   totals.targets += dataset_.targets(index);
+  ++totals.samples;
 }
 
-BatchTotals RankBatch::read_padded(const SampleAt& sample_at) const {
+BatchTotals RankBatch::read_padded(const SampleAt& sample_at) {
   const int64_t capacity = batching_.micro_size * batching_.micro_batches;
   BatchTotals totals;
+  filled_rows_ = 0;
   std::vector<std::byte*> out(fields_.size());
   for (int64_t sample = 0; sample < capacity; ++sample) {
     for (size_t i = 0; i < out.size(); ++i)
@@ -100,6 +105,7 @@ BatchTotals RankBatch::read_padded(const SampleAt& sample_at) const {
     } else {
       dataset_.read(index, out);
       count(index, totals);
+      filled_rows_ = sample * dataset_.seq_len() + dataset_.length(index);
     }
   }
   return totals;
@@ -128,7 +134,7 @@ BatchTotals RankBatch::read_packed(const SampleAt& sample_at) {
     }
     for (int array = 0; array < PackedBatch::kArrays; ++array)
       packed_[micro].arrays[array] = fields_[array].host.rows(micro, 1).data<int32_t>();
-    packed_[micro].fill(dataset_, own, granule_);
+    packed_[micro].fill(dataset_, own, granule_, layout_.context_rank(), layout_.context);
   }
   return totals;
 }
@@ -136,7 +142,7 @@ BatchTotals RankBatch::read_packed(const SampleAt& sample_at) {
 void RankBatch::start(SampleAt sample_at) {
   if (!device_.info().has_memory) return;
   reading_ = std::async(std::launch::async, [this, sample_at = std::move(sample_at)] {
-    return dataset_.is_packed() ? read_packed(sample_at) : read_padded(sample_at);
+    return packed_.empty() ? read_padded(sample_at) : read_packed(sample_at);
   });
 }
 
@@ -144,10 +150,11 @@ void RankBatch::finish(const comm::World& world, Stream stream) {
   BatchTotals own;
   if (reading_.valid()) world.agree([&] { own = reading_.get(); });
   // Of the ranks that read the same samples, one counts them.
-  if (!layout_.is_first_stage() || layout_.tensor_rank() > 0) own = {};
-  std::array sums{own.weight, own.tokens, own.targets};
+  if (!layout_.is_first_stage() || layout_.tensor_rank() > 0 || layout_.context_rank() > 0)
+    own = {};
+  std::array sums{own.weight, own.tokens, own.targets, own.samples};
   world.sum(sums);
-  totals_ = {sums[0], sums[1], sums[2]};
+  totals_ = {sums[0], sums[1], sums[2], sums[3]};
   for (const Field& field : fields_) {
     if (field.device)
       device_.copy(field.device.rows(0, micro_batches_), field.host.rows(0, micro_batches_),
@@ -164,6 +171,9 @@ parallel::MicroBatch RankBatch::micro_batch(int64_t index) const {
   if (packed_.empty()) {
     for (const Field& field : fields_) micro.tensors[field.name] = part_of(field);
     micro.first_sample = first_ + index * batching_.micro_size;
+    const int64_t rows = batching_.micro_size * dataset_.seq_len();
+    const int64_t end = std::clamp<int64_t>(filled_rows_ - index * rows, 0, rows);
+    micro.bounds = {{batching_.micro_size, dataset_.seq_len(), end}, batching_.micro_size};
     return micro;
   }
   const PackedBatch& batch = packed_[index];
@@ -173,12 +183,19 @@ parallel::MicroBatch RankBatch::micro_batch(int64_t index) const {
   const auto on_host = [&](int array, int64_t count) {
     return std::span<const int32_t>(batch.arrays[array], batch.arrays[array] ? count : 0);
   };
+  const auto own_run = [&](int array) {
+    return part_of(fields_[array]).rows(batch.first_row, batch.rows);
+  };
   for (const int array : {PackedBatch::kTokens, PackedBatch::kTargets})
-    micro.tensors[fields_[array].name] = on_device(array, batch.rows);
+    micro.tensors[fields_[array].name] = own_run(array);
+  micro.bounds = {{.count = std::ssize(batch.keys),
+                   .starts = part_of(fields_[PackedBatch::kSampleStarts]).data<int32_t>()},
+                  std::min(batching_.global_size, reserved_rows_ * layout_.context)};
   micro.packing = {.rows = batch.rows,
+                   .first_row = batch.first_row,
                    .reserved_rows = reserved_rows_,
-                   .positions = on_device(PackedBatch::kPositions, batch.rows),
-                   .places = on_device(PackedBatch::kPlaces, batch.rows),
+                   .positions = own_run(PackedBatch::kPositions),
+                   .places = on_device(PackedBatch::kPlaces, batch.rows * layout_.context),
                    .sequences = batch.sequences,
                    .longest = batch.longest,
                    .cu_seqlens = on_device(PackedBatch::kCuSeqlens, batch.sequences),

@@ -20,7 +20,7 @@ struct Batching {
 
 /// Of a whole global batch.
 struct BatchTotals {
-  int64_t weight = 0, tokens = 0, targets = 0;
+  int64_t weight = 0, tokens = 0, targets = 0, samples = 0;
 };
 
 /// Memory, on the host and on the device, for a rank's share of one global batch.
@@ -53,7 +53,7 @@ class RankBatch {
   void add_field(const std::string& name, DType dtype, Shape shape, bool on_host = false);
   void allocate_packed();
   // Each returns the totals of this rank's samples.
-  BatchTotals read_padded(const SampleAt& sample_at) const;
+  BatchTotals read_padded(const SampleAt& sample_at);
   BatchTotals read_packed(const SampleAt& sample_at);
   void count(int64_t index, BatchTotals& totals) const;
 
@@ -65,6 +65,7 @@ class RankBatch {
   int64_t micro_batches_;
   int64_t granule_ = 1, reserved_rows_ = 0;  // of a packed micro-batch
   std::vector<data::PackedBatch> packed_;
+  int64_t filled_rows_;  // unless they are packed: the rows of all micro-batches before any padding
   BatchTotals totals_;
   std::vector<Field> fields_;
   std::future<BatchTotals> reading_;  // last, so that it ends before what it writes to

@@ -2,6 +2,7 @@
 
 #include "framework/engine/devices.h"
 #include "framework/nn/loss_term.h"
+#include "framework/ops/load_balancing.h"
 #include "framework/parallel/partition.h"
 
 namespace trainer::engine {
@@ -43,6 +44,12 @@ void add_objective(const Resolved& spec, ShardedModel& model) {
       reject("the loss term '{}' needs a name like aux_loss, ending in _loss", term->name());
     model.loss_terms.push_back(term->name());
   });
+  model.moe_layers = nn::Moe::all_of(*model.module);
+  if (model.moe_layers.empty()) return;
+  if (std::ranges::count(model.loss_terms, ops::kAuxLoss) > 0)
+    reject("the loss term '{}' is the routers' own in a mixture of experts; rename the model's",
+           ops::kAuxLoss);
+  model.loss_terms.emplace_back(ops::kAuxLoss);
 }
 
 void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "framework/engine/resolve.h"
+#include "framework/nn/moe.h"
 #include "framework/optim/optimizer.h"
 #include "framework/parallel/fsdp.h"
 #include "framework/telemetry/phases.h"
@@ -13,6 +14,7 @@ struct ShardedModel {
   std::unique_ptr<nn::Model> module;
   std::unique_ptr<ops::Objective> objective;  ///< Null if the model has a loss of its own.
   std::vector<std::string> loss_terms;        ///< The objective's, and then the model's.
+  std::vector<nn::Moe*> moe_layers;
   std::unique_ptr<parallel::Fsdp> fsdp;
   std::unique_ptr<optim::Optimizer> optimizer;  ///< Null if no step is to be taken.
   kernels::AttentionChoice attention;           ///< Of training steps.

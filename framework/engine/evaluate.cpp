@@ -39,6 +39,7 @@ std::optional<telemetry::Evaluation> run_forward(const Runtime& runtime, const R
     for (int64_t index = 0; index < batch.micro_batches(); ++index) {
       const parallel::MicroBatch micro = batch.micro_batch(index);
       context.packing = micro.packing;
+      context.bounds = micro.bounds;
       const Tensor output = parallel::infer(*model.fsdp, context, micro.tensors).value;
       const int64_t sample = first + micro.first_sample;
       if (!output || runtime.layout.tensor_rank() > 0 || sample >= dataset.size()) continue;
@@ -49,6 +50,7 @@ std::optional<telemetry::Evaluation> run_forward(const Runtime& runtime, const R
     runtime.device.synchronize();
     totals.weight += batch.totals().weight;
     totals.targets += batch.totals().targets;
+    totals.samples += batch.totals().samples;
   }
   runtime.device.all_reduce(runtime.mesh->everyone(), context.loss_sum, kernels::Reduction::Sum);
   std::vector<double> sums(context.loss_sum.count());

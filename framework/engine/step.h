@@ -20,7 +20,7 @@ std::vector<Score> mean_loss_terms(const ShardedModel& model, const double* sums
 
 struct StepResult {
   double loss = 0, grad_norm = 0;
-  std::vector<Score> loss_terms;
+  std::vector<Score> loss_terms;  ///< And the experts' load, if the model has any.
   BatchTotals batch;
   kernels::Flops flops;  ///< On this rank.
 };

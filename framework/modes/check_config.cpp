@@ -37,7 +37,7 @@ std::unique_ptr<nn::Model> build_from_config(const config::Node& config, engine:
   return recipe->build();
 }
 
-void try_layout(const nn::Model& model, const engine::Reading& reading) {
+void try_layout(nn::Model& model, const engine::Reading& reading) {
   const engine::Settings& settings = reading.settings;
   if (comm::World::under_launcher() || !reading.knows({"parallel", "launcher.nproc", "plan"}))
     return;

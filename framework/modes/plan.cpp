@@ -35,10 +35,14 @@ std::string shard_table(const planner::Simulation& rank) {
   const parallel::Layout& layout = rank.layout;
   const auto share_of = [&](int shard) {
     int64_t count = 0;
-    for (const Shape& shape : rank.slices) {
-      count += count_of(with_rows(
-          shape, parallel::shard_of(shape[0], {shard, layout.shards, layout.shards}).rows));
-    }
+    const auto add = [&](const std::vector<Shape>& slices, const parallel::Layout& among) {
+      for (const Shape& shape : slices)
+        count += count_of(with_rows(shape, parallel::shard_of(shape[0], among).rows));
+    };
+    parallel::Layout owner = layout;
+    owner.rank = shard * layout.tensor;
+    add(rank.slices, owner);
+    add(rank.expert_slices, owner.of_experts());
     return count;
   };
   std::string table = fmt::format(

@@ -26,7 +26,9 @@ std::string describe_layout(const engine::Runtime& runtime, const engine::Resolv
     text += fmt::format(", tensor{} parallel over {}",
                         spec.settings.parallel.sequence ? " and sequence" : "", layout.tensor);
   }
-  if (layout.data_ranks() > 1) text += ", " + spec.config.find("fsdp.sharding_strategy")->text();
+  if (layout.context > 1) text += fmt::format(", context parallel over {}", layout.context);
+  if (layout.expert > 1) text += fmt::format(", expert parallel over {}", layout.expert);
+  if (layout.fsdp_ranks() > 1) text += ", " + spec.config.find("fsdp.sharding_strategy")->text();
   return text;
 }
 

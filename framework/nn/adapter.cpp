@@ -5,7 +5,8 @@
 
 namespace trainer::nn {
 
-Adapter::Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outputs)
+Adapter::Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outputs,
+                 int64_t experts)
     : spec_(spec), outputs_(std::move(outputs)) {
   // The variance of PEFT's uniform draw. `up` is zero, so the layer starts out unchanged.
   const InitRule init = InitRule::normal(1 / std::sqrt(3 * in_features));
@@ -16,6 +17,7 @@ Adapter::Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outp
     downs.push_back({output.name + kDown, {spec.rank, in_features}, init, true});
     ups.push_back({output.name + kUp, {output.features, spec.rank}, InitRule::constant(0), true});
   }
+  outputs_.resize(outputs_.size() / experts);
   down_ = &add_parameter(std::move(downs));
   up_ = &add_parameter(std::move(ups));
   layer_ = {.down = &down_->weight, .up = &up_->weight, .scale = static_cast<float>(spec.scale)};
@@ -39,7 +41,8 @@ void Adapter::place_runs(const Slice& slice, int sections) {
 Variable Adapter::operator()(ops::Context& context, const Variable& x, Variable y) const {
   Dropout mask = context.dropout(down_->parts().front().name, spec_.dropout);
   // Within a divided layer, every tensor-parallel rank has all rows.
-  if (down_->tensor_sharding != Parameter::TensorSharding::Replicate) mask.first_row = 0;
+  if (down_->tensor_sharding != Parameter::TensorSharding::Replicate)
+    mask.first_row = static_cast<uint32_t>(context.packing.first_row);
   return ops::add_low_rank(context, x, std::move(y), layer_, mask);
 }
 

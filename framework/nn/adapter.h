@@ -23,8 +23,11 @@ class Adapter final : public Module {
     int64_t features;
   };
 
-  /// `outputs` are all the layers of the Linear, in order.
-  Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outputs);
+  /// `outputs` are all the layers of the Linear, in order. Of several experts, it must adapt the
+  /// same layers of each.
+  Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outputs, int64_t experts = 1);
+
+  const ops::LowRank& layer() const { return layer_; }
 
   /// Corrects the Linear's matmul `y` of `x`.
   Variable operator()(ops::Context& context, const Variable& x, Variable y) const;

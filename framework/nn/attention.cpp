@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "framework/ops/head_norm.h"
+#include "framework/ops/rope.h"
+
 namespace trainer::nn {
 
 Attention::Attention(const Spec& spec)

@@ -45,7 +45,8 @@ DecoderBlock::DecoderBlock(const Spec& spec)
           add<Attention>(Attention::Spec{spec.qkv, spec.heads, spec.head_norms, spec.rotary,
                                          spec.window, spec.attention_dropout, spec.attention_out})),
       mlp_norm_(add<Norm>(spec.mlp_norm)),
-      mlp_(add<Mlp>(Mlp::Spec{spec.up, spec.activation, spec.down})),
+      mlp_(spec.moe ? static_cast<FeedForward&>(add<Moe>(*spec.moe))
+                    : add<Mlp>(Mlp::Spec{spec.up, spec.activation, spec.down})),
       residual_dropout_(spec.residual_dropout) {}
 
 Variable DecoderBlock::forward(ops::Context& context, const Batch& /*batch*/, const Variable& x) {

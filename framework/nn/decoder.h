@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "framework/nn/attention.h"
-#include "framework/nn/mlp.h"
+#include "framework/nn/moe.h"
 
 namespace trainer::nn {
 
@@ -53,6 +53,7 @@ class DecoderBlock final : public Unit {
     ops::ActivationKind activation;
     Linear::Spec down;
     double residual_dropout = 0;
+    std::optional<Moe::Spec> moe;  ///< In place of `up`, `activation` and `down`.
   };
 
   explicit DecoderBlock(const Spec& spec);
@@ -66,7 +67,7 @@ class DecoderBlock final : public Unit {
   Norm& attention_norm_;
   Attention& attention_;
   Norm& mlp_norm_;
-  Mlp& mlp_;
+  FeedForward& mlp_;
   double residual_dropout_;
 };
 

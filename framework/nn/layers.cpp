@@ -1,12 +1,17 @@
 #include "framework/nn/layers.h"
 
-#include "framework/ops/attention.h"
+#include "framework/ops/rope.h"
 #include "framework/ops/tensor_parallel.h"
 
 namespace trainer::nn {
 
 Linear::Linear(const Spec& spec)
-    : name_(spec.name), weight_(spec.tied), tied_(spec.tied != nullptr), sections_(spec.sections) {
+    : name_(spec.name),
+      weight_(spec.tied),
+      tied_(spec.tied != nullptr),
+      sections_(spec.sections),
+      experts_(spec.experts),
+      is_router_(spec.is_router) {
   std::vector<NamedTensor> weights;
   std::vector<NamedTensor> biases;
   std::vector<Output> outputs = spec.fused;
@@ -58,8 +63,9 @@ void Linear::make_row_parallel(const Slice& slice) {
   if (adapter_) adapter_->make_row_parallel(slice);
 }
 
-Parameter Linear::weight_of_rank(const Slice& slice) const {
+Parameter Linear::weight_of_rank(const Slice& slice, const Slice& of_experts) const {
   Parameter weight(weight_->parts(), Parameter::Precision::Activations);
+  if (experts_ > 0) weight.keep_experts(of_experts);
   if (divided_ == Side::Outputs) weight.split(output_axis(), slice, sections_);
   if (divided_ == Side::Inputs) weight.split(1 - output_axis(), slice);
   return weight;
@@ -77,7 +83,8 @@ void Linear::add_adapter(const Adapter::Spec& spec) {
   for (size_t i = 0; i < layer_names_.size(); ++i)
     outputs.push_back(
         {layer_names_[i], weight_->parts()[i].shape[projection_.input_major ? 1 : 0]});
-  adapter_ = &add<Adapter>(spec, projection_.in_features(), std::move(outputs));
+  adapter_ = &add<Adapter>(spec, projection_.in_features(), std::move(outputs),
+                           std::max<int64_t>(experts_, 1));
 }
 
 Norm::Norm(const Spec& spec) : layer_{spec.kind, static_cast<float>(spec.eps), nullptr} {

@@ -3,6 +3,7 @@
 #include "framework/nn/adapter.h"
 #include "framework/nn/module.h"
 #include "framework/ops/elementwise.h"
+#include "framework/ops/expert_linear.h"
 #include "framework/ops/linear.h"
 #include "framework/ops/norm.h"
 
@@ -25,6 +26,8 @@ class Linear final : public Module {
     InitRule init;
     Parameter* tied = nullptr;  ///< Another module's parameter, to use as the weight.
     bool optional = false;      ///< As in NamedTensor.
+    int64_t experts = 0;     ///< If set, `fused` has the same layers of each of this many in turn.
+    bool is_router = false;  ///< Small changes to it change which experts run, so it stays exact.
   };
 
   explicit Linear(const Spec& spec);
@@ -38,11 +41,17 @@ class Linear final : public Module {
   Parameter& weight() const { return *weight_; }
   bool is_tied() const { return tied_; }
   bool has_adapter() const { return adapter_ != nullptr; }
+  int64_t experts() const { return experts_; }
+  bool is_router() const { return is_router_; }
+  /// For a layer of experts, in place of operator().
+  ops::ExpertLinear as_experts() const {
+    return {projection_, adapter_ ? &adapter_->layer() : nullptr};
+  }
   int sections() const { return sections_; }
   /// The weight's axis of output features.
   size_t output_axis() const { return projection_.input_major ? 1 : 0; }
-  /// A copy of the weight's description, with the slice that another tensor-parallel rank has.
-  Parameter weight_of_rank(const Slice& slice) const;
+  /// A copy of the weight's description, with the slice and the experts that another rank has.
+  Parameter weight_of_rank(const Slice& slice, const Slice& of_experts) const;
 
   void set_matmul(std::unique_ptr<ops::LinearMatmul> matmul);
   /// Before any split. The adapter takes part in operator() alone, and not in the projection.
@@ -62,6 +71,8 @@ class Linear final : public Module {
   Adapter* adapter_ = nullptr;
   bool tied_;
   int sections_;
+  int64_t experts_;
+  bool is_router_;
   Side divided_ = Side::None;
   ops::Projection projection_{};
   std::unique_ptr<ops::LinearMatmul> matmul_;

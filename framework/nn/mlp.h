@@ -4,9 +4,20 @@
 
 namespace trainer::nn {
 
+/// The part of a block that works on each token alone.
+class FeedForward : public Module {
+ public:
+  virtual Variable operator()(ops::Context& context, Variable x) const = 0;
+
+  virtual const std::string& output_name() const = 0;
+  // As in Unit.
+  virtual std::string split_obstacle(int parts) const = 0;
+  virtual void split(const Slice& slice) = 0;
+};
+
 /// down(activation(up(x))). For SwiGLU, `up` is gate | up. Tensor parallelism makes `up`
 /// column-parallel and `down` row-parallel.
-class Mlp final : public Module {
+class Mlp final : public FeedForward {
  public:
   struct Spec {
     Linear::Spec up;
@@ -16,12 +27,10 @@ class Mlp final : public Module {
 
   explicit Mlp(const Spec& spec);
 
-  Variable operator()(ops::Context& context, Variable x) const;
-
-  const std::string& output_name() const { return down_.name(); }
-  /// As in Unit.
-  std::string split_obstacle(int parts) const;
-  void split(const Slice& slice);
+  Variable operator()(ops::Context& context, Variable x) const override;
+  const std::string& output_name() const override { return down_.name(); }
+  std::string split_obstacle(int parts) const override;
+  void split(const Slice& slice) override;
 
  private:
   Linear& up_;

@@ -26,6 +26,8 @@ void Parameter::split(size_t axis, const Slice& slice, int sections) {
       Box box = Box::full(parts_[part].shape);
       box.offset[axis] = section * length + slice.first_of(length);
       box.extent[axis] = slice.count_of(length);
+      if (std::cmp_not_equal(part * experts_.parts / parts_.size(), experts_.index))
+        box.extent[0] = 0;
       segments_.push_back({part, box, shard.rows});
       if (side_by_side) segments_.back().first_column = section * box.extent[1];
       if (!side_by_side || section + 1 == sections) shard.rows += box.extent[0];
@@ -35,6 +37,11 @@ void Parameter::split(size_t axis, const Slice& slice, int sections) {
   if (side_by_side) weight.shape[1] *= sections;
   stored_shape_ = weight.shape;
   if (packing_) pack_segments(*packing_);
+}
+
+void Parameter::keep_experts(const Slice& slice) {
+  experts_ = slice;
+  split(0, {});
 }
 
 void Parameter::pack(Packing packing) {

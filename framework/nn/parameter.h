@@ -99,6 +99,11 @@ class Parameter {
   /// as q | k | v, it keeps that slice of each.
   void split(size_t axis, const Slice& slice, int sections = 1);
 
+  /// For a stack of experts' tensors, before any split: keeps only that slice of its parts.
+  void keep_experts(const Slice& slice);
+  /// Then only the ranks that have the same experts shard it.
+  bool is_expert_parallel() const { return experts_.parts > 1; }
+
   /// For a frozen one: stores it as `dtype`, whatever the policy for trained ones.
   void store_as(DType dtype) { frozen_dtype_ = dtype; }
   /// For a frozen matrix, before any split.
@@ -151,6 +156,7 @@ class Parameter {
 
   std::vector<NamedTensor> parts_;
   std::vector<Segment> segments_;  // of the slice, as it is stored
+  Slice experts_;
   Shape stored_shape_;
   std::optional<DType> frozen_dtype_;
   std::optional<Packing> packing_;

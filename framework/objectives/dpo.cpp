@@ -18,10 +18,16 @@ enum Sum : uint8_t { kLoss, kChosenReward, kRejectedReward, kMargin, kAccuracy, 
 std::vector<int64_t> target_bounds(const ops::Packing& packing) {
   std::vector<int64_t> bounds;
   for (const int32_t row : packing.host_cu_seqlens) {
-    bounds.push_back(std::ranges::lower_bound(packing.host_target_rows, row) -
+    bounds.push_back(std::ranges::lower_bound(packing.host_target_rows, row - packing.first_row) -
                      packing.host_target_rows.begin());
   }
   return bounds;
+}
+
+/// Of a micro-batch, on all context-parallel ranks.
+int64_t most_rows(const ops::Context& context) {
+  const kernels::Collective* group = context.context_parallel();
+  return context.packing.reserved_rows * (group ? group->size() : 1);
 }
 
 /// For each of the micro-batch's targets.
@@ -35,8 +41,7 @@ class Staging {
  public:
   explicit Staging(const ops::Context& context)
       : device_(context.device),
-        host_(device_.host(DType::F32, {std::max<int64_t>(context.packing.reserved_rows, kSums)})) {
-  }
+        host_(device_.host(DType::F32, {std::max<int64_t>(most_rows(context), kSums)})) {}
 
   std::span<float> values(int64_t count) const {
     return {host_.data<float>(), device_.info().has_memory ? static_cast<size_t>(count) : 0};
@@ -54,6 +59,26 @@ class Staging {
   Device& device_;
   Tensor host_;
 };
+
+/// Of each sequence of the pairs, from its targets' cross-entropies in `staging`.
+std::vector<float> log_probabilities(ops::Context& context, const Staging& staging) {
+  const std::vector<int64_t> bounds = target_bounds(context.packing);
+  const std::span<float> rows = staging.values(context.packing.target_ids.count());
+  std::vector<float> sums(2 * context.packing.sample_keys.size());
+  for (size_t i = 0; i < sums.size(); ++i)
+    sums[i] = static_cast<float>(
+        -std::accumulate(rows.begin() + bounds[i], rows.begin() + bounds[i + 1], 0.0));
+  kernels::Collective* group = context.context_parallel();
+  if (!group) return sums;
+  const Tensor all =
+      context.device.empty(DType::F32, {most_rows(context)}).rows(0, std::ssize(sums));
+  std::ranges::copy(sums, staging.values(all.count()).begin());
+  staging.upload(all);
+  context.device.all_reduce(*group, all, kernels::Reduction::Sum);
+  staging.download(all);
+  std::ranges::copy(staging.values(all.count()), sums.begin());
+  return sums;
+}
 
 class Dpo final : public ops::Objective {
  public:
@@ -78,8 +103,12 @@ class Dpo final : public ops::Objective {
       context.device.all_reduce(*context.ranks.group, rows, kernels::Reduction::Sum);
     staging.download(rows);
 
-    const bool speaks = !context.ranks.group || context.ranks.group->rank() == 0;
-    const auto sums = weigh_pairs(context.packing, staging.values(rows.count()), speaks);
+    const bool speaks = (!context.ranks.group || context.ranks.group->rank() == 0) &&
+                        context.packing.first_row == 0;
+    const std::vector<float> policy = log_probabilities(context, staging);
+    const std::span<float> weights = staging.values(rows.count());
+    std::ranges::fill(weights, 0.0F);
+    const Sums sums = weigh_pairs(context.packing, policy, weights, speaks);
     if (context.training()) {
       staging.upload(rows);
       ops::linear_cross_entropy(
@@ -92,8 +121,9 @@ class Dpo final : public ops::Objective {
  private:
   using Sums = std::array<double, kSums>;
 
-  /// Replaces each target's cross-entropy with the weight of its gradient.
-  Sums weigh_pairs(const ops::Packing& packing, std::span<float> rows, bool records) {
+  /// Writes the weight of each target's gradient to `rows`.
+  Sums weigh_pairs(const ops::Packing& packing, std::span<const float> sequences,
+                   std::span<float> rows, bool records) {
     const std::vector<int64_t> bounds = target_bounds(packing);
     Sums sums{};
     for (size_t pair = 0; pair < packing.sample_keys.size(); ++pair) {
@@ -101,10 +131,7 @@ class Dpo final : public ops::Objective {
         const int64_t first = bounds[2 * pair + which];
         return rows.subspan(first, bounds[2 * pair + which + 1] - first);
       };
-      const auto log_probability = [&](size_t which) {
-        return static_cast<float>(-std::accumulate(side(which).begin(), side(which).end(), 0.0));
-      };
-      const ops::Reference::Values policy{log_probability(0), log_probability(1)};
+      const ops::Reference::Values policy{sequences[2 * pair], sequences[2 * pair + 1]};
       const ops::Reference::Values* known = reference_.find(packing.sample_keys[pair]);
       if (!known && records) reference_.record(packing.sample_keys[pair], policy);
       const ops::Reference::Values& reference = known ? *known : policy;

@@ -22,8 +22,10 @@ struct KeyValueCache {
 };
 
 /// A micro-batch whose samples lie end to end, and not in equal runs of rows. Tensors are I32.
+/// A context-parallel rank has an equal run of its rows, and all its sequences and `places`.
 struct Packing {
-  int64_t rows = 0;  ///< 0 if the micro-batch is not packed.
+  int64_t rows = 0;       ///< 0 if the micro-batch is not packed.
+  int64_t first_row = 0;  ///< Of this context-parallel rank.
   /// Those of a full micro-batch. Activations reserve as much, so that every micro-batch takes and
   /// frees the blocks that the plan's did.
   int64_t reserved_rows = 0;
@@ -42,6 +44,23 @@ struct Packing {
   explicit operator bool() const { return rows > 0; }
 };
 
+/// Which of this rank's rows each of a micro-batch's samples has.
+struct SampleRows {
+  kernels::SampleBounds samples;
+  int64_t most = 0;  ///< The samples that any micro-batch may have.
+};
+
+/// What a model's mixtures of experts share. See load_balancing.h.
+struct Routers {
+  int64_t experts = 0, top_k = 0;  ///< 0 in a dense model.
+  float balance_scale = 0;  ///< The auxiliary loss's weight / the step's samples on all ranks.
+  Tensor load;              ///< If set, each expert's picks are added to it: F64 [layers, experts].
+  /// The micro-batch's RouterSums. They go down a pipeline with its activations, and come back
+  /// complete with its gradients.
+  Tensor sums;
+  bool is_summing = false;
+};
+
 class Objective;
 
 /// What the ops of one micro-batch share. It outlives the backward pass.
@@ -53,7 +72,12 @@ struct Context {
   int64_t seq_len = 1;
   int64_t samples = 1;
   Packing packing;  ///< If it is set, `seq_len` is the most that a sample may have.
+  SampleRows bounds;
   TensorParallelGroup ranks;
+  // Each is null if there is only this rank.
+  kernels::Collective* context_group = nullptr;
+  kernels::Collective* expert_group = nullptr;
+  Routers routers;
   kernels::AttentionChoice attention;
 
   uint64_t seed = 0;
@@ -73,6 +97,8 @@ struct Context {
   int64_t first_position = 0;  ///< Of this pass, in that sequence.
 
   bool training() const { return tape != nullptr; }
+  /// The ranks that divide the micro-batch's rows, if any do. In generation, none do.
+  kernels::Collective* context_parallel() const { return packing ? context_group : nullptr; }
   int64_t rows() const { return packing ? packing.rows : samples * seq_len; }
   /// Those of the residual stream that this rank has.
   int64_t stream_rows() const {
@@ -85,11 +111,18 @@ struct Context {
   /// A tensor whose first axis is proportional to the tokens.
   Tensor per_token(DType type, const Shape& shape) const;
   Tensor activation(int64_t rows, int64_t cols) const { return per_token(dtype, {rows, cols}); }
+  /// In the memory that `most_cols` would take.
+  Tensor narrowed(DType type, int64_t rows, int64_t cols, int64_t most_cols) const {
+    return per_token(type, {rows, most_cols}).view(0, {rows, cols});
+  }
   Tensor like(const Tensor& other) const { return per_token(other.dtype(), other.shape()); }
   /// `tensor` itself if nothing else sees it, else a new one like it.
   Tensor reuse(const Tensor& tensor) const {
     return tensor.is_sole_owner() ? tensor : like(tensor);
   }
+
+  /// `tensor` itself if nothing else sees it, else a copy.
+  Tensor writable(const Tensor& tensor) const;
 
   /// Where the loss term of this name is summed, on the device.
   double* sum_of(std::string_view term) const;

@@ -9,6 +9,10 @@ namespace {
 
 class PlainMatmul final : public LinearMatmul {
  public:
+  Tensor operand(Context& context, const Projection& layer) const override {
+    return matmul_operand(context, *layer.weight);
+  }
+
   Saved forward(Context& context, const Projection& layer, const LinearInput& x,
                 const Matrix& out) const override {
     context.device.launch(kernels::Matmul{.a = x.matrix,

@@ -28,6 +28,10 @@ class LinearMatmul {
 
   /// Whether `x` and `grad_out` may have SwiGLU fused into them.
   virtual bool fuses_swiglu() const { return false; }
+  /// The weight as a plain matmul can take it, for the grouped matmuls of experts.
+  virtual Tensor operand(Context& /*context*/, const Projection& /*layer*/) const {
+    throw std::logic_error("this matmul does not serve experts");
+  }
   /// out = x W + bias
   virtual Saved forward(Context& context, const Projection& layer, const LinearInput& x,
                         const Matrix& out) const = 0;

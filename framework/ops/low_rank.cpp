@@ -42,26 +42,14 @@ void add_matmul(Context& context, const Matrix& a, const Matrix& b, const Matrix
   if (!in_place) context.device.launch(kernels::Convert{term.matrix(), out, true});
 }
 
-/// Calls visit(run, its first column between the two matmuls, its first row of `up`).
-template <class Visit>
-void for_each_run(const LowRank& layer, const Visit& visit) {
-  int64_t column = 0;
-  int64_t row = 0;
-  for (const LowRank::Run& run : layer.runs) {
-    visit(run, column, row);
-    column += layer.up->shape[1];
-    row += run.count;
-  }
-}
-
 /// Adds to the gradient of `up`, and returns that of the first matmul.
 Tensor backward_through_up(Context& context, const LowRank& layer, const Tensor& middle,
                            const Matrix& grad_out) {
-  const int64_t rank = layer.up->shape[1];
+  const int64_t rank = layer.rank();
   const Tensor grad_middle = context.like(middle);
   const auto grad_up =
       layer.up->trainable ? layer.up->grad_to_write(context.device) : Weight::GradTarget{};
-  for_each_run(layer, [&](const LowRank::Run& run, int64_t column, int64_t row) {
+  layer.for_each_run([&](const LowRank::Run& run, int64_t column, int64_t row) {
     const Matrix grad = grad_out.col_range(run.first, run.count);
     context.device.launch(kernels::Matmul{.a = grad,
                                           .b = layer.up->value.matrix().row_range(row, run.count),
@@ -101,7 +89,7 @@ Tensor backward_through_down(Context& context, const LowRank& layer, const Tenso
 Variable add_low_rank(Context& context, const Variable& x, Variable y, const LowRank& layer,
                       const Dropout& mask) {
   const int64_t rows = y.value.shape()[0];
-  const int64_t rank = layer.up->shape[1];
+  const int64_t rank = layer.rank();
   expect_shape("an adapter's input", x.value.shape(), {rows, layer.down->shape[1]});
   Tensor middle = context.activation(rows, layer.down->shape[0]);
   context.device.launch(
@@ -110,7 +98,7 @@ Variable add_low_rank(Context& context, const Variable& x, Variable y, const Low
                       .out = middle.matrix(),
                       .transpose_b = true});
   middle = scaled(context, middle, layer.scale);
-  for_each_run(layer, [&](const LowRank::Run& run, int64_t column, int64_t row) {
+  layer.for_each_run([&](const LowRank::Run& run, int64_t column, int64_t row) {
     add_matmul(context, middle.matrix().col_range(column, rank),
                layer.up->value.matrix().row_range(row, run.count),
                y.value.matrix().col_range(run.first, run.count));

@@ -27,9 +27,11 @@ class Stage {
   bool sends(int member, int owner, const LayerMatrix& matrix) const {
     const parallel::Layout from = layout_of(member);
     const parallel::Layout to = layout_of(owner);
-    return from.replica() == to.replica() &&
+    const nn::Parameter& weight = matrix.layer->weight();
+    return parallel::layout_for(weight, from).replica() ==
+               parallel::layout_for(weight, to).replica() &&
            (from.tensor_rank() == to.tensor_rank() ||
-            matrix.layer->weight().tensor_sharding == nn::Parameter::TensorSharding::Shard);
+            weight.tensor_sharding == nn::Parameter::TensorSharding::Shard);
   }
 
   /// Sends outgoing[m] to each member m and receives incoming[m] from it; any may be absent. In
@@ -103,8 +105,9 @@ std::vector<LayerMatrix> LayerMatrix::all_of(const nn::Linear& layer) {
 }
 
 LayerMatrix::Share LayerMatrix::share_of(const parallel::Layout& rank) const {
-  nn::Parameter weight = layer->weight_of_rank({rank.tensor_rank(), rank.tensor});
-  weight.shard = parallel::shard_of(weight.shape()[0], rank);
+  nn::Parameter weight =
+      layer->weight_of_rank({rank.tensor_rank(), rank.tensor}, {rank.expert_rank(), rank.expert});
+  weight.shard = parallel::shard_of(weight.shape()[0], parallel::layout_for(weight, rank));
   for (const nn::Parameter::Segment& segment : weight.segments_in(0, weight.shard.rows)) {
     if (segment.part != part) continue;
     const Box common = segment.box.intersect(box);

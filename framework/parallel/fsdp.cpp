@@ -5,6 +5,32 @@
 #include <utility>
 
 namespace trainer::parallel {
+namespace {
+
+/// The buffers of one collective call for each group, in an order that all ranks share.
+class Buckets {
+ public:
+  void add(kernels::Collective& group, const kernels::Buffer& buffer) {
+    auto bucket = std::ranges::find(buckets_, &group, &Bucket::first);
+    if (bucket == buckets_.end()) bucket = buckets_.insert(bucket, {&group, {}});
+    bucket->second.push_back(buffer);
+  }
+
+  /// Queues them after the kernels so far. Returns their end, or null if there are none.
+  std::unique_ptr<kernels::Event> queue(
+      Device& device, void (kernels::Collective::*call)(std::span<const kernels::Buffer>)) const {
+    if (buckets_.empty()) return nullptr;
+    device.order(Stream::Communication, Stream::Compute);
+    for (const auto& [group, buffers] : buckets_) (group->*call)(buffers);
+    return device.backend().record(Stream::Communication);
+  }
+
+ private:
+  using Bucket = std::pair<kernels::Collective*, std::vector<kernels::Buffer>>;
+  std::vector<Bucket> buckets_;
+};
+
+}  // namespace
 
 nn::Shard shard_of(int64_t rows, const Layout& layout) {
   const int64_t share = ceil_div(rows, layout.shards);
@@ -16,8 +42,7 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
     : plan_(plan),
       device_(device),
       mesh_(mesh),
-      sharded_(mesh.layout().shards > 1),
-      release_after_use_((sharded_ || plan.storage_policy.on_host) &&
+      release_after_use_((mesh.layout().shards > 1 || plan.storage_policy.on_host) &&
                          plan.strategy != Strategy::ShardGradOp) {
   std::vector<nn::Parameter*> root = model.parameters();
   for (nn::Parameter* parameter : root) {
@@ -49,8 +74,8 @@ Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collect
   Group group{std::move(parameters)};
   for (nn::Parameter* parameter : group.parameters) {
     const int64_t rows = parameter->stored_shape()[0];
-    nn::Shard& shard = parameter->shard = shard_of(rows, mesh_.layout());
-    parameter->weight.padded_rows = round_up(rows, mesh_.layout().shards);
+    nn::Shard& shard = parameter->shard = shard_of(rows, layout_for(*parameter, mesh_.layout()));
+    parameter->weight.padded_rows = round_up(rows, shards_of(*parameter).size());
     const bool split = parameter->tensor_sharding == nn::Parameter::TensorSharding::Shard;
     for (const kernels::Collective* copies : {split ? nullptr : &mesh_.tensor(), sharers}) {
       if (!copies) continue;
@@ -67,7 +92,7 @@ void Fsdp::begin_step() {
   first_micro_batch_ = true;
   for (nn::Parameter* parameter : trainable_) {
     const Tensor& grad = parameter->grad(device_);
-    if (!sharded_) parameter->weight.grad = grad;
+    if (!is_sharded(*parameter)) parameter->weight.grad = grad;
     parameter->weight.grad_written = false;
   }
 }
@@ -187,13 +212,13 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
   const Device::Charge charge(device_, Use::Gathered);
   std::vector<Tensor> masters = take_masters(group);
   group.gathered = true;
-  std::vector<kernels::Buffer> buffers;
+  Buckets buckets;
   for (size_t i = 0; i < masters.size(); ++i) {
     nn::Parameter* parameter = group.parameters[i];
     Weight& weight = parameter->weight;
     const Tensor master = std::move(masters[i]);
     const DType dtype = parameter->gathered_dtype(context.dtype);
-    if (!sharded_ && dtype == master.dtype()) {
+    if (!is_sharded(*parameter) && dtype == master.dtype()) {
       weight.value = master;
       continue;
     }
@@ -201,20 +226,18 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
     const Tensor full = device_.empty(dtype, with_rows(shape, weight.padded_rows));
     const Matrix own = full.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
     weight.value = full.rows(0, shape[0]);
-    buffers.push_back(buffer_of(full));
+    kernels::Buffer buffer = buffer_of(full);
     if (!parameter->quantizer) {
       device_.launch(kernels::Convert{master.matrix(), own});
     } else if (release_after_use_ && !plan_.storage_policy.on_host) {
-      buffers.back().own_slice = quantized_shard(*parameter, context).data();
+      buffer.own_slice = quantized_shard(*parameter, context).data();
     } else {
       parameter->quantizer->encode(nn::Parameter::widened(master, device_).matrix(), own, weight,
                                    context.training());
     }
+    if (is_sharded(*parameter)) buckets.add(shards_of(*parameter), buffer);
   }
-  if (!sharded_ || buffers.empty()) return;
-  device_.order(Stream::Communication, Stream::Compute);
-  mesh_.shards().all_gather(buffers);
-  group.arrival = device_.backend().record(Stream::Communication);
+  group.arrival = buckets.queue(device_, &kernels::Collective::all_gather);
 }
 
 const Tensor& Fsdp::quantized_shard(nn::Parameter& parameter, const ops::Context& context) {
@@ -245,18 +268,20 @@ void Fsdp::release(Group& group) {
 void Fsdp::reduce_scatter(Group& group) {
   for (nn::Parameter* parameter : group.trainable)
     parameter->weight.zero_grad_if_unwritten(device_);
-  if (!sharded_) return all_reduce_replicas(group.trainable);
   finish_reduction();
-  if (group.trainable.empty()) return;
-  std::vector<kernels::Buffer> buffers;
+  Buckets buckets;
+  std::vector<nn::Parameter*> unsharded;
   for (nn::Parameter* parameter : group.trainable) {
-    buffers.push_back(buffer_of(parameter->weight.grad));
+    if (!is_sharded(*parameter)) {
+      unsharded.push_back(parameter);
+      continue;
+    }
+    buckets.add(shards_of(*parameter), buffer_of(parameter->weight.grad));
     in_flight_.gradients.emplace_back(parameter, std::exchange(parameter->weight.grad, {}));
     parameter->weight.grad_written = false;
   }
-  device_.order(Stream::Communication, Stream::Compute);
-  mesh_.shards().reduce_scatter(buffers);
-  in_flight_.done = device_.backend().record(Stream::Communication);
+  in_flight_.done = buckets.queue(device_, &kernels::Collective::reduce_scatter);
+  all_reduce_replicas(unsharded);
 }
 
 void Fsdp::finish_reduction() {
@@ -274,12 +299,17 @@ void Fsdp::finish_reduction() {
 }
 
 void Fsdp::all_reduce_replicas(const std::vector<nn::Parameter*>& parameters) {
-  if (last_micro_batch_) all_reduce_over(mesh_.replicas(), parameters);
+  if (!last_micro_batch_) return;
+  std::vector<nn::Parameter*> dense, experts;
+  for (nn::Parameter* parameter : parameters)
+    (parameter->is_expert_parallel() ? experts : dense).push_back(parameter);
+  all_reduce_over(mesh_.replicas(), dense);
+  all_reduce_over(mesh_.expert_replicas(), experts);
 }
 
 void Fsdp::all_reduce_over(kernels::Collective& group,
                            const std::vector<nn::Parameter*>& parameters) {
-  if (group.size() == 1) return;
+  if (group.size() == 1 || parameters.empty()) return;
   std::vector<kernels::Buffer> buffers;
   for (nn::Parameter* parameter : parameters) {
     if (parameter->shard.rows > 0) buffers.push_back(buffer_of(parameter->grad(device_)));

@@ -9,6 +9,11 @@ namespace trainer::parallel {
 /// The rows that a rank owns: equal shares rounded up, so the last ranks may have fewer, or none.
 nn::Shard shard_of(int64_t rows, const Layout& layout);
 
+/// The layout whose shards and replicas are this parameter's.
+inline Layout layout_for(const nn::Parameter& parameter, const Layout& layout) {
+  return parameter.is_expert_parallel() ? layout.of_experts() : layout;
+}
+
 /// Runs a stage of a model, whose parameters are split by rows. A unit's weights are all-gathered
 /// while the unit before it computes, and its gradients are reduced while the next one's are made.
 ///
@@ -61,6 +66,11 @@ class Fsdp {
     std::unique_ptr<kernels::Event> done;
   };
 
+  kernels::Collective& shards_of(const nn::Parameter& parameter) const {
+    return parameter.is_expert_parallel() ? mesh_.expert_shards() : mesh_.shards();
+  }
+  bool is_sharded(const nn::Parameter& parameter) const { return shards_of(parameter).size() > 1; }
+
   Group adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers);
   void before_backward(size_t unit, const ops::Context& context);
   void fetch(Group& group);
@@ -77,7 +87,6 @@ class Fsdp {
   Plan plan_;
   Device& device_;
   const Mesh& mesh_;
-  bool sharded_;
   bool release_after_use_;
   std::vector<nn::Parameter*> trainable_;
   /// The place in this stage of the model's lowest trained unit; negative if that comes earlier.

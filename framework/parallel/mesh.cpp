@@ -1,5 +1,7 @@
 #include "framework/parallel/mesh.h"
 
+#include <map>
+
 #include "framework/comm/collective_watch.h"
 #include "framework/parallel/warm_up.h"
 
@@ -20,17 +22,24 @@ Mesh::Mesh(Device& device, const comm::World& world, const Layout& layout) : lay
     return watch_ ? watch_->watch(std::move(group), channel) : std::move(group);
   };
   // A communicator costs GPU memory, so none is made twice.
-  const auto along = [&](int rank, int size, int stride) -> Group {
-    if (size == layout.ranks) return everyone_;
+  std::map<std::pair<int, int>, Group> made;
+  const auto along = [&](int size, int stride) -> Group {
     if (size == 1) return std::make_shared<kernels::SilentGroup>();
-    return connect(rank, size, stride);
+    Group& group = made[{size, stride}];
+    if (!group) group = connect(layout.rank / stride % size, size, stride);
+    return group;
   };
   const int stage_ranks = layout.ranks / layout.stages;
-  everyone_ = connect(layout.rank, layout.ranks, 1);
-  tensor_ = along(layout.tensor_rank(), layout.tensor, 1);
-  shards_ = along(layout.shard(), layout.shards, layout.tensor);
-  replicas_ = along(layout.replica(), layout.replicas(), layout.tensor * layout.shards);
-  ends_ = stages_ = along(layout.stage(), layout.stages, stage_ranks);
+  const Layout of_experts = layout.of_experts();
+  everyone_ = along(layout.ranks, 1);
+  tensor_ = along(layout.tensor, 1);
+  context_ = along(layout.context, layout.tensor);
+  experts_ = along(layout.expert, layout.tensor);
+  shards_ = along(layout.shards, layout.tensor);
+  replicas_ = along(layout.replicas(), layout.tensor * layout.shards);
+  expert_shards_ = along(of_experts.shards, of_experts.tensor);
+  expert_replicas_ = along(of_experts.replicas(), of_experts.tensor * of_experts.shards);
+  ends_ = stages_ = along(layout.stages, stage_ranks);
   if (layout.stages > 2) {
     ends_ = layout.is_first_stage() || layout.is_last_stage()
                 ? connect(layout.is_last_stage() ? 1 : 0, 2, layout.ranks - stage_ranks)

@@ -29,6 +29,13 @@ class Mesh {
   kernels::Collective& shards() const { return *shards_; }
   /// The ranks that hold the same shard.
   kernels::Collective& replicas() const { return *replicas_; }
+  /// The same two for experts' parameters, among the ranks that have the same experts.
+  kernels::Collective& expert_shards() const { return *expert_shards_; }
+  kernels::Collective& expert_replicas() const { return *expert_replicas_; }
+  /// The ranks that divide each layer's experts.
+  kernels::Collective& experts() const { return *experts_; }
+  /// The ranks that divide each micro-batch's tokens.
+  kernels::Collective& context() const { return *context_; }
   /// The ranks through which this one's samples pass, in order.
   kernels::Collective& stages() const { return *stages_; }
   /// The first and last of those, which share tied weights. A rank between them is alone.
@@ -39,6 +46,7 @@ class Mesh {
   std::unique_ptr<comm::CollectiveWatch>
       watch_;  // outlives the groups, which finish their work first
   std::shared_ptr<kernels::Collective> everyone_, tensor_, shards_, replicas_, stages_, ends_;
+  std::shared_ptr<kernels::Collective> expert_shards_, expert_replicas_, experts_, context_;
 };
 
 }  // namespace trainer::parallel

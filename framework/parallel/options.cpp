@@ -17,6 +17,18 @@ void Options::declare(config::Section section) {
            "data-parallel")
       .at_least(1)
       .at_most(1024);
+  section
+      .add("context", context,
+           "Context parallelism (Ulysses): the ranks that divide the tokens of each micro-batch, "
+           "for long sequences")
+      .at_least(1)
+      .at_most(1024);
+  section
+      .add("expert", expert,
+           "Expert parallelism: the data-parallel ranks that divide the experts of each layer; it "
+           "must divide their number")
+      .at_least(1)
+      .at_most(1024);
   section.add(
       "sequence", sequence,
       "Sequence parallelism: tensor-parallel ranks also divide the norms and the residual stream");
@@ -25,8 +37,14 @@ void Options::declare(config::Section section) {
 }
 
 Layout Options::layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const {
-  Layout layout{rank, ranks, 1, static_cast<int>(tensor), static_cast<int>(pipeline)};
-  layout.shards = fsdp.shards(layout.data_ranks(), std::max(1, ranks_per_node / layout.tensor));
+  Layout layout{rank,
+                ranks,
+                1,
+                static_cast<int>(tensor),
+                static_cast<int>(pipeline),
+                static_cast<int>(context),
+                static_cast<int>(expert)};
+  layout.shards = fsdp.shards(layout.fsdp_ranks(), std::max(1, ranks_per_node / layout.tensor));
   return layout;
 }
 

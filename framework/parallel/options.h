@@ -8,11 +8,15 @@ namespace trainer::parallel {
 struct Options {
   int64_t tensor = 1;
   int64_t pipeline = 1;
+  int64_t context = 1;
+  int64_t expert = 1;
   bool sequence = false;
   std::vector<int64_t> stage_layers;
 
   void declare(config::Section section);
-  bool fits(int ranks) const { return ranks % (tensor * pipeline) == 0; }
+  /// The ranks must be a multiple of this.
+  int64_t fewest_ranks() const { return tensor * pipeline * std::lcm(context, expert); }
+  bool fits(int ranks) const { return ranks % fewest_ranks() == 0; }
   /// The ranks must fit.
   Layout layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const;
 };

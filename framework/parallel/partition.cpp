@@ -5,6 +5,9 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/nn/moe.h"
+#include "framework/nn/token_tables.h"
+
 namespace trainer::parallel {
 namespace {
 
@@ -38,9 +41,38 @@ std::string obstacle(const nn::Model& model, const Options& options, int ranks) 
     return fmt::format("parallel.pipeline={}: the model has {} layers at which a stage can begin",
                        options.pipeline, layers);
   }
-  if (options.fits(ranks)) return {};
+  if (ranks % (options.tensor * options.pipeline) == 0) return {};
   return fmt::format("parallel.tensor={} x parallel.pipeline={} takes a multiple of {} ranks",
                      options.tensor, options.pipeline, options.tensor * options.pipeline);
+}
+
+std::string divisors_of(int64_t number) {
+  std::vector<int64_t> all;
+  for (int64_t divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) all.push_back(divisor);
+  }
+  return fmt::format("{}{}", all.size() > 1 ? "one of " : "", fmt::join(all, ", "));
+}
+
+/// Both come out of the `ranks` that tensor and pipeline parallelism leave.
+void check_context_and_experts(nn::Model& model, const Options& options, int64_t ranks) {
+  const std::string left =
+      fmt::format("the job's {} data-parallel rank{}", ranks, ranks == 1 ? "" : "s");
+  if (options.context > 1 && !nn::TokenTables::of(model))
+    reject("parallel.context={}: only a language model's tokens can be divided; set it to 1",
+           options.context);
+  if (ranks % options.context != 0)
+    reject("parallel.context={} does not divide {}; add ranks, or set it to {}", options.context,
+           left, divisors_of(ranks));
+  if (options.expert == 1) return;
+  const std::vector<nn::Moe*> layers = nn::Moe::all_of(model);
+  if (layers.empty())
+    reject("parallel.expert={}: this model has no experts; set it to 1", options.expert);
+  const int64_t experts = layers.front()->spec().experts;
+  if (const int64_t common = std::gcd(ranks, experts); common % options.expert != 0) {
+    reject("parallel.expert={} must divide both {} and the model's {} experts; set it to {}",
+           options.expert, left, experts, divisors_of(common));
+  }
 }
 
 /// A line for each number of tensor-parallel ranks, with the stages that go with it.
@@ -78,11 +110,12 @@ int max_stages(const nn::Model& model) {
   return std::max(static_cast<int>(layers_of(model).size()), 1);
 }
 
-void check_layout(const nn::Model& model, const Options& options, int ranks) {
+void check_layout(nn::Model& model, const Options& options, int ranks) {
   if (const std::string reason = obstacle(model, options, ranks); !reason.empty()) {
     reject("{}; on {} rank{}, use one of:{}", reason, ranks, ranks == 1 ? "" : "s",
            working_layouts(model, ranks));
   }
+  check_context_and_experts(model, options, ranks / (options.tensor * options.pipeline));
   // One stage has no use for the list, so a pipelined run's config also serves a single rank.
   const std::vector<int64_t>& counts = options.stage_layers;
   if (counts.empty() || options.pipeline == 1) return;
@@ -100,6 +133,8 @@ void check_layout(const nn::Model& model, const Options& options, int ranks) {
 }
 
 void split_layers(nn::Model& model, const Layout& layout) {
+  for (nn::Moe* layer : nn::Moe::all_of(model))
+    layer->keep_experts({layout.expert_rank(), layout.expert});
   if (layout.tensor == 1) return;
   for (nn::Unit* unit : model.units()) unit->split({layout.tensor_rank(), layout.tensor});
 }

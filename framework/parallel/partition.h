@@ -11,9 +11,9 @@ int max_tensor_ranks(const nn::Model& model);
 int max_stages(const nn::Model& model);
 
 /// Rejects a layout that these ranks cannot run the model in, and lists those that they can.
-void check_layout(const nn::Model& model, const Options& options, int ranks);
+void check_layout(nn::Model& model, const Options& options, int ranks);
 
-/// Narrows every unit to this tensor-parallel rank's slice.
+/// Narrows every unit to this rank's experts and its tensor-parallel slice.
 void split_layers(nn::Model& model, const Layout& layout);
 
 /// The units that this rank's stage runs.

@@ -10,6 +10,7 @@ struct MicroBatch {
   nn::Batch tensors;
   int64_t first_sample = 0;  ///< Its place in the global batch, unless it is packed.
   ops::Packing packing;
+  ops::SampleRows bounds;
 };
 
 /// Forward and backward over `count` micro-batches, in the 1F1B order: stage s of S never holds the

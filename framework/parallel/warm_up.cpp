@@ -8,7 +8,7 @@ namespace trainer::parallel {
 void warm_up(const Mesh& mesh, Device& device) {
   constexpr int64_t kSlice = 64;
   // Not from the pool, whose first segment and peak are to be the plan's.
-  const int64_t bytes = mesh.layout().ranks * kSlice * size_of(DType::F32);
+  const int64_t bytes = (mesh.layout().ranks + 1) * kSlice * size_of(DType::F32);
   kernels::Backend& backend = device.backend();
   auto* const data = static_cast<float*>(backend.allocate(kernels::Space::Device, bytes));
   if (!data)
@@ -21,14 +21,24 @@ void warm_up(const Mesh& mesh, Device& device) {
   const std::unique_ptr<float, decltype(release)> owner(data, release);
 
   std::vector<kernels::Collective*> done;
-  for (kernels::Collective* group : {&mesh.everyone(), &mesh.tensor(), &mesh.shards(),
-                                     &mesh.replicas(), &mesh.stages(), &mesh.ends()}) {
+  for (kernels::Collective* group :
+       {&mesh.everyone(), &mesh.tensor(), &mesh.shards(), &mesh.replicas(), &mesh.stages(),
+        &mesh.ends(), &mesh.context(), &mesh.experts(), &mesh.expert_shards(),
+        &mesh.expert_replicas()}) {
     if (std::ranges::count(done, group) > 0) continue;
     done.push_back(group);
     const std::array buffers{kernels::Buffer{data, DType::F32, group->size() * kSlice}};
     group->all_gather(buffers);
     group->reduce_scatter(buffers);
     group->all_reduce(buffers, kernels::Reduction::Sum);
+  }
+  for (kernels::Collective* group : {&mesh.context(), &mesh.experts()}) {
+    std::vector<kernels::Message> outgoing, incoming;
+    for (int peer = 0; peer < group->size(); ++peer) {
+      outgoing.push_back({peer, {data, DType::F32, kSlice}});
+      incoming.push_back({peer, {data + (1 + peer) * kSlice, DType::F32, kSlice}});
+    }
+    group->all_to_all(outgoing, incoming);
   }
   kernels::Collective& stages = mesh.stages();
   for (const int peer : {stages.rank() - 1, stages.rank() + 1}) {

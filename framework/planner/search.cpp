@@ -42,7 +42,7 @@ class Search {
     // On the CPU, the host's memory is the device's.
     const bool gpu = job_.runtime.device.info().target.kind == kernels::DeviceKind::Cuda;
     best_ = {1, Recompute::Full,
-             job_.runtime.layout.data_ranks() > 1 ? Strategy::FullShard : given_.strategy,
+             job_.runtime.layout.fsdp_ranks() > 1 ? Strategy::FullShard : given_.strategy,
              gpu || given_.offload};
     fit_.reserved_bytes = measure(best_);
     fit_.found = fit_.reserved_bytes <= limit_bytes_;
@@ -69,7 +69,7 @@ class Search {
     settings.fsdp.sharding_strategy = choice.strategy;
     settings.fsdp.cpu_offload = choice.offload;
     parallel::Layout layout = job_.runtime.layout;
-    if (choice.strategy == Strategy::FullShard) layout.shards = layout.data_ranks();
+    if (choice.strategy == Strategy::FullShard) layout.shards = layout.fsdp_ranks();
     int64_t most = 0;
     for (int& stage : stages_) {
       most = std::max(most, simulate_stage(job_, settings, layout, stage).reserved_bytes());

@@ -142,7 +142,9 @@ Simulation simulate(const Subject& job, const engine::Settings& settings,
   result.phases.back().device_reserved_bytes = result.reserved_bytes();
   result.parameters = engine::count_own_parameters(*twin.model.module);
   for (const nn::Parameter* parameter : twin.model.module->parameters()) {
-    if (parameter->shard.rows > 0) result.slices.push_back(parameter->shape());
+    if (parameter->shard.rows == 0) continue;
+    (parameter->is_expert_parallel() ? result.expert_slices : result.slices)
+        .push_back(parameter->shape());
   }
   return result;
 }

@@ -21,6 +21,7 @@ struct Simulation {
   std::vector<telemetry::Phase> phases;  ///< The last is "train".
   int64_t parameters = 0;                ///< That it owns.
   std::vector<Shape> slices;  ///< Of the parameters whose rows it divides with the other shards.
+  std::vector<Shape> expert_slices;  ///< The same, of expert-parallel parameters.
   // Of one step, with all of its micro-batches.
   kernels::Flops flops;
   kernels::meta::Traffic traffic;

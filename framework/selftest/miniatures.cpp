@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "framework/selftest/moe_miniatures.h"
+
 namespace trainer::selftest {
 namespace {
 
@@ -426,6 +428,11 @@ std::string options_of(const Matmul& call) {
                      call.bias ? ", with a bias" : "", options_of(call.b_block));
 }
 
+std::string options_of(const GroupedMatmul& call) {
+  return options_of(
+      Matmul{call.a, call.b, call.out, call.transpose_a, call.transpose_b, call.accumulate});
+}
+
 std::string options_of(const Dropout& dropout) {
   if (!dropout.active()) return {};
   return dropout.places ? ", with packed dropout" : ", with dropout";
@@ -521,7 +528,15 @@ std::string variant_of(const Kernel& call) {
 }
 
 void launch_miniature(const Kernel& call, Operands& operands) {
-  std::visit([&](const auto& own) { Miniature(operands).launch(own); }, call);
+  std::visit(
+      [&](const auto& own) {
+        if constexpr (requires { launch_moe(own, operands); }) {
+          launch_moe(own, operands);
+        } else {
+          Miniature(operands).launch(own);
+        }
+      },
+      call);
 }
 
 }  // namespace trainer::selftest

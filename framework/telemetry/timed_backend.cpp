@@ -40,6 +40,12 @@ class TimedGroup final : public Collective {
     time("exchange", std::array{outgoing, incoming},
          [&] { real_->exchange(peer, outgoing, incoming); });
   }
+  void all_to_all(std::span<const kernels::Message> outgoing,
+                  std::span<const kernels::Message> incoming) override {
+    std::vector<Buffer> sent;
+    for (const kernels::Message& message : outgoing) sent.push_back(message.buffer);
+    time("all_to_all", sent, [&] { real_->all_to_all(outgoing, incoming); });
+  }
 
  private:
   void time(const char* name, std::span<const Buffer> buffers, const std::function<void()>& work) {

@@ -33,6 +33,24 @@ std::string choices(const std::vector<nn::Linear*>& linears) {
                      fmt::join(all, ", "));
 }
 
+void check_experts(const LoraTarget& target, const LoraOptions& options) {
+  const std::string& first = target.layers.front();
+  if (options.dropout > 0) {
+    reject(
+        "lora.dropout={}: the adapters of experts, such as {}, take no dropout; set it to 0, or "
+        "leave the experts out with lora.targets=[q_proj,k_proj,v_proj,o_proj]",
+        options.dropout, first);
+  }
+  std::set<std::string> kinds;
+  for (const std::string& layer : target.layers) kinds.insert(layer.substr(layer.rfind('.') + 1));
+  if (std::ssize(kinds) * target.linear->experts() != std::ssize(target.layers)) {
+    reject(
+        "lora.targets names {}, but not that layer of every expert, and they are adapted together; "
+        "name it as {}",
+        first, first.substr(first.rfind('.') + 1));
+  }
+}
+
 }  // namespace
 
 std::vector<nn::Linear*> linears_of(nn::Module& root) {
@@ -65,13 +83,15 @@ std::vector<LoraTarget> find_lora_targets(nn::Model& model, const LoraOptions& o
     LoraTarget own{linear};
     for (const std::string& layer : linear->layer_names()) {
       const auto matches = [&](const std::string& target) {
-        return target == LoraOptions::kAllLinear || names(target, layer);
+        return target == LoraOptions::kAllLinear ? !linear->is_router() : names(target, layer);
       };
       std::erase_if(unmatched, matches);
       if (std::ranges::any_of(options.targets, matches) && !is_saved_in_full(layer, options))
         own.layers.push_back(layer);
     }
-    if (!own.layers.empty()) found.push_back(std::move(own));
+    if (own.layers.empty()) continue;
+    if (linear->experts() > 0) check_experts(own, options);
+    found.push_back(std::move(own));
   }
   if (!unmatched.empty()) {
     reject("lora.targets: no linear layer of this model is named '{}'; {}",

@@ -20,7 +20,7 @@ class Nf4Matmul final : public ops::LinearMatmul {
   Saved forward(ops::Context& context, const ops::Projection& layer, const ops::LinearInput& x,
                 const Matrix& out) const override {
     context.device.launch(kernels::Matmul{.a = x.matrix,
-                                          .b = dequantized(context, layer).matrix(),
+                                          .b = operand(context, layer).matrix(),
                                           .out = out,
                                           .transpose_b = true,
                                           .bias = layer.bias_row()});
@@ -35,12 +35,11 @@ class Nf4Matmul final : public ops::LinearMatmul {
   void backward(ops::Context& context, const ops::Projection& layer, const Saved& /*saved*/,
                 const ops::CastInput& grad_out, const Matrix& grad_in) const override {
     context.device.launch(
-        kernels::Matmul{grad_out.matrix, dequantized(context, layer).matrix(), grad_in});
+        kernels::Matmul{grad_out.matrix, operand(context, layer).matrix(), grad_in});
   }
 
- private:
   /// [out, in], whichever way the layer's weight is described.
-  Tensor dequantized(ops::Context& context, const ops::Projection& layer) const {
+  Tensor operand(ops::Context& context, const ops::Projection& layer) const override {
     Tensor values = context.device.empty(context.dtype, {layer.out_features(), layer.in_features()},
                                          Use::Gathered);
     context.device.launch(kernels::Nf4Dequantize{layer.weight->value.matrix(), values.matrix(),
@@ -48,6 +47,7 @@ class Nf4Matmul final : public ops::LinearMatmul {
     return values;
   }
 
+ private:
   const nn::Parameter& weight_;
   int64_t group_;
 };
@@ -57,12 +57,13 @@ weights::Nf4Matrix matrix_of(const nn::Linear& linear, const nn::NamedTensor& pa
   return {prefix + part.name, part.shape, linear.projection().input_major};
 }
 
-/// As in Transformers, the output head is not quantized.
+/// As in Transformers, the output head and routers are not quantized.
 void quantize_layers(nn::Model& model) {
   const std::vector<nn::Linear*> heads = linears_of(*model.units().back());
   for (nn::Linear* linear : linears_of(model)) {
     nn::Parameter& weight = linear->weight();
-    if (weight.weight.trainable || linear->is_tied() || std::ranges::count(heads, linear) > 0 ||
+    if (weight.weight.trainable || linear->is_tied() || linear->is_router() ||
+        std::ranges::count(heads, linear) > 0 ||
         std::ranges::any_of(weight.parts(), &nn::NamedTensor::optional))
       continue;
     const weights::Nf4Matrix matrix = matrix_of(*linear, weight.parts().front(), "");

@@ -15,6 +15,12 @@ struct Buffer {
   const void* own_slice = nullptr;
 };
 
+/// A buffer that goes to one rank of a group, or comes from it. That may be this rank.
+struct Message {
+  int peer;
+  Buffer buffer;
+};
+
 enum class Reduction : uint8_t { Sum, Max };
 
 /// A group of ranks. All of them make the same calls, with the same types and counts, in the same
@@ -32,6 +38,9 @@ class Collective {
   virtual void all_reduce(std::span<const Buffer> buffers, Reduction reduction) = 0;
   /// Sends and receives at once. Only `peer` takes part, and either buffer may be empty.
   virtual void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) = 0;
+  /// The messages from one rank to another arrive in order, in buffers of their own sizes. Unlike
+  /// other calls, it may have other counts on each rank.
+  virtual void all_to_all(std::span<const Message> outgoing, std::span<const Message> incoming) = 0;
 };
 
 /// A rank with no one to talk to: it is alone, or the others are imagined.
@@ -45,6 +54,8 @@ class SilentGroup final : public Collective {
   void reduce_scatter(std::span<const Buffer> /*buffers*/) override {}
   void all_reduce(std::span<const Buffer> /*buffers*/, Reduction /*reduction*/) override {}
   void exchange(int /*peer*/, const Buffer& /*outgoing*/, const Buffer& /*incoming*/) override {}
+  void all_to_all(std::span<const Message> /*outgoing*/,
+                  std::span<const Message> /*incoming*/) override {}
 
  private:
   int rank_, size_;

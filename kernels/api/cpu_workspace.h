@@ -21,6 +21,10 @@ inline int64_t floats_per_thread(const Matmul& call) {
   return (kBlockSide + 1 + sums) * kBlockSide + kSlabRows * kSlabStride;
 }
 
+inline int64_t floats_per_thread(const GroupedMatmul& call) {
+  return floats_per_thread(Matmul{.out = call.out});
+}
+
 constexpr int64_t kQueryBlock = 32;
 
 /// K and V of one head, one block's scores, and its queries and outputs. Past keys are read where

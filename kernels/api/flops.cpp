@@ -36,6 +36,9 @@ void Flops::add(const Kernel& kernel) {
   if (const auto* matmul = std::get_if<Matmul>(&kernel)) {
     of(matmul->a.dtype) +=
         2.0 * static_cast<double>(matmul->out.count()) * static_cast<double>(matmul->inner());
+  } else if (const auto* grouped = std::get_if<GroupedMatmul>(&kernel)) {
+    of(grouped->a.dtype) +=
+        2.0 * static_cast<double>(grouped->a.count()) * static_cast<double>(grouped->out.cols);
   } else if (const auto* forward = std::get_if<Attention>(&kernel)) {
     of(forward->q.dtype) += attention_flops(*forward);
   } else if (const auto* backward = std::get_if<AttentionBackward>(&kernel)) {

@@ -12,6 +12,7 @@
 #include "kernels/api/attention.h"
 #include "kernels/api/audio.h"
 #include "kernels/api/fp8.h"
+#include "kernels/api/moe.h"
 #include "kernels/api/nf4.h"
 #include "kernels/api/optimizer.h"
 #include "kernels/api/primitives.h"
@@ -163,12 +164,14 @@ struct LogSumExp {
   float* out;
 };
 
-using Kernel = std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward,
-                            DropoutAdd, Norm, NormBackward, Activation, ActivationBackward,
-                            RopeTable, Rope, Attention, AttentionBackward, CrossEntropy, LogSumExp,
-                            SumSquares, NormScaledAdd, AdamW, Amax, Fp8Cast, Fp8BlockCast,
-                            Fp8Transpose, Fp8Update, Rearrange, ColumnNorm, WeightNormBackward, Ctc,
-                            Multiply, RowSum, Softmax, SoftmaxBackward, TargetSum, Nf4Dequantize>;
+using Kernel =
+    std::variant<Zero, Convert, Matmul, ColumnSum, Embedding, EmbeddingBackward, DropoutAdd, Norm,
+                 NormBackward, Activation, ActivationBackward, RopeTable, Rope, Attention,
+                 AttentionBackward, CrossEntropy, LogSumExp, SumSquares, NormScaledAdd, AdamW, Amax,
+                 Fp8Cast, Fp8BlockCast, Fp8Transpose, Fp8Update, Rearrange, ColumnNorm,
+                 WeightNormBackward, Ctc, Multiply, RowSum, Softmax, SoftmaxBackward, TargetSum,
+                 Nf4Dequantize, Route, RouteBackward, RouterSums, BalanceLoss, GroupedMatmul,
+                 WeightedSwiGlu, WeightedSwiGluBackward, SumPicks>;
 
 /// The name of the kernel's type, such as "NormBackward".
 std::string_view name_of(const Kernel& kernel);

@@ -38,10 +38,16 @@ class QueuedGroup final : public Collective {
   void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) override {
     queue_.push([=, group = group_] { group->exchange(peer, outgoing, incoming); });
   }
+  void all_to_all(std::span<const Message> outgoing, std::span<const Message> incoming) override {
+    queue_.push([group = group_, out = keep(outgoing), in = keep(incoming)] {
+      group->all_to_all(out, in);
+    });
+  }
 
  private:
-  static std::vector<Buffer> keep(std::span<const Buffer> buffers) {
-    return {buffers.begin(), buffers.end()};
+  template <class T>
+  static std::vector<T> keep(std::span<const T> list) {
+    return {list.begin(), list.end()};
   }
 
   std::shared_ptr<Collective> group_;

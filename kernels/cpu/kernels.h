@@ -49,6 +49,14 @@ void run(const Softmax& call, const Team& team);
 void run(const SoftmaxBackward& call, const Team& team);
 void run(const TargetSum& call, const Team& team);
 void run(const Nf4Dequantize& call, const Team& team);
+void run(const Route& call, const Team& team);
+void run(const RouteBackward& call, const Team& team);
+void run(const RouterSums& call, const Team& team);
+void run(const BalanceLoss& call, const Team& team);
+void run(const GroupedMatmul& call, const Team& team);
+void run(const WeightedSwiGlu& call, const Team& team);
+void run(const WeightedSwiGluBackward& call, const Team& team);
+void run(const SumPicks& call, const Team& team);
 
 void multiply_block_scaled(Matmul call, const Team& team);
 

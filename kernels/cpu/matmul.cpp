@@ -3,6 +3,7 @@
 // Narrow operands are widened as they are packed.
 
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "kernels/cpu/few_rows.h"
@@ -25,9 +26,8 @@ struct Grid {
 };
 
 /// The cut whose busiest thread has the least to do, counting what each task must pack.
-Grid choose_grid(const Matmul& call, const Team& team) {
-  const int threads = team.threads;
-  const int64_t side = block_side(team.isa);
+Grid choose_grid(const Matmul& call, int threads, InstructionSet isa) {
+  const int64_t side = block_side(isa);
   const int64_t rows = call.out.rows;
   const int64_t cols = call.out.cols;
   // Packing an element costs as much as this many multiply-adds.
@@ -298,26 +298,70 @@ class Task {
   Matrix sums_;
 };
 
+/// Runs the tasks of all the calls as one list, so that small calls keep every thread busy too.
+void multiply_all(std::span<const Matmul> calls, int64_t scratch_floats, const Team& team) {
+  struct Block {
+    const Matmul* call;
+    Grid grid;
+    int64_t index;
+  };
+  const int threads_each = static_cast<int>(ceil_div(team.threads, std::ssize(calls)));
+  std::vector<Block> blocks;
+  for (const Matmul& call : calls) {
+    const Grid grid = choose_grid(call, threads_each, team.isa);
+    for (int64_t index = 0; index < grid.row_parts * grid.col_parts; ++index)
+      blocks.push_back({&call, grid, index});
+  }
+  std::vector<LastPass> passes(blocks.size());
+  const auto task_of = [&](int64_t task, float* owners, float* own) {
+    return Task(*blocks[task].call, team.isa, blocks[task].grid, blocks[task].index, owners, own);
+  };
+  const auto run_task = [&](int64_t task, float* own) {
+    task_of(task, own, own).run(passes[task]);
+  };
+  // No task is left, so no owner will pack over a block that still has rows to serve.
+  const auto help_others = [&](float* own) {
+    for (int64_t task = std::ssize(blocks) - 1; task >= 0; --task) {
+      if (float* owners = passes[task].scratch) task_of(task, owners, own).finish(passes[task]);
+    }
+  };
+  for_tasks(team, std::ssize(blocks), scratch_floats, run_task, help_others);
+}
+
+Matmul matmul_of(const GroupedMatmul& call, int64_t group) {
+  const auto rows = [&](const Matrix& matrix) {
+    return matrix.row_range(call.offsets[group], call.offsets[group + 1] - call.offsets[group]);
+  };
+  return {.a = rows(call.a),
+          .b = call.transpose_a ? rows(call.b) : call.matrix_of(group),
+          .out = call.transpose_a ? call.matrix_of(group) : rows(call.out),
+          .transpose_a = call.transpose_a,
+          .transpose_b = call.transpose_b,
+          .accumulate = call.accumulate,
+          .a_scale = call.scale == 1.0F ? nullptr : &call.scale};
+}
+
 }  // namespace
 
 void run(const Matmul& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (call.a_block != ScaleBlock::Tensor) return multiply_block_scaled(call, team);
   if (has_few_rows(call)) return multiply_in_place(call, team);
-  const Grid grid = choose_grid(call, team);
-  std::vector<LastPass> passes(grid.row_parts * grid.col_parts);
-  const int64_t tasks = std::ssize(passes);
-  const auto run_task = [&](int64_t task, float* own) {
-    Task(call, team.isa, grid, task, own, own).run(passes[task]);
-  };
-  // No task is left, so no owner will pack over a block that still has rows to serve.
-  const auto help_others = [&](float* own) {
-    for (int64_t task = tasks - 1; task >= 0; --task) {
-      if (float* owners = passes[task].scratch)
-        Task(call, team.isa, grid, task, owners, own).finish(passes[task]);
+  multiply_all({&call, 1}, floats_per_thread(call), team);
+}
+
+void run(const GroupedMatmul& call, const Team& team) {
+  std::vector<Matmul> calls;
+  for (int64_t group = 0; group < call.groups; ++group) {
+    const Matmul one = matmul_of(call, group);
+    if (one.out.count() == 0 || (one.inner() == 0 && one.accumulate)) continue;
+    if (!one.a_scale && has_few_rows(one)) {
+      multiply_in_place(one, team);
+    } else {
+      calls.push_back(one);
     }
-  };
-  for_tasks(team, tasks, floats_per_thread(call), run_task, help_others);
+  }
+  if (!calls.empty()) multiply_all(calls, floats_per_thread(call), team);
 }
 
 }  // namespace trainer::kernels::cpu

@@ -170,6 +170,22 @@ class NcclGroup final : public Collective {
     });
   }
 
+  void all_to_all(std::span<const Message> outgoing, std::span<const Message> incoming) override {
+    std::vector<Buffer> buffers;
+    for (const auto list : {outgoing, incoming}) {
+      for (const Message& message : list) buffers.push_back(message.buffer);
+    }
+    as_one_launch(buffers, "all-to-all", [&](const Buffer& buffer) {
+      const size_t index = &buffer - buffers.data();
+      const size_t bytes = buffer.count * size_of(buffer.dtype);
+      return index < outgoing.size()
+                 ? ncclSend(buffer.data, bytes, ncclUint8, outgoing[index].peer, communicator_,
+                            network_->stream())
+                 : ncclRecv(buffer.data, bytes, ncclUint8, incoming[index - outgoing.size()].peer,
+                            communicator_, network_->stream());
+    });
+  }
+
  private:
   int64_t slice_bytes(const Buffer& buffer) const {
     return buffer.count / size_ * size_of(buffer.dtype);

@@ -18,6 +18,11 @@ class CountingGroup final : public Collective {
   void exchange(int /*peer*/, const Buffer& outgoing, const Buffer& /*incoming*/) override {
     traffic_->sent_bytes += bytes_of(outgoing);
   }
+  void all_to_all(std::span<const Message> outgoing,
+                  std::span<const Message> /*incoming*/) override {
+    for (const Message& message : outgoing)
+      traffic_->sent_bytes += message.peer == rank_ ? 0 : bytes_of(message.buffer);
+  }
 
  private:
   static double bytes_of(const Buffer& buffer) {

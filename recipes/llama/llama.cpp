@@ -51,7 +51,8 @@ void Llama::translate_family(config::Node& pretrained) const {
 
 bool Llama::is_adjustable(const std::string& key) const {
   return key.starts_with("rope_") || key == "max_position_embeddings" ||
-         key == "attention_dropout" || key == "initializer_range" || key == "pad_token_id";
+         key == "attention_dropout" || key == "initializer_range" || key == "pad_token_id" ||
+         key == "router_aux_loss_coef";
 }
 
 void Llama::check() const {
@@ -74,7 +75,8 @@ void Llama::check() const {
 
 std::unique_ptr<nn::Model> Llama::build() const {
   check();
-  return build_llama(config_, vocab_size(), windows());
+  return build_llama(config_, vocab_size(), windows(),
+                     [this](int64_t layer) { return experts(layer); });
 }
 
 std::optional<std::string> Llama::parameter_name(const std::string& stored) const {

@@ -22,6 +22,9 @@ class Llama : public LanguageModel {
   /// As build_llama takes them.
   virtual std::vector<int64_t> windows() const { return every_layer(0); }
 
+  /// Of a layer that has any. Their name is within the block's.
+  virtual std::optional<nn::Moe::Spec> experts(int64_t /*layer*/) const { return std::nullopt; }
+
   /// Rejects sizes that do not fit together.
   void check() const;
   void declare_attention_bias(config::Section model);
@@ -39,5 +42,6 @@ std::unique_ptr<Recipe> make_llama();
 std::unique_ptr<Recipe> make_mistral();
 std::unique_ptr<Recipe> make_qwen2();
 std::unique_ptr<Recipe> make_qwen3();
+std::unique_ptr<Recipe> make_qwen3_moe();
 
 }  // namespace trainer::recipes

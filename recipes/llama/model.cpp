@@ -5,7 +5,8 @@ namespace {
 
 class Model final : public nn::Model {
  public:
-  Model(const LlamaConfig& config, int64_t vocab_size, const std::vector<int64_t>& windows) {
+  Model(const LlamaConfig& config, int64_t vocab_size, const std::vector<int64_t>& windows,
+        const ExpertsOfLayer& experts) {
     const int64_t width = config.hidden_size;
     const int64_t inner = config.intermediate_size;
     const ops::Heads heads = config.heads();
@@ -42,6 +43,12 @@ class Model final : public nn::Model {
       const std::string mlp = block + "mlp.";
       const nn::Attention::HeadNorms head_norms{norm(attention + "q_norm", heads.width),
                                                 norm(attention + "k_norm", heads.width)};
+      std::optional<nn::Moe::Spec> moe = experts ? experts(layer) : std::nullopt;
+      if (moe) {
+        moe->name = block + moe->name;
+        moe->width = width;
+        moe->init = init;
+      }
       add_unit<nn::DecoderBlock>(nn::DecoderBlock::Spec{
           .attention_norm = norm(block + "input_layernorm", width),
           .qkv = fused(attention + "qkv_proj",
@@ -59,7 +66,8 @@ class Model final : public nn::Model {
           .up = fused(mlp + "gate_up_proj", {{mlp + "gate_proj", inner}, {mlp + "up_proj", inner}},
                       config.mlp_bias),
           .activation = ops::ActivationKind::SwiGlu,
-          .down = linear(mlp + "down_proj", inner, width, config.mlp_bias)});
+          .down = linear(mlp + "down_proj", inner, width, config.mlp_bias),
+          .moe = moe});
     }
     nn::Linear::Spec classifier = linear("lm_head", width, vocab_size, false);
     classifier.tied = tied;
@@ -70,8 +78,9 @@ class Model final : public nn::Model {
 }  // namespace
 
 std::unique_ptr<nn::Model> build_llama(const LlamaConfig& config, int64_t vocab_size,
-                                       const std::vector<int64_t>& windows) {
-  return std::make_unique<Model>(config, vocab_size, windows);
+                                       const std::vector<int64_t>& windows,
+                                       const ExpertsOfLayer& experts) {
+  return std::make_unique<Model>(config, vocab_size, windows, experts);
 }
 
 }  // namespace trainer::recipes

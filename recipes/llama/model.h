@@ -30,8 +30,11 @@ struct LlamaConfig {
   }
 };
 
+using ExpertsOfLayer = std::function<std::optional<nn::Moe::Spec>(int64_t layer)>;
+
 /// `windows` has each layer's sliding window, or 0 where it has none.
 std::unique_ptr<nn::Model> build_llama(const LlamaConfig& config, int64_t vocab_size,
-                                       const std::vector<int64_t>& windows);
+                                       const std::vector<int64_t>& windows,
+                                       const ExpertsOfLayer& experts = {});
 
 }  // namespace trainer::recipes

@@ -4,8 +4,10 @@
 #include "framework/ops/cross_entropy.h"
 #include "framework/ops/elementwise.h"
 #include "framework/ops/embedding.h"
+#include "framework/ops/head_norm.h"
 #include "framework/ops/low_rank.h"
 #include "framework/ops/norm.h"
+#include "framework/ops/rope.h"
 #include "tests/ops/rig.h"
 
 namespace trainer::testing {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include "framework/nn/layers.h"
@@ -19,6 +20,11 @@ bool matches(const std::string& pattern, const nn::Linear& layer) {
          std::any_of(layer.layer_names().begin(), layer.layer_names().end(), fits);
 }
 
+std::vector<std::string> quoted(std::vector<std::string> patterns) {
+  for (std::string& pattern : patterns) pattern = fmt::format("'{}'", pattern);
+  return patterns;
+}
+
 /// Why the layer stays as it is; empty if it need not.
 std::string obstacle(const nn::Linear& layer, const Options& options) {
   for (const std::string& pattern : options.exclude) {
@@ -28,6 +34,13 @@ std::string obstacle(const nn::Linear& layer, const Options& options) {
                        fused ? ", and fused layers go together" : "");
   }
   if (layer.is_tied()) return "its weight is tied to another layer's";
+  if (layer.is_router()) return "it is a router, whose rounding would choose other experts";
+  if (layer.experts() > 0) {
+    reject(
+        "fp8.enabled: the grouped matmuls of experts, such as {}, do not run in FP8; leave them "
+        "out with \"fp8.exclude=[{}{}'*.experts.*']\", or set fp8.enabled=false",
+        layer.name(), fmt::join(quoted(options.exclude), ","), options.exclude.empty() ? "" : ",");
+  }
   const int64_t in = layer.projection().in_features();
   const int64_t out = layer.projection().out_features();
   if (in % kMultiple == 0 && out % kMultiple == 0) return {};
@@ -44,7 +57,8 @@ Report convert(nn::Model& model, const Options& options, Scaling& scaling) {
     std::erase_if(report.unused_patterns,
                   [&](const std::string& pattern) { return matches(pattern, *layer); });
     if (const std::string reason = obstacle(*layer, options); !reason.empty()) {
-      for (const std::string& name : layer->layer_names())
+      for (const std::string& name :
+           layer->experts() > 0 ? std::vector{layer->name()} : layer->layer_names())
         report.skipped.emplace_back(name, reason);
       return;
     }
