@@ -77,6 +77,7 @@ struct Settings {
   DeviceChoice device = DeviceChoice::Auto;
   std::optional<std::filesystem::path> run_dir;
   logging::Level log_level = logging::Level::Info;
+  std::optional<std::string> mlflow_uri;
   LauncherOptions launcher;
   ModelOptions model;
   parallel::FsdpOptions fsdp;
