@@ -153,6 +153,8 @@ std::vector<double> RecordedModel::expected(const std::string& key) const {
 void RecordedModel::check_training(const Run& run) const {
   CHECK(worst_difference(run.metric("loss"), expected("loss")) < 5e-6);
   CHECK(worst_difference(run.metric("grad_norm"), expected("grad_norm")) < 5e-5);
+  if (record_.find("aux_loss"))
+    CHECK(worst_difference(run.metric("aux_loss"), expected("aux_loss")) < 5e-6);
 }
 
 Words precision(const std::string& name) {

@@ -34,15 +34,15 @@ struct TinyModel {
   TinyModel(const Workspace& space, const Description& description);
 };
 
-inline constexpr std::array<const char*, 7> kRecordedFamilies{
-    "gpt2", "llama2", "llama3", "smollm2", "mistral", "qwen2", "qwen3"};
+inline constexpr std::array kRecordedFamilies{"gpt2",    "llama2", "llama3", "smollm2",
+                                              "mistral", "qwen2",  "qwen3",  "qwen3_moe"};
 
 /// A model of tests/system/families, with what Transformers made of it. `finetune` is 10 steps
 /// of 4.
 struct RecordedModel : TinyModel {
   RecordedModel(const Workspace& space, const std::string& family);
 
-  /// "loss" or "grad_norm" by step, or "first_embedding" after the last.
+  /// "loss", "grad_norm" or, with experts, "aux_loss" by step, or "first_embedding" after the last.
   std::vector<double> expected(const std::string& key) const;
   /// Requires that a run of `finetune` followed Transformers'.
   void check_training(const Run& run) const;

@@ -1,7 +1,8 @@
 """Records what Transformers makes of a tiny model of each family, with the weights and tokens that
-tiny_models.cpp draws. Usage: python make.py"""
+tiny_models.cpp draws. Usage: python make.py [NAME ...]"""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,29 @@ FAMILIES: dict[str, Json] = {
     "qwen3": SIZES
     | {"model_type": "qwen3", "tie_word_embeddings": True, "use_sliding_window": True}
     | {"sliding_window": 13, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen3_moe": SIZES
+    | {"model_type": "qwen3_moe", "head_dim": 16, "rope_theta": 1e6, "rope_scaling": None}
+    | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    | {"norm_topk_prob": True, "router_aux_loss_coef": 0.05, "mlp_only_layers": []},
 }
+
+
+def published(model: Any) -> list[tuple[str, torch.Tensor]]:
+    """Views of the weights, under their names in files, which have no stacks of experts."""
+    mixtral = model.config.model_type == "mixtral"
+    gate, up, down = ("w1", "w3", "w2") if mixtral else ("gate_proj", "up_proj", "down_proj")
+    views = []
+    for name, weight in model.named_parameters():
+        name = name.replace(".mlp.", ".block_sparse_moe.") if mixtral else name
+        if weight.dim() < 3:
+            views.append((name, weight.data))
+            continue
+        stack, kind = name.rsplit(".", 1)
+        layers = [down] if kind == "down_proj" else [gate, up]
+        for expert, matrix in enumerate(weight.data):
+            parts = zip(layers, matrix.chunk(len(layers)), strict=True)
+            views += [(f"{stack}.{expert}.{layer}.weight", part) for layer, part in parts]
+    return views
 
 
 def draw(model: Any) -> torch.Tensor:
@@ -59,9 +82,9 @@ def draw(model: Any) -> torch.Tensor:
     def numbers(count: int) -> torch.Tensor:
         return torch.from_numpy(random.randint(0, 1 << 32, count, np.uint32).astype(np.int64))
 
-    for name, weight in model.named_parameters():
+    for name, weight in published(model):
         mean = 1 if weight.dim() == 1 and name.endswith("weight") else 0
-        weight.data.copy_((mean + numbers(weight.numel()) % 2049 / 4096 - 0.25).view_as(weight))
+        weight.copy_((mean + numbers(weight.numel()) % 2049 / 4096 - 0.25).view_as(weight))
     coins, values = numbers(2 * (STEPS * BATCH * SEQ_LEN + 1)).view(-1, 2).T
     tokens = torch.where(coins % 12 == 0, values % VOCABULARY, values % 9)
     return tokens.unfold(0, SEQ_LEN + 1, SEQ_LEN)
@@ -84,28 +107,34 @@ def train(model: Any, samples: torch.Tensor) -> Json:
         {"params": [w for w in weights if w.dim() < 2], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95), eps=1e-8)
-    losses, norms = [], []
+    losses, aux_losses, norms = [], [], []
     for rows in samples.split(BATCH):
         logits = model(rows[:, :-1], use_cache=False).logits
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
         loss.backward()
+        if coefficient := getattr(model.config, "router_aux_loss_coef", 0):
+            alone = [model(row[None, :-1], output_router_logits=True).aux_loss for row in rows]
+            aux_loss = torch.stack(alone).mean()
+            (coefficient * aux_loss).backward()
+            aux_losses.append(round(aux_loss.item(), 7))
         losses.append(round(loss.item(), 7))
         norms.append(round(torch.nn.utils.clip_grad_norm_(weights, 1.0).item(), 7))
         optimizer.step()
         optimizer.zero_grad()
     row = [round(value, 7) for value in model.get_input_embeddings().weight[0].tolist()]
-    return {"loss": losses, "grad_norm": norms, "first_embedding": row}
+    record = {"loss": losses, "grad_norm": norms, "first_embedding": row}
+    return record | ({"aux_loss": aux_losses} if aux_losses else {})
 
 
 def main() -> None:
-    for name, config in FAMILIES.items():
-        text = json.dumps(config)
+    for name in sys.argv[1:] or FAMILIES:
+        text = json.dumps(FAMILIES[name])
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(text)))
         samples = draw(model)
         record = {
             "config": text,
             "seed": SEED,
-            "tensors": [[key, weight.shape] for key, weight in model.named_parameters()],
+            "tensors": [[key, weight.shape] for key, weight in published(model)],
             "prompt": PROMPT,
             "continuation": continuation(model),
         } | train(model, samples)
