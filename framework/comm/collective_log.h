@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "kernels/api/backend.h"
 
@@ -48,26 +49,32 @@ class CollectiveLog {
   // For the watching thread.
   /// Catches up with the device, and says whether it has moved. The rest answer as of this call.
   bool update();
-  /// The call that the device is in.
-  const std::optional<Call>& current() const { return current_; }
+  /// The oldest call that the device is in.
+  std::optional<Call> current() const;
   bool has_entered(const Call& call) const;
   bool has_left(const Call& call) const;
 
  private:
   class LoggedGroup;
 
-  void enter(const Channel& channel, Operation operation);
-  void leave();
+  struct Entry {
+    Call call;  ///< It is numbered as it is entered.
+    kernels::Stream stream;
+    uint32_t mark;  ///< The one before it.
+  };
+
+  void enter(kernels::Stream stream, const Channel& channel, Operation operation);
+  void leave(kernels::Stream stream);
 
   kernels::CommunicationProbe& probe_;
-  uint32_t queued_mark_ = 0;  // odd before a call and even after it; it may wrap around
+  // Odd before a call and even after it. They may wrap around.
+  std::map<kernels::Stream, uint32_t> queued_marks_;
 
   std::mutex mutex_;  // guards queued_
-  std::deque<std::pair<Channel, Operation>> queued_;
+  std::deque<Entry> queued_;
 
-  uint32_t passed_mark_ = 0;
   std::map<Channel, int64_t> entered_;
-  std::optional<Call> current_;
+  std::vector<Entry> inside_;
 };
 
 }  // namespace trainer::comm

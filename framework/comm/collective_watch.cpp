@@ -76,7 +76,7 @@ CollectiveWatch::~CollectiveWatch() {
 
 void CollectiveWatch::tick() {
   still_ticks_ = log_.update() ? 0 : still_ticks_ + 1;
-  const std::optional<Call>& call = log_.current();
+  const std::optional<Call> call = log_.current();
   if (const auto failure = probe_.failure()) {
     world_.fail(fmt::format("{}{}: {}", describe(world_.rank(), host_),
                             call ? ", in " + describe(*call) : "", *failure));

@@ -61,7 +61,7 @@ void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {
                                   dtype_of(settings.optim.grad_precision)};
   model.fsdp = std::make_unique<parallel::Fsdp>(
       *model.module, runtime.device, *runtime.mesh,
-      parallel::Fsdp::Plan{parallel::units_of_stage(*model.module, settings.parallel, layout),
+      parallel::Fsdp::Plan{parallel::chunks_of_stage(*model.module, settings.parallel, layout),
                            settings.fsdp.sharding_strategy, is_sequence_parallel(settings, layout),
                            storage});
   if (spec.total_steps == 0) return;

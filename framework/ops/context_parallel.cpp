@@ -46,14 +46,16 @@ class HeadExchange {
       context_.device.launch(kernels::Convert{block.in_rows(own_rows), in_message(packed, block)});
     Tensor all_rows =
         context_.narrowed(context_.dtype, rows_ * group_.size(), width_of(group_.rank()), widest_);
-    context_.device.communicate([&] { group_.all_to_all(by_heads(packed), by_rows(all_rows)); });
+    context_.device.communicate(group_,
+                                [&] { group_.all_to_all(by_heads(packed), by_rows(all_rows)); });
     return all_rows;
   }
 
   /// The columns of a key-value head that several ranks have are summed.
   Tensor to_rows(const Tensor& all_rows) const {
     const Tensor packed = context_.activation(rows_, starts_.back());
-    context_.device.communicate([&] { group_.all_to_all(by_rows(all_rows), by_heads(packed)); });
+    context_.device.communicate(group_,
+                                [&] { group_.all_to_all(by_rows(all_rows), by_heads(packed)); });
     Tensor own_rows = context_.activation(rows_, features_);
     const bool overlaps = starts_.back() > features_;
     if (overlaps) context_.device.zero(own_rows);

@@ -30,7 +30,7 @@ Tensor all_gather_log_sums(Context& context, const Matrix& logits) {
   const Tensor sums = context.per_token(DType::F32, {logits.rows, group->size()})
                           .view(0, {group->size(), logits.rows});
   context.device.launch(kernels::LogSumExp{logits, sums.rows(group->rank(), 1).data<float>()});
-  context.device.communicate([&] { group->all_gather(std::vector{buffer_of(sums)}); });
+  context.device.communicate(*group, [&] { group->all_gather(std::vector{buffer_of(sums)}); });
   return sums;
 }
 

@@ -49,7 +49,7 @@ std::vector<int32_t> ExpertDispatch::exchange_offsets(const kernels::Routing& ro
   const Tensor all = device_.empty(DType::I32, {group_->size(), width});
   kernels::Buffer buffer = buffer_of(all);
   buffer.own_slice = offsets_.data();
-  device_.communicate([&] { group_->all_gather({&buffer, 1}); });
+  device_.communicate(*group_, [&] { group_->all_gather({&buffer, 1}); });
   std::vector<int32_t> values(all.count());
   for (int64_t i = 0; i < all.count(); ++i)
     values[i] = static_cast<int32_t>(picks_ * (i % width) / routing.experts);
@@ -86,7 +86,7 @@ void ExpertDispatch::send(const Tensor& from, const std::vector<Span>& outgoing,
     return list;
   };
   device_.communicate(
-      [&] { group_->all_to_all(messages(from, outgoing), messages(to, incoming)); });
+      *group_, [&] { group_->all_to_all(messages(from, outgoing), messages(to, incoming)); });
 }
 
 }  // namespace trainer::ops

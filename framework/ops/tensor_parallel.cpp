@@ -9,7 +9,7 @@ Tensor all_gather_rows(Context& context, Tensor own) {
   const Tensor all = context.activation(group.size() * context.stream_rows(), own.shape()[1]);
   kernels::Buffer buffer = buffer_of(all);
   buffer.own_slice = own.data();
-  context.device.communicate([&] { group.all_gather({&buffer, 1}); });
+  context.device.communicate(group, [&] { group.all_gather({&buffer, 1}); });
   return all.rows(0, context.rows());
 }
 
@@ -33,7 +33,7 @@ Tensor sum_terms(Context& context, Tensor term) {
   }
   const int64_t rows = context.stream_rows();
   const Tensor all = padded_to(group.size() * rows, context, std::move(term));
-  context.device.communicate([&] { group.reduce_scatter(std::vector{buffer_of(all)}); });
+  context.device.communicate(group, [&] { group.reduce_scatter(std::vector{buffer_of(all)}); });
   Tensor own = context.activation(rows, all.shape()[1]);  // a view would keep all of it alive
   context.device.launch(
       kernels::Convert{all.rows(group.rank() * rows, rows).matrix(), own.matrix()});

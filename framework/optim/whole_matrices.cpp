@@ -41,7 +41,7 @@ class Stage {
     if (outgoing[own_])
       device.launch(kernels::Convert{outgoing[own_].matrix(), incoming[own_].matrix()});
     if (size() == 1) return;
-    device.communicate([&] {
+    device.communicate(everyone_, [&] {
       for (int turn = 0; turn < size(); ++turn) {
         const int peer = (turn + size() - own_) % size();
         if (peer == own_ || (!outgoing[peer] && !incoming[peer])) continue;

@@ -56,7 +56,6 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
   std::erase_if(root, [&](nn::Parameter* parameter) { return in_units.contains(parameter); });
   if (mesh.layout().is_first_stage() || mesh.layout().is_last_stage())
     root_ = adopt(root, &mesh.ends());
-  for (nn::Unit* unit : plan.units) units_.push_back(adopt(unit->parameters(), nullptr));
 
   const auto trains = [](const std::vector<nn::Parameter*>& parameters) {
     return std::ranges::any_of(parameters, [](auto* one) { return one->weight.trainable; });
@@ -66,7 +65,11 @@ Fsdp::Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan)
   const auto lowest = std::find_if(all.begin(), all.end() - 1, [&](nn::Unit* unit) {
     return trains(root) || trains(unit->parameters());
   });
-  frozen_units_ = lowest - std::ranges::find(all, plan.units.front());
+  for (const std::span<nn::Unit* const> units : plan.chunks) {
+    Chunk& chunk =
+        chunks_.emplace_back(Chunk{units, {}, lowest - std::ranges::find(all, units.front())});
+    for (nn::Unit* unit : units) chunk.groups.push_back(adopt(unit->parameters(), nullptr));
+  }
 }
 
 /// `sharers` are the stages that hold these parameters, if there are several.
@@ -89,7 +92,7 @@ Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collect
 }
 
 void Fsdp::begin_step() {
-  first_micro_batch_ = true;
+  for (Chunk& chunk : chunks_) chunk.has_gradients = false;
   for (nn::Parameter* parameter : trainable_) {
     const Tensor& grad = parameter->grad(device_);
     if (!is_sharded(*parameter)) parameter->weight.grad = grad;
@@ -97,15 +100,15 @@ void Fsdp::begin_step() {
   }
 }
 
-void Fsdp::backward(Tape& tape, bool last_of_step) {
+void Fsdp::backward(Tape& tape, bool last_of_step, size_t chunk) {
   const Device::Charge charge(device_, Use::Activations);
+  first_micro_batch_ = !std::exchange(chunks_[chunk].has_gradients, true);
   last_micro_batch_ = last_of_step;
   device_.device_pool().set_in_backward(true);
   tape.backward();
-  reduce_scatter(root_);
+  if (begins_model(chunk) || ends_model(chunk)) reduce_scatter(root_);
   finish_reduction();
   device_.device_pool().set_in_backward(false);
-  first_micro_batch_ = false;
 }
 
 void Fsdp::end_step() {
@@ -121,10 +124,12 @@ void Fsdp::end_step() {
       device_.zero(parameter->grad(device_));
     }
   }
-  all_reduce_over(mesh_.tensor(), copied);
-  all_reduce_over(mesh_.ends(), root_.trainable);
-  if (mesh_.tensor().size() * mesh_.ends().size() > 1)
-    device_.order(Stream::Compute, Stream::Communication);
+  const auto sum_now = [this](kernels::Collective& group,
+                              const std::vector<nn::Parameter*>& parameters) {
+    if (group.size() > 1) device_.communicate(group, [&] { all_reduce_over(group, parameters); });
+  };
+  sum_now(mesh_.tensor(), copied);
+  sum_now(mesh_.ends(), root_.trainable);
 }
 
 void Fsdp::release_weights() {
@@ -135,51 +140,53 @@ void Fsdp::release_weights() {
       parameter->quantized_shard = parameter->weight.inverse_scale = {};
   };
   forget(root_);
-  for (Group& unit : units_) forget(unit);
+  for (Chunk& chunk : chunks_) std::ranges::for_each(chunk.groups, forget);
 }
 
 // The backward pass is steered by tape nodes at the units' edges, which run whether or not any
 // gradient crosses them, so all ranks always make the same calls.
-Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x) {
+Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x, size_t index) {
+  Chunk& chunk = chunks_[index];
   const Device::Charge charge(device_, Use::Activations);
-  const bool turns_back = context.training() && mesh_.layout().is_last_stage();
+  const bool turns_back = context.training() && ends_model(index);
   all_gather(root_, context);
-  all_gather(units_.front(), context);
+  all_gather(chunk.groups.front(), context);
   await(root_);
-  for (size_t unit = 0; unit < units_.size(); ++unit) {
-    const bool last = unit + 1 == units_.size();
-    if (!last) all_gather(units_[unit + 1], context);
-    if (unit + 2 < units_.size()) fetch(units_[unit + 2]);
-    await(units_[unit]);
+  for (size_t unit = 0; unit < chunk.groups.size(); ++unit) {
+    const bool last = unit + 1 == chunk.groups.size();
+    if (!last) all_gather(chunk.groups[unit + 1], context);
+    if (unit + 2 < chunk.groups.size()) fetch(chunk.groups[unit + 2]);
+    await(chunk.groups[unit]);
     if (context.training()) {
-      context.tape->paused = std::cmp_less(unit, frozen_units_);
-      context.tape->record([this, unit] {
-        if (release_after_use_) release(units_[unit]);
-        reduce_scatter(units_[unit]);
+      context.tape->paused = std::cmp_less(unit, chunk.frozen_units);
+      context.tape->record([this, &chunk, unit] {
+        if (release_after_use_) release(chunk.groups[unit]);
+        reduce_scatter(chunk.groups[unit]);
       });
     }
-    x = (*plan_.units[unit])(context, batch, x);
+    x = (*chunk.units[unit])(context, batch, x);
     if (context.training())
-      context.tape->record([this, unit, &context] { before_backward(unit, context); });
-    if (release_after_use_ && !(last && turns_back)) release(units_[unit]);
+      context.tape->record(
+          [this, &chunk, unit, &context] { before_backward(chunk, unit, context); });
+    if (release_after_use_ && !(last && turns_back)) release(chunk.groups[unit]);
   }
-  if (std::ssize(units_) <= frozen_units_) x.grad = nullptr;
+  if (std::ssize(chunk.groups) <= chunk.frozen_units) x.grad = nullptr;
   return x;
 }
 
-void Fsdp::before_backward(size_t unit, const ops::Context& context) {
-  if (plan_.units[unit]->backward_reads_weights()) {
-    all_gather(units_[unit], context);
+void Fsdp::before_backward(Chunk& chunk, size_t unit, const ops::Context& context) {
+  if (chunk.units[unit]->backward_reads_weights()) {
+    all_gather(chunk.groups[unit], context);
   } else {
     finish_reduction();  // a lookup has no work to hide it behind, and its own gradient is large
   }
   const auto will_read = [&](size_t below) {
-    return unit >= below && std::cmp_greater_equal(unit - below, frozen_units_) &&
-           plan_.units[unit - below]->backward_reads_weights();
+    return unit >= below && std::cmp_greater_equal(unit - below, chunk.frozen_units) &&
+           chunk.units[unit - below]->backward_reads_weights();
   };
-  if (will_read(1)) all_gather(units_[unit - 1], context);
-  if (will_read(2)) fetch(units_[unit - 2]);
-  await(units_[unit]);
+  if (will_read(1)) all_gather(chunk.groups[unit - 1], context);
+  if (will_read(2)) fetch(chunk.groups[unit - 2]);
+  await(chunk.groups[unit]);
 }
 
 void Fsdp::fetch(Group& group) {
@@ -299,7 +306,8 @@ void Fsdp::finish_reduction() {
 }
 
 void Fsdp::all_reduce_replicas(const std::vector<nn::Parameter*>& parameters) {
-  if (!last_micro_batch_) return;
+  if (!last_micro_batch_ || mesh_.replicas().size() == 1) return;
+  device_.order(Stream::Communication, Stream::Compute);
   std::vector<nn::Parameter*> dense, experts;
   for (nn::Parameter* parameter : parameters)
     (parameter->is_expert_parallel() ? experts : dense).push_back(parameter);
@@ -314,7 +322,6 @@ void Fsdp::all_reduce_over(kernels::Collective& group,
   for (nn::Parameter* parameter : parameters) {
     if (parameter->shard.rows > 0) buffers.push_back(buffer_of(parameter->grad(device_)));
   }
-  device_.order(Stream::Communication, Stream::Compute);
   group.all_reduce(buffers, kernels::Reduction::Sum);
 }
 

@@ -23,7 +23,8 @@ inline Layout layout_for(const nn::Parameter& parameter, const Layout& layout) {
 class Fsdp {
  public:
   struct Plan {
-    std::span<nn::Unit* const> units;
+    /// The runs of units that the stage has. There are several only in an interleaved pipeline.
+    std::vector<std::span<nn::Unit* const>> chunks;
     Strategy strategy = Strategy::FullShard;
     bool sequence_parallel = false;  ///< As in ops::TensorParallelGroup.
     nn::StoragePolicy storage_policy;
@@ -32,22 +33,29 @@ class Fsdp {
   Fsdp(nn::Model& model, Device& device, const Mesh& mesh, const Plan& plan);
 
   const Mesh& mesh() const { return mesh_; }
-  std::span<nn::Unit* const> units() const { return plan_.units; }
+  size_t chunks() const { return chunks_.size(); }
+  bool begins_model(size_t chunk) const { return chunk == 0 && mesh_.layout().is_first_stage(); }
+  bool ends_model(size_t chunk) const {
+    return chunk + 1 == chunks() && mesh_.layout().is_last_stage();
+  }
+  int64_t input_width(size_t chunk) const {
+    return plan_.chunks[chunk].front()->stage_input_width();
+  }
   /// Those of this stage that are trained.
   const std::vector<nn::Parameter*>& trainable() const { return trainable_; }
 
-  /// Whether an earlier stage trains anything. The backward pass ends at the lowest unit that does.
-  bool input_needs_gradient() const { return frozen_units_ < 0; }
+  /// Whether an earlier chunk trains anything. The backward pass ends at the lowest unit that does.
+  bool input_needs_gradient(size_t chunk) const { return chunks_[chunk].frozen_units < 0; }
 
-  /// Returns what the stage's last unit does, with no gradient if nothing so far is trained.
-  Variable forward(ops::Context& context, const nn::Batch& batch, Variable x);
+  /// Returns what the chunk's last unit does, with no gradient if nothing so far is trained.
+  Variable forward(ops::Context& context, const nn::Batch& batch, Variable x, size_t chunk = 0);
 
   // A step's passes lie between these two, after which each parameter's grad() is the sum over all
   // micro-batches and ranks.
   void begin_step();
   void end_step();
   /// Runs the tape of one forward pass.
-  void backward(Tape& tape, bool last_of_step);
+  void backward(Tape& tape, bool last_of_step, size_t chunk = 0);
 
   /// Drops every all-gathered or cast weight. Called before the masters change.
   void release_weights();
@@ -61,6 +69,13 @@ class Fsdp {
     std::vector<Tensor> fetched;  ///< Copies of masters that are on the host, until they are used.
     std::unique_ptr<kernels::Event> fetch_done;
   };
+  struct Chunk {
+    std::span<nn::Unit* const> units;
+    std::vector<Group> groups;  ///< One for each unit.
+    /// The place in it of the model's lowest trained unit; negative if that comes earlier.
+    int64_t frozen_units;
+    bool has_gradients = false;  ///< From an earlier micro-batch of this step.
+  };
   struct Reduction {
     std::vector<std::pair<nn::Parameter*, Tensor>> gradients;
     std::unique_ptr<kernels::Event> done;
@@ -72,7 +87,7 @@ class Fsdp {
   bool is_sharded(const nn::Parameter& parameter) const { return shards_of(parameter).size() > 1; }
 
   Group adopt(std::vector<nn::Parameter*> parameters, kernels::Collective* sharers);
-  void before_backward(size_t unit, const ops::Context& context);
+  void before_backward(Chunk& chunk, size_t unit, const ops::Context& context);
   void fetch(Group& group);
   std::vector<Tensor> take_masters(Group& group);
   void all_gather(Group& group, const ops::Context& context);
@@ -89,11 +104,10 @@ class Fsdp {
   const Mesh& mesh_;
   bool release_after_use_;
   std::vector<nn::Parameter*> trainable_;
-  /// The place in this stage of the model's lowest trained unit; negative if that comes earlier.
-  int64_t frozen_units_ = 0;
   Group root_;
-  std::vector<Group> units_;
+  std::vector<Chunk> chunks_;
   Reduction in_flight_;
+  // Of the backward pass that is running.
   bool first_micro_batch_ = true;
   bool last_micro_batch_ = false;
 };

@@ -1,6 +1,7 @@
 #include "framework/parallel/mesh.h"
 
 #include <map>
+#include <tuple>
 
 #include "framework/comm/collective_watch.h"
 #include "framework/parallel/warm_up.h"
@@ -13,37 +14,39 @@ Mesh::Mesh(Device& device, const comm::World& world, const Layout& layout) : lay
   if (probe) watch_ = std::make_unique<comm::CollectiveWatch>(world, *probe);
   int groups = 0;
   // All ranks call this together, each with its place in its own group.
-  const auto connect = [&](int rank, int size, int stride) -> Group {
+  const auto connect = [&](int rank, int size, int stride, Stream stream) -> Group {
     const comm::Channel channel{groups++, {layout.rank - rank * stride, stride, size}};
     auto host_group = device.info().has_memory ? world.split(channel.members.first)
                                                : std::make_unique<kernels::SilentGroup>(rank, size);
     if (size == 1) return std::make_shared<kernels::SilentGroup>();
-    auto group = device.backend().connect(std::move(host_group));
+    auto group = device.backend().connect(std::move(host_group), stream);
     return watch_ ? watch_->watch(std::move(group), channel) : std::move(group);
   };
   // A communicator costs GPU memory, so none is made twice.
-  std::map<std::pair<int, int>, Group> made;
-  const auto along = [&](int size, int stride) -> Group {
+  std::map<std::tuple<int, int, Stream>, Group> made;
+  const auto along = [&](int size, int stride, Stream stream = Stream::Communication) -> Group {
+    if (layout.fsdp_ranks() == 1) stream = Stream::Communication;  // there is nothing to pass
     if (size == 1) return std::make_shared<kernels::SilentGroup>();
-    Group& group = made[{size, stride}];
-    if (!group) group = connect(layout.rank / stride % size, size, stride);
+    Group& group = made[{size, stride, stream}];
+    if (!group) group = connect(layout.rank / stride % size, size, stride, stream);
     return group;
   };
   const int stage_ranks = layout.ranks / layout.stages;
   const Layout of_experts = layout.of_experts();
   everyone_ = along(layout.ranks, 1);
-  tensor_ = along(layout.tensor, 1);
-  context_ = along(layout.context, layout.tensor);
-  experts_ = along(layout.expert, layout.tensor);
+  tensor_ = along(layout.tensor, 1, Stream::Compute);
+  context_ = along(layout.context, layout.tensor, Stream::Compute);
+  experts_ = along(layout.expert, layout.tensor, Stream::Compute);
   shards_ = along(layout.shards, layout.tensor);
   replicas_ = along(layout.replicas(), layout.tensor * layout.shards);
   expert_shards_ = along(of_experts.shards, of_experts.tensor);
   expert_replicas_ = along(of_experts.replicas(), of_experts.tensor * of_experts.shards);
-  ends_ = stages_ = along(layout.stages, stage_ranks);
+  ends_ = stages_ = along(layout.stages, stage_ranks, Stream::Compute);
   if (layout.stages > 2) {
     ends_ = layout.is_first_stage() || layout.is_last_stage()
-                ? connect(layout.is_last_stage() ? 1 : 0, 2, layout.ranks - stage_ranks)
-                : connect(0, 1, 1);
+                ? connect(layout.is_last_stage() ? 1 : 0, 2, layout.ranks - stage_ranks,
+                          Stream::Communication)
+                : connect(0, 1, 1, Stream::Communication);
   }
   if (probe) warm_up(*this, device);
 }

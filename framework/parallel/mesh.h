@@ -11,7 +11,8 @@ class CollectiveWatch;
 namespace trainer::parallel {
 
 /// The device's collectives along each axis of a layout. On a GPU they are watched for errors and
-/// hangs, and have taken their buffers by the time that the mesh is made.
+/// hangs, and have taken their buffers by the time that the mesh is made. The groups that pass
+/// activations use the compute stream, so that they do not wait for FSDP's prefetches.
 class Mesh {
  public:
   /// Collective. On a meta device the layout may be of any size: the other ranks are imagined.

@@ -33,7 +33,14 @@ void Options::declare(config::Section section) {
       "sequence", sequence,
       "Sequence parallelism: tensor-parallel ranks also divide the norms and the residual stream");
   section.add("stage_layers", stage_layers,
-              "The layers of each stage; by default, as equal as can be");
+              "The layers of each stage or, with interleave, of each chunk in the model's order; "
+              "by default, as equal as can be");
+  section
+      .add("interleave", interleave,
+           "Interleaved 1F1B: the chunks of layers (virtual stages) that each pipeline stage has, "
+           "which divide the pipeline bubble")
+      .at_least(1)
+      .at_most(1024);
 }
 
 Layout Options::layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const {

@@ -8,12 +8,15 @@ namespace trainer::parallel {
 struct Options {
   int64_t tensor = 1;
   int64_t pipeline = 1;
+  int64_t interleave = 1;
   int64_t context = 1;
   int64_t expert = 1;
   bool sequence = false;
   std::vector<int64_t> stage_layers;
 
   void declare(config::Section section);
+  /// Of each stage. A single one has no use for several, so a pipelined run's config serves it too.
+  int64_t chunks() const { return pipeline > 1 ? interleave : 1; }
   /// The ranks must be a multiple of this.
   int64_t fewest_ranks() const { return tensor * pipeline * std::lcm(context, expert); }
   bool fits(int ranks) const { return ranks % fewest_ranks() == 0; }

@@ -117,18 +117,25 @@ void check_layout(nn::Model& model, const Options& options, int ranks) {
   }
   check_context_and_experts(model, options, ranks / (options.tensor * options.pipeline));
   // One stage has no use for the list, so a pipelined run's config also serves a single rank.
-  const std::vector<int64_t>& counts = options.stage_layers;
-  if (counts.empty() || options.pipeline == 1) return;
+  if (options.pipeline == 1) return;
   const int64_t layers = std::ssize(layers_of(model));
+  const int64_t chunks = options.pipeline * options.chunks();
+  if (chunks > layers) {
+    reject(
+        "parallel.interleave={}: {} stages would need {} layers, and the model has {}; set it to "
+        "at most {}",
+        options.interleave, options.pipeline, chunks, layers, layers / options.pipeline);
+  }
+  const std::vector<int64_t>& counts = options.stage_layers;
+  if (counts.empty()) return;
   const auto in_range = [&](int64_t count) { return count >= 1 && count <= layers; };
-  if (std::ssize(counts) != options.pipeline ||
-      !std::all_of(counts.begin(), counts.end(), in_range) ||
+  if (std::ssize(counts) != chunks || !std::all_of(counts.begin(), counts.end(), in_range) ||
       std::accumulate(counts.begin(), counts.end(), int64_t{0}) != layers) {
     reject(
-        "parallel.stage_layers: [{}] does not give each of {} stages some of the model's {} "
+        "parallel.stage_layers: [{}] does not give each of {} {} some of the model's {} "
         "layers; set it to [], or to counts such as [{}]",
-        fmt::join(counts, ","), options.pipeline, layers,
-        fmt::join(equal_stages(layers, static_cast<int>(options.pipeline)), ","));
+        fmt::join(counts, ","), chunks, options.chunks() > 1 ? "chunks" : "stages", layers,
+        fmt::join(equal_stages(layers, static_cast<int>(chunks)), ","));
   }
 }
 
@@ -139,20 +146,24 @@ void split_layers(nn::Model& model, const Layout& layout) {
   for (nn::Unit* unit : model.units()) unit->split({layout.tensor_rank(), layout.tensor});
 }
 
-std::span<nn::Unit* const> units_of_stage(const nn::Model& model, const Options& options,
-                                          const Layout& layout) {
-  if (layout.stages == 1) return model.units();
+std::vector<std::span<nn::Unit* const>> chunks_of_stage(const nn::Model& model,
+                                                        const Options& options,
+                                                        const Layout& layout) {
+  if (layout.stages == 1) return {model.units()};
   const std::vector<size_t> layers = layers_of(model);
-  const std::vector<int64_t> counts = options.stage_layers.empty()
-                                          ? equal_stages(std::ssize(layers), layout.stages)
-                                          : options.stage_layers;
-  const auto start_of = [&](int stage) -> size_t {
-    if (stage == 0) return 0;
-    if (stage == layout.stages) return model.units().size();
-    return layers[std::accumulate(counts.begin(), counts.begin() + stage, int64_t{0})];
+  const auto all = static_cast<int>(layout.stages * options.chunks());
+  const std::vector<int64_t> counts =
+      options.stage_layers.empty() ? equal_stages(std::ssize(layers), all) : options.stage_layers;
+  const auto start_of = [&](int chunk) -> size_t {
+    if (chunk == 0) return 0;
+    if (chunk == all) return model.units().size();
+    return layers[std::accumulate(counts.begin(), counts.begin() + chunk, int64_t{0})];
   };
-  const size_t first = start_of(layout.stage());
-  return std::span(model.units()).subspan(first, start_of(layout.stage() + 1) - first);
+  std::vector<std::span<nn::Unit* const>> chunks;
+  for (int chunk = layout.stage(); chunk < all; chunk += layout.stages)
+    chunks.push_back(
+        std::span(model.units()).subspan(start_of(chunk), start_of(chunk + 1) - start_of(chunk)));
+  return chunks;
 }
 
 }  // namespace trainer::parallel

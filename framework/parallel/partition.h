@@ -16,8 +16,9 @@ void check_layout(nn::Model& model, const Options& options, int ranks);
 /// Narrows every unit to this rank's experts and its tensor-parallel slice.
 void split_layers(nn::Model& model, const Layout& layout);
 
-/// The units that this rank's stage runs.
-std::span<nn::Unit* const> units_of_stage(const nn::Model& model, const Options& options,
-                                          const Layout& layout);
+/// The runs of units that this rank's stage has.
+std::vector<std::span<nn::Unit* const>> chunks_of_stage(const nn::Model& model,
+                                                        const Options& options,
+                                                        const Layout& layout);
 
 }  // namespace trainer::parallel

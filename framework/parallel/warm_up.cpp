@@ -28,24 +28,27 @@ void warm_up(const Mesh& mesh, Device& device) {
     if (std::ranges::count(done, group) > 0) continue;
     done.push_back(group);
     const std::array buffers{kernels::Buffer{data, DType::F32, group->size() * kSlice}};
-    group->all_gather(buffers);
-    group->reduce_scatter(buffers);
-    group->all_reduce(buffers, kernels::Reduction::Sum);
+    device.communicate(*group, [&] {
+      group->all_gather(buffers);
+      group->reduce_scatter(buffers);
+      group->all_reduce(buffers, kernels::Reduction::Sum);
+    });
   }
-  for (kernels::Collective* group : {&mesh.context(), &mesh.experts()}) {
+  // With each other rank that is at most `reach` away, round the ring.
+  const auto trade = [&](kernels::Collective& group, int reach) {
     std::vector<kernels::Message> outgoing, incoming;
-    for (int peer = 0; peer < group->size(); ++peer) {
+    for (int peer = 0; peer < group.size(); ++peer) {
+      const int distance = std::abs(peer - group.rank());
+      if (distance == 0 || std::min(distance, group.size() - distance) > reach) continue;
       outgoing.push_back({peer, {data, DType::F32, kSlice}});
       incoming.push_back({peer, {data + (1 + peer) * kSlice, DType::F32, kSlice}});
     }
-    group->all_to_all(outgoing, incoming);
-  }
-  kernels::Collective& stages = mesh.stages();
-  for (const int peer : {stages.rank() - 1, stages.rank() + 1}) {
-    if (peer >= 0 && peer < stages.size())
-      stages.exchange(peer, {data, DType::F32, kSlice}, {data + kSlice, DType::F32, kSlice});
-  }
-  device.synchronize(Stream::Communication);
+    device.communicate(group, [&] { group.all_to_all(outgoing, incoming); });
+  };
+  trade(mesh.context(), mesh.context().size());
+  trade(mesh.experts(), mesh.experts().size());
+  trade(mesh.stages(), 1);
+  device.synchronize();
 }
 
 }  // namespace trainer::parallel

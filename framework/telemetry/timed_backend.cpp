@@ -22,8 +22,10 @@ struct StreamEvent final : Event {
 /// Goes under the backend's queue, so it times the work itself. NCCL does not pass through it.
 class TimedGroup final : public Collective {
  public:
-  TimedGroup(std::unique_ptr<Collective> real, Recorder& recorder)
-      : real_(std::move(real)), recorder_(recorder) {}
+  TimedGroup(std::unique_ptr<Collective> real, Stream stream, Recorder& recorder)
+      : real_(std::move(real)),
+        kind_(stream == Stream::Compute ? Span::Kind::Wait : Span::Kind::Collective),
+        recorder_(recorder) {}
 
   int rank() const override { return real_->rank(); }
   int size() const override { return real_->size(); }
@@ -49,12 +51,13 @@ class TimedGroup final : public Collective {
 
  private:
   void time(const char* name, std::span<const Buffer> buffers, const std::function<void()>& work) {
-    Span span{Span::Kind::Collective, name};
+    Span span{kind_, name};
     for (const Buffer& buffer : buffers) span.bytes += buffer.count * size_of(buffer.dtype);
     recorder_.time(std::move(span), work);
   }
 
   std::unique_ptr<Collective> real_;
+  Span::Kind kind_;
   Recorder& recorder_;
 };
 
@@ -127,8 +130,10 @@ void TimedBackend::synchronize(const Event& event) {
   recorder_.time({Span::Kind::Wait, kWaiting}, [&] { real_->synchronize(*mark.real); });
 }
 
-std::unique_ptr<Collective> TimedBackend::connect(std::unique_ptr<Collective> host_group) {
-  return real_->connect(std::make_unique<TimedGroup>(std::move(host_group), recorder_));
+std::unique_ptr<Collective> TimedBackend::connect(std::unique_ptr<Collective> host_group,
+                                                  Stream stream) {
+  return real_->connect(std::make_unique<TimedGroup>(std::move(host_group), stream, recorder_),
+                        stream);
 }
 
 }  // namespace trainer::telemetry

@@ -66,8 +66,8 @@ class TimedBackend final : public kernels::Backend {
   std::unique_ptr<kernels::Timestamp> timestamp(kernels::Stream stream) override {
     return real_->timestamp(stream);
   }
-  std::unique_ptr<kernels::Collective> connect(
-      std::unique_ptr<kernels::Collective> host_group) override;
+  std::unique_ptr<kernels::Collective> connect(std::unique_ptr<kernels::Collective> host_group,
+                                               kernels::Stream stream) override;
 
  private:
   Recorder recorder_;  // outlives the real backend's communication thread

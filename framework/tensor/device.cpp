@@ -45,10 +45,11 @@ void Device::copy(const Tensor& to, const Tensor& from, Stream stream) {
 void Device::all_reduce(kernels::Collective& group, const Tensor& tensor,
                         kernels::Reduction reduction) {
   if (group.size() == 1) return;
-  communicate([&] { group.all_reduce(std::vector{buffer_of(tensor)}, reduction); });
+  communicate(group, [&] { group.all_reduce(std::vector{buffer_of(tensor)}, reduction); });
 }
 
-void Device::communicate(const std::function<void()>& talk) {
+void Device::communicate(const kernels::Collective& group, const std::function<void()>& talk) {
+  if (group.stream() == Stream::Compute) return talk();
   order(Stream::Communication, Stream::Compute);
   talk();
   order(Stream::Compute, Stream::Communication);

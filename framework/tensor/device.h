@@ -59,8 +59,8 @@ class Device {
   /// Reduces a tensor in place over `group`, as if on the compute stream.
   void all_reduce(kernels::Collective& group, const Tensor& tensor, kernels::Reduction reduction);
 
-  /// Queues `talk`, which calls collectives, as if on the compute stream.
-  void communicate(const std::function<void()>& talk);
+  /// Queues `talk`, which calls the group's collectives, as if on the compute stream.
+  void communicate(const kernels::Collective& group, const std::function<void()>& talk);
 
   /// Holds later work on `stream` until `other` has done all that it has been given.
   void order(Stream stream, Stream other);

@@ -16,10 +16,6 @@ constexpr int64_t kAlignment = 256;  ///< Of every allocation and workspace.
 /// Host memory is what copies start from and end in; on a GPU it is pinned.
 enum class Space : uint8_t { Device, Host };
 
-/// Queues that run in order, each beside the others. Kernels run on Compute, and collectives on
-/// Communication.
-enum class Stream : uint8_t { Compute, Communication, Transfer };
-
 enum class Direction : uint8_t { ToDevice, ToHost };
 
 /// A point in a stream.
@@ -65,17 +61,17 @@ struct DeviceMemory {
   int64_t free_bytes, total_bytes;
 };
 
-/// Shows another thread how Stream::Communication fares, while the backend's own may be blocked.
+/// Shows another thread how collectives fare, while the backend's own may be blocked.
 class CommunicationProbe {
  public:
   virtual ~CommunicationProbe() = default;
 
   /// Queues a mark on the stream, from the backend's thread.
-  virtual void mark(uint32_t value) = 0;
+  virtual void mark(Stream stream, uint32_t value) = 0;
 
   // Any thread may call these two, which never wait for the device.
   /// The last mark that the stream has passed, or 0.
-  virtual uint32_t last_mark() const = 0;
+  virtual uint32_t last_mark(Stream stream) const = 0;
   /// Why a queued collective will never end, if the library knows.
   virtual std::optional<std::string> failure() const = 0;
 };
@@ -110,8 +106,10 @@ class Backend {
   }
 
   /// Turns a group that blocks and works on ordinary memory into one that works on device memory
-  /// and queues on Stream::Communication. All of the group's ranks call this together.
-  virtual std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) = 0;
+  /// and queues on `stream`, or on Stream::Communication if two streams could deadlock. All of the
+  /// group's ranks call this together.
+  virtual std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group,
+                                              Stream stream) = 0;
   /// Lives as long as the backend. Null if collectives do not run on the device.
   virtual CommunicationProbe* probe() { return nullptr; }
 };

@@ -6,6 +6,10 @@
 
 namespace trainer::kernels {
 
+/// Queues that run in order, each beside the others. Kernels run on Compute, and so do the
+/// collectives that the next kernel needs. Those that overlap with kernels run on Communication.
+enum class Stream : uint8_t { Compute, Communication, Transfer };
+
 /// One buffer of a collective, which works in place.
 struct Buffer {
   void* data;
@@ -32,6 +36,8 @@ class Collective {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  /// Where a device's group queues its calls.
+  virtual Stream stream() const { return Stream::Communication; }
   virtual void all_gather(std::span<const Buffer> buffers) = 0;
   /// Sums into this rank's slice, and leaves the others undefined.
   virtual void reduce_scatter(std::span<const Buffer> buffers) = 0;

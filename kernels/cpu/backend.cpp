@@ -19,27 +19,29 @@ struct CpuEvent final : Event {
 
 class QueuedGroup final : public Collective {
  public:
-  QueuedGroup(std::shared_ptr<Collective> group, TaskQueue& queue)
+  /// Without a queue, it runs inline as kernels do.
+  QueuedGroup(std::shared_ptr<Collective> group, TaskQueue* queue)
       : group_(std::move(group)), queue_(queue) {}
 
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
+  Stream stream() const override { return queue_ ? Stream::Communication : Stream::Compute; }
   void all_gather(std::span<const Buffer> buffers) override {
-    queue_.push([group = group_, list = keep(buffers)] { group->all_gather(list); });
+    submit([group = group_, list = keep(buffers)] { group->all_gather(list); });
   }
   void reduce_scatter(std::span<const Buffer> buffers) override {
-    queue_.push([group = group_, list = keep(buffers)] { group->reduce_scatter(list); });
+    submit([group = group_, list = keep(buffers)] { group->reduce_scatter(list); });
   }
   void all_reduce(std::span<const Buffer> buffers, Reduction reduction) override {
-    queue_.push(
+    submit(
         [group = group_, list = keep(buffers), reduction] { group->all_reduce(list, reduction); });
   }
 
   void exchange(int peer, const Buffer& outgoing, const Buffer& incoming) override {
-    queue_.push([=, group = group_] { group->exchange(peer, outgoing, incoming); });
+    submit([=, group = group_] { group->exchange(peer, outgoing, incoming); });
   }
   void all_to_all(std::span<const Message> outgoing, std::span<const Message> incoming) override {
-    queue_.push([group = group_, out = keep(outgoing), in = keep(incoming)] {
+    submit([group = group_, out = keep(outgoing), in = keep(incoming)] {
       group->all_to_all(out, in);
     });
   }
@@ -50,8 +52,10 @@ class QueuedGroup final : public Collective {
     return {list.begin(), list.end()};
   }
 
+  void submit(std::function<void()> task) { queue_ ? queue_->push(std::move(task)) : task(); }
+
   std::shared_ptr<Collective> group_;
-  TaskQueue& queue_;
+  TaskQueue* queue_;
 };
 
 class CpuBackend final : public Backend {
@@ -97,8 +101,10 @@ class CpuBackend final : public Backend {
     communication_.wait_for(static_cast<const CpuEvent&>(event).tasks);
   }
 
-  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    return std::make_unique<QueuedGroup>(std::move(host_group), communication_);
+  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group,
+                                      Stream stream) override {
+    return std::make_unique<QueuedGroup>(std::move(host_group),
+                                         stream == Stream::Compute ? nullptr : &communication_);
   }
 
  private:

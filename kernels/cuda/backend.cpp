@@ -72,8 +72,7 @@ class CudaBackend final : public Backend {
         // Collectives go first, or a long kernel here would stall every other rank.
         streams_{make_stream(Priority::Normal), make_stream(Priority::Highest),
                  make_stream(Priority::Normal)},
-        network_(make_network(device_index, streams_[static_cast<size_t>(Stream::Communication)])) {
-  }
+        network_(make_network(device_index, streams_)) {}
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -118,8 +117,9 @@ class CudaBackend final : public Backend {
     return std::make_unique<CudaTimestamp>(stream_of(stream));
   }
 
-  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    return network_->connect(*host_group);
+  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group,
+                                      Stream stream) override {
+    return network_->connect(*host_group, stream);
   }
   CommunicationProbe* probe() override { return network_->probe(); }
 
@@ -129,7 +129,7 @@ class CudaBackend final : public Backend {
   }
 
   DeviceInfo info_;
-  std::array<std::shared_ptr<CUstream_st>, 3> streams_;
+  Streams streams_;
   std::shared_ptr<Network> network_;
   Dispatcher dispatcher_;
 };

@@ -10,7 +10,7 @@ namespace {
 
 class AbsentNetwork final : public Network {
  public:
-  std::unique_ptr<Collective> connect(Collective& host_group) override {
+  std::unique_ptr<Collective> connect(Collective& host_group, Stream /*stream*/) override {
     if (host_group.size() == 1) return std::make_unique<SilentGroup>();
     throw std::runtime_error(
         "more than one GPU needs NCCL, which this build lacks; install it, or set NCCL_ROOT to its "
@@ -24,8 +24,7 @@ class AbsentNetwork final : public Network {
 
 }  // namespace
 
-std::shared_ptr<Network> make_network(int /*device_index*/,
-                                      const std::shared_ptr<CUstream_st>& /*stream*/) {
+std::shared_ptr<Network> make_network(int /*device_index*/, const Streams& /*streams*/) {
   return std::make_shared<AbsentNetwork>();
 }
 

@@ -32,17 +32,19 @@ class NcclNetwork final : public Network,
                           public CommunicationProbe,
                           public std::enable_shared_from_this<NcclNetwork> {
  public:
-  NcclNetwork(int device_index, std::shared_ptr<CUstream_st> stream)
-      : device_index_(device_index), stream_(std::move(stream)) {}
+  NcclNetwork(int device_index, Streams streams)
+      : device_index_(device_index), streams_(std::move(streams)) {}
 
-  cudaStream_t stream() const { return stream_.get(); }
+  cudaStream_t handle_of(Stream stream) const {
+    return streams_[static_cast<size_t>(stream)].get();
+  }
 
   /// Throws unless `status` is success.
   void require(ncclResult_t status, const char* action) {
     if (status != ncclSuccess) fail(describe_failure(status, action));
   }
 
-  std::unique_ptr<Collective> connect(Collective& host_group) override;
+  std::unique_ptr<Collective> connect(Collective& host_group, Stream stream) override;
 
   void wait_for(cudaEvent_t event) override {
     cudaError_t status = cudaEventQuery(event);
@@ -54,11 +56,15 @@ class NcclNetwork final : public Network,
   }
 
   CommunicationProbe* probe() override {
-    if (!mark_) mark_ = std::make_unique<StreamMark>();
+    if (marks_.empty()) marks_.resize(streams_.size());
     return this;
   }
-  void mark(uint32_t value) override { mark_->queue_write(stream(), value); }
-  uint32_t last_mark() const override { return mark_->read(); }
+  void mark(Stream stream, uint32_t value) override {
+    marks_[static_cast<size_t>(stream)].queue_write(handle_of(stream), value);
+  }
+  uint32_t last_mark(Stream stream) const override {
+    return marks_[static_cast<size_t>(stream)].read();
+  }
 
   // On a blocking communicator the query only loads flags, so it is safe beside a collective's
   // call. It must not meet the communicator's end, hence the lock.
@@ -78,10 +84,10 @@ class NcclNetwork final : public Network,
   }
 
   /// Lets the communicator's work finish, unless the job is failing: its peers may be gone.
-  void close(ncclComm_t communicator) noexcept {
+  void close(ncclComm_t communicator, Stream stream) noexcept {
     if (std::uncaught_exceptions() > 0) failed_ = true;
     try {
-      if (!failed_) wait_for(record_event(stream()).get());
+      if (!failed_) wait_for(record_event(handle_of(stream)).get());
     } catch (const std::exception& error) {
       failed_ = true;
       std::fprintf(stderr, "warning: %s\n", error.what());
@@ -115,8 +121,8 @@ class NcclNetwork final : public Network,
   }
 
   int device_index_;
-  std::shared_ptr<CUstream_st> stream_;
-  std::unique_ptr<StreamMark> mark_;
+  Streams streams_;
+  std::vector<StreamMark> marks_;
   mutable std::mutex mutex_;  // guards communicators_, and is never held over a call that waits
   std::set<ncclComm_t> communicators_;
   bool failed_ = false;
@@ -131,32 +137,40 @@ ncclDataType_t reduced_type(const Buffer& buffer) {
 
 class NcclGroup final : public Collective {
  public:
-  NcclGroup(std::shared_ptr<NcclNetwork> network, ncclComm_t communicator, int rank, int size)
-      : network_(std::move(network)), communicator_(communicator), rank_(rank), size_(size) {}
+  NcclGroup(std::shared_ptr<NcclNetwork> network, ncclComm_t communicator, Stream stream, int rank,
+            int size)
+      : network_(std::move(network)),
+        communicator_(communicator),
+        stream_(stream),
+        rank_(rank),
+        size_(size) {}
   NcclGroup(const NcclGroup&) = delete;
   NcclGroup& operator=(const NcclGroup&) = delete;
-  ~NcclGroup() override { network_->close(communicator_); }
+  ~NcclGroup() override { network_->close(communicator_, stream_); }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  Stream stream() const override { return stream_; }
 
   void all_gather(std::span<const Buffer> buffers) override {
     as_one_launch(buffers, "all-gather", [&](const Buffer& buffer) {
       return ncclAllGather(buffer.own_slice ? buffer.own_slice : own_slice(buffer), buffer.data,
-                           slice_bytes(buffer), ncclUint8, communicator_, network_->stream());
+                           slice_bytes(buffer), ncclUint8, communicator_,
+                           network_->handle_of(stream_));
     });
   }
   void reduce_scatter(std::span<const Buffer> buffers) override {
     as_one_launch(buffers, "reduce-scatter", [&](const Buffer& buffer) {
       return ncclReduceScatter(buffer.data, own_slice(buffer), buffer.count / size_,
-                               reduced_type(buffer), ncclSum, communicator_, network_->stream());
+                               reduced_type(buffer), ncclSum, communicator_,
+                               network_->handle_of(stream_));
     });
   }
   void all_reduce(std::span<const Buffer> buffers, Reduction reduction) override {
     as_one_launch(buffers, "all-reduce", [&](const Buffer& buffer) {
       return ncclAllReduce(buffer.data, buffer.data, buffer.count, reduced_type(buffer),
                            reduction == Reduction::Sum ? ncclSum : ncclMax, communicator_,
-                           network_->stream());
+                           network_->handle_of(stream_));
     });
   }
 
@@ -164,9 +178,10 @@ class NcclGroup final : public Collective {
     const std::array both{outgoing, incoming};
     as_one_launch(both, "pass a tensor between stages", [&](const Buffer& buffer) {
       const size_t bytes = buffer.count * size_of(buffer.dtype);
-      return &buffer == both.data()
-                 ? ncclSend(buffer.data, bytes, ncclUint8, peer, communicator_, network_->stream())
-                 : ncclRecv(buffer.data, bytes, ncclUint8, peer, communicator_, network_->stream());
+      return &buffer == both.data() ? ncclSend(buffer.data, bytes, ncclUint8, peer, communicator_,
+                                               network_->handle_of(stream_))
+                                    : ncclRecv(buffer.data, bytes, ncclUint8, peer, communicator_,
+                                               network_->handle_of(stream_));
     });
   }
 
@@ -180,9 +195,9 @@ class NcclGroup final : public Collective {
       const size_t bytes = buffer.count * size_of(buffer.dtype);
       return index < outgoing.size()
                  ? ncclSend(buffer.data, bytes, ncclUint8, outgoing[index].peer, communicator_,
-                            network_->stream())
+                            network_->handle_of(stream_))
                  : ncclRecv(buffer.data, bytes, ncclUint8, incoming[index - outgoing.size()].peer,
-                            communicator_, network_->stream());
+                            communicator_, network_->handle_of(stream_));
     });
   }
 
@@ -207,11 +222,24 @@ class NcclGroup final : public Collective {
 
   std::shared_ptr<NcclNetwork> network_;
   ncclComm_t communicator_;
+  Stream stream_;
   int rank_;
   int size_;
 };
 
-std::unique_ptr<Collective> NcclNetwork::connect(Collective& host_group) {
+/// Collectives on two streams can deadlock unless every GPU starts them in the order in which they
+/// were queued. NCCL 2.26 and later see to that if asked, and still let them overlap.
+bool orders_launches() {
+  constexpr const char* kVariable = "NCCL_LAUNCH_ORDER_IMPLICIT";
+  if (setenv(kVariable, "1", /*overwrite=*/0) != 0) throw std::bad_alloc();
+  const char* value = std::getenv(kVariable);
+  int version = 0;
+  return ncclGetVersion(&version) == ncclSuccess && version >= 22600 && value &&
+         std::string_view(value) == "1";
+}
+
+std::unique_ptr<Collective> NcclNetwork::connect(Collective& host_group, Stream stream) {
+  if (!orders_launches()) stream = Stream::Communication;
   // Left to itself, NCCL takes an algorithm's buffers when a message's size first calls for it,
   // which is after the job has measured the free memory.
   if (setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0) != 0) throw std::bad_alloc();
@@ -231,7 +259,7 @@ std::unique_ptr<Collective> NcclNetwork::connect(Collective& host_group) {
 
   ncclComm_t communicator = nullptr;
   require(ncclCommInitRank(&communicator, size, invitations[0].id, rank), "connect the GPUs");
-  auto group = std::make_unique<NcclGroup>(shared_from_this(), communicator, rank, size);
+  auto group = std::make_unique<NcclGroup>(shared_from_this(), communicator, stream, rank, size);
   const std::lock_guard lock(mutex_);
   communicators_.insert(communicator);
   return group;
@@ -239,9 +267,8 @@ std::unique_ptr<Collective> NcclNetwork::connect(Collective& host_group) {
 
 }  // namespace
 
-std::shared_ptr<Network> make_network(int device_index,
-                                      const std::shared_ptr<CUstream_st>& stream) {
-  return std::make_shared<NcclNetwork>(device_index, stream);
+std::shared_ptr<Network> make_network(int device_index, const Streams& streams) {
+  return std::make_shared<NcclNetwork>(device_index, streams);
 }
 
 }  // namespace trainer::kernels::cuda

@@ -5,11 +5,12 @@ namespace {
 
 class CountingGroup final : public Collective {
  public:
-  CountingGroup(int rank, int size, std::shared_ptr<Traffic> traffic)
-      : rank_(rank), size_(size), traffic_(std::move(traffic)) {}
+  CountingGroup(int rank, int size, Stream stream, std::shared_ptr<Traffic> traffic)
+      : rank_(rank), size_(size), stream_(stream), traffic_(std::move(traffic)) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  Stream stream() const override { return stream_; }
   void all_gather(std::span<const Buffer> buffers) override { pass_around(buffers, 1); }
   void reduce_scatter(std::span<const Buffer> buffers) override { pass_around(buffers, 1); }
   void all_reduce(std::span<const Buffer> buffers, Reduction /*reduction*/) override {
@@ -34,6 +35,7 @@ class CountingGroup final : public Collective {
   }
 
   int rank_, size_;
+  Stream stream_;
   std::shared_ptr<Traffic> traffic_;
 };
 
@@ -62,8 +64,10 @@ class MetaBackend final : public Backend {
   void wait(Stream /*stream*/, const Event& /*event*/) override {}
   void synchronize(const Event& /*event*/) override {}
 
-  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    return std::make_unique<CountingGroup>(host_group->rank(), host_group->size(), traffic_);
+  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group,
+                                      Stream stream) override {
+    return std::make_unique<CountingGroup>(host_group->rank(), host_group->size(), stream,
+                                           traffic_);
   }
 
  private:

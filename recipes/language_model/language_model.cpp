@@ -5,7 +5,11 @@
 namespace trainer::recipes {
 
 LanguageModel::LanguageModel()
-    : task_(std::make_unique<TextTask>(vocab_size_, [this] { return context_limit(); })) {}
+    : task_(std::make_unique<TextTask>(vocab_size_, [this] {
+        ContextLimit limit = context_limit();
+        limit.can_grow = is_adjustable(limit.key);
+        return limit;
+      })) {}
 
 LanguageModel::~LanguageModel() = default;
 

@@ -12,6 +12,7 @@ class LanguageModel : public Recipe {
   struct ContextLimit {
     std::string key;
     int64_t tokens;
+    bool can_grow = false;  ///< Even in a pretrained model.
   };
 
   LanguageModel();

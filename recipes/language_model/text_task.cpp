@@ -131,8 +131,11 @@ data::Splits TextTask::open_data(data::Options& options, DataUse use) {
   const LanguageModel::ContextLimit limit = context_limit_();
   seq_len_ = options.seq_len.value_or(default_seq_len());
   if (seq_len_ > limit.tokens) {
-    reject("data.seq_len is {}, but the model has {} positions (model.{}); lower data.seq_len",
-           seq_len_, limit.tokens, limit.key);
+    reject("data.seq_len is {}, but the model has {} positions (model.{}); lower data.seq_len{}",
+           seq_len_, limit.tokens, limit.key,
+           limit.can_grow
+               ? fmt::format(", or train a longer context with model.{}={}", limit.key, seq_len_)
+               : "");
   }
   const data::Survey survey = use == DataUse::Plan ? data::survey_tokens(options) : data::Survey();
   const bool has_samples = use == DataUse::Train || use == DataUse::Evaluate || survey.has_records;

@@ -48,8 +48,9 @@ class Unsegmented final : public Backend {
   std::unique_ptr<Event> record(Stream stream) override { return backend_.record(stream); }
   void wait(Stream stream, const Event& event) override { backend_.wait(stream, event); }
   void synchronize(const Event& event) override { backend_.synchronize(event); }
-  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group) override {
-    return backend_.connect(std::move(host_group));
+  std::unique_ptr<Collective> connect(std::unique_ptr<Collective> host_group,
+                                      kernels::Stream stream) override {
+    return backend_.connect(std::move(host_group), stream);
   }
 
   std::function<void(Kernel&)> fault;  ///< If set, it changes each call on its way.

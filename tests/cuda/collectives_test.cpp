@@ -45,7 +45,8 @@ struct Rank {
   }
 
   Device device{open_cuda(world().local_rank())};
-  std::unique_ptr<kernels::Collective> group = device.backend().connect(world().split(0));
+  std::unique_ptr<kernels::Collective> group =
+      device.backend().connect(world().split(0), Stream::Communication);
 };
 
 TEST_CASE_FIXTURE(Rank, "all_gather fills every slice of every buffer") {
@@ -96,13 +97,15 @@ TEST_SUITE("two GPUs") {
 
 TEST_CASE_FIXTURE(Rank, "another thread sees the marks that the stream has passed") {
   kernels::CommunicationProbe& probe = *device.backend().probe();
-  CHECK(probe.last_mark() == 0);
+  CHECK(probe.last_mark(Stream::Communication) == 0);
   const Tensor tensor = filled(5);
-  probe.mark(1);
+  probe.mark(Stream::Communication, 1);
   group->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
-  probe.mark(0xFFFFFFFE);
+  probe.mark(Stream::Communication, 0xFFFFFFFE);
   device.synchronize(Stream::Communication);
-  const auto look = [&] { return std::pair(probe.last_mark(), probe.failure().value_or("")); };
+  const auto look = [&] {
+    return std::pair(probe.last_mark(Stream::Communication), probe.failure().value_or(""));
+  };
   const auto [mark, failure] = std::async(std::launch::async, look).get();
   CHECK(mark == 0xFFFFFFFE);
   CHECK(failure == "");
@@ -128,7 +131,7 @@ TEST_CASE_FIXTURE(Rank, "a group that is closed finishes its work first") {
 }
 
 TEST_CASE_FIXTURE(Rank, "a group of one rank leaves its buffers as they are") {
-  const auto alone = device.backend().connect(world().split(world().rank()));
+  const auto alone = device.backend().connect(world().split(world().rank()), Stream::Communication);
   const Tensor tensor = filled(5);
   alone->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
   CHECK(alone->size() == 1);
@@ -148,7 +151,7 @@ TEST_SUITE("emulated") {
 
   TEST_CASE_FIXTURE(Rank, "a host wait reports a rank that has gone") {
     // The emulator refuses to abort one of two communicators alone.
-    const auto second = device.backend().connect(world().split(0));
+    const auto second = device.backend().connect(world().split(0), Stream::Communication);
     if (world().rank() == 1 || world().size() == 1) return;
     const Tensor tensor = filled(4);
     group->all_reduce(std::vector{buffer_of(tensor)}, Reduction::Sum);
@@ -160,7 +163,8 @@ TEST_SUITE("emulated") {
   TEST_CASE("two ranks cannot share a GPU") {
     if (world().size() == 1) return;
     const auto backend = open_cuda(0);
-    check_mentions(message_of<std::runtime_error>([&] { backend->connect(world().split(0)); }),
+    check_mentions(message_of<std::runtime_error>(
+                       [&] { backend->connect(world().split(0), Stream::Communication); }),
                    {"connect the GPUs", "Duplicate GPU"});
   }
 }

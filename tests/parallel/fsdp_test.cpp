@@ -45,7 +45,7 @@ struct Probes final : nn::Model {
   /// How many units are gathered at each look, over two micro-batches.
   std::vector<int> gathered_units(Device& device, parallel::Strategy strategy) {
     const parallel::Mesh mesh(device, comm::World(), {.rank = 3, .ranks = 4, .shards = 4});
-    parallel::Fsdp fsdp(*this, device, mesh, {units(), strategy});
+    parallel::Fsdp fsdp(*this, device, mesh, {{units()}, strategy});
     CHECK(device.device_pool().peak_bytes() == 0);
     std::vector<int> counts;
     look = [&] {
@@ -99,7 +99,7 @@ TEST_CASE("after the first step, training asks the backend for no more memory") 
   const parallel::Mesh mesh(device, comm::World(), {});
   Probes model;
   model.look = [] {};
-  parallel::Fsdp fsdp(model, device, mesh, {model.units()});
+  parallel::Fsdp fsdp(model, device, mesh, {{model.units()}});
   for (nn::Parameter* parameter : model.parameters()) device.zero(parameter->master(device));
   Shape allocations;
   for (int step = 0; step < 3; ++step) {

@@ -40,9 +40,9 @@ class SpyBackend final : public kernels::Backend {
     on_synchronize();
     real_->synchronize(event);
   }
-  std::unique_ptr<kernels::Collective> connect(
-      std::unique_ptr<kernels::Collective> group) override {
-    return real_->connect(std::move(group));
+  std::unique_ptr<kernels::Collective> connect(std::unique_ptr<kernels::Collective> group,
+                                               kernels::Stream stream) override {
+    return real_->connect(std::move(group), stream);
   }
 
   std::function<void()> on_synchronize = [] {};

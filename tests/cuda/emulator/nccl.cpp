@@ -307,6 +307,10 @@ ncclResult_t refuse(const char* reason) {
 
 /// Queues `task`, or the fault that is planted in its place.
 void queue_call(Kind kind, ncclComm_t comm, cudaStream_t stream, Task task) {
+  static const cudaStream_t kFirstStream = stream;
+  if (const char* order = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+      stream != kFirstStream && (!order || std::string_view(order) != "1"))
+    fault("collectives on two streams may deadlock without NCCL_LAUNCH_ORDER_IMPLICIT=1");
   static int64_t calls = 0;
   const NcclFault& planted = settings().nccl_fault;
   if (planted.call == kKindNames.at(static_cast<size_t>(kind)) && planted.gpu == current_device() &&
@@ -396,6 +400,11 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) {
   const std::lock_guard lock(error_mutex);
   copy = last_error;
   return copy.c_str();
+}
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
