@@ -117,6 +117,26 @@ inline int64_t workspace_bytes(const SumSquares& call) {
   return chunks * size_of(DType::F64);
 }
 
+/// Picks that one block of the router's counting sort covers.
+constexpr int kSortChunk = 256;
+
+inline int64_t sort_chunks(const Routing& routing) {
+  return ceil_div(routing.tokens * routing.top_k, kSortChunk);
+}
+
+/// Each expert's picks in each chunk.
+inline int64_t workspace_bytes(const Route& call) {
+  return call.routing.experts * sort_chunks(call.routing) * size_of(DType::I32);
+}
+
+/// RouterSums first sums tiles of this many tokens, whatever samples they belong to.
+constexpr int kRouterTile = 64;
+
+/// Each whole tile's picks and probabilities.
+inline int64_t workspace_bytes(const RouterSums& call) {
+  return call.routing.tokens / kRouterTile * 2 * call.routing.experts * size_of(DType::F64);
+}
+
 template <class Call>
 int64_t workspace_bytes(const Call& /*call*/) {
   return 0;

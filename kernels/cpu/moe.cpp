@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -9,9 +11,11 @@ namespace {
 /// Keeps the best so far in order, so that most experts cost one comparison.
 template <class T>
 void pick_best(const T* logits, int64_t experts, int64_t top_k, int32_t* picks) {
+  // NaN ranks last, as on a GPU. Left unordered, it would block the experts behind it.
+  const auto rank = [&](int32_t expert) { return std::max(-INFINITY, widen(logits[expert])); };
   for (int32_t expert = 0; expert < experts; ++expert) {
     int64_t place = std::min<int64_t>(expert, top_k);
-    for (; place > 0 && widen(logits[expert]) > widen(logits[picks[place - 1]]); --place) {
+    for (; place > 0 && rank(expert) > rank(picks[place - 1]); --place) {
       if (place < top_k) picks[place] = picks[place - 1];
     }
     if (place < top_k) picks[place] = expert;

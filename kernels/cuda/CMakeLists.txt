@@ -43,7 +43,7 @@ endif()
 target_compile_options(trainer_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
 # wgmma exists on sm_90a alone, and no other GPU is given these kernels.
-add_library(trainer_wgmma OBJECT attention_wgmma.cu)
+add_library(trainer_wgmma OBJECT attention_wgmma.cu grouped_matmul_wgmma.cu)
 target_link_libraries(trainer_wgmma PRIVATE trainer::api)
 set_target_properties(trainer_wgmma PROPERTIES
   CUDA_ARCHITECTURES OFF CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)

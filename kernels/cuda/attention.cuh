@@ -15,7 +15,7 @@ constexpr float kBelowAnyScore = -3e38F;
 void attend_in_fp32(const Attention& call, Queue queue);
 void attend_in_fp32(const AttentionBackward& call, const float* corrections, Queue queue);
 
-constexpr int kWidestTensorCoreHead = 128;
+constexpr int kWidestTensorCoreHead = 256;
 
 // These need BF16, 16-byte aligned heads, and at most kWidestTensorCoreHead columns in each.
 // grad_k and grad_v have `splits` heads for each key-value head, whose sum is its gradient.
@@ -25,17 +25,6 @@ void attend_with_mma(const AttentionBackward& call, const float* corrections, in
 void attend_with_wgmma(const Attention& call, Queue queue);
 void attend_with_wgmma(const AttentionBackward& call, const float* corrections, int splits,
                        Queue queue);
-
-/// The last of `count` indices that `holds`, which is true from 0 up to some index.
-template <class Holds>
-__device__ __forceinline__ int last_that(int count, Holds holds) {
-  int low = 0;
-  for (int end = count; end - low > 1;) {
-    const int middle = low + (end - low) / 2;
-    (holds(middle) ? low : end) = middle;
-  }
-  return low;
-}
 
 /// One head of one sequence.
 struct Head {
@@ -149,7 +138,7 @@ class TileOrder {
 /// Dropout's verdict on a tile of scores, one bit each, drawn once by the whole block.
 template <int Queries, int Keys>
 struct KeptScores {
-  static constexpr int kWords = Keys / 32;
+  static constexpr int kWords = (Keys + 31) / 32;
 
   __device__ __forceinline__ void draw(const Attention& call, Head head, int first_query,
                                        int first_key) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// Attention on tensor cores. Heads are padded with zeros to a width of 64 or 128. Streamed tiles
-// have two stages: the next one loads while this one is used. Exponents are in units of log 2.
+// Attention on tensor cores. Heads are padded with zeros to a width of 64, 128 or 256. Streamed
+// tiles have two stages: the next one loads while this one is used. Exponents are in units of
+// log 2.
 //
 // `Cores` does the matmuls, which may run behind the threads:
 //   start_dot_products(sums, a, b)   sums = the warp's rows of a, times the transpose of b
@@ -258,8 +259,8 @@ struct KeyScratch {
 };
 
 /// Here the rows of the scores are keys. A block serves `group` query heads in turn, and the heads
-/// of grad_k and grad_v are one for each such group.
-template <class Cores>
+/// of grad_k and grad_v are one for each such group. It makes either or both of them.
+template <class Cores, bool OfK, bool OfV>
 __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
     key_gradients(AttentionBackward backward, Band longest, TileOrder order,
                   const float* corrections, int group) {
@@ -274,12 +275,13 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
   OwnTile next{{own.head.sequence, own.head.index * group}, queries.first};
   const Head key_head = next.head.key_head(call);
   k.template start_loading<Cores::kThreads>(rows_of(key_head, call.k, call), own.first);
-  v.template start_loading<Cores::kThreads>(rows_of(key_head, call.v, call), own.first);
+  if constexpr (OfK)
+    v.template start_loading<Cores::kThreads>(rows_of(key_head, call.v, call), own.first);
   stages.start(0, backward, corrections, next);
 
   const float scale = call.scale * kLog2E;
-  WarpRows<Cores::kWidth> grad_k{};
-  WarpRows<Cores::kWidth> grad_v{};
+  [[maybe_unused]] WarpRows<Cores::kWidth> grad_k{};
+  [[maybe_unused]] WarpRows<Cores::kWidth> grad_v{};
   for (int turn = 0; next.head.index != end_head; turn ^= 1) {
     const int first_query = next.first;
     stages.kept[turn].draw(call, next.head, first_query, own.first);
@@ -287,32 +289,39 @@ __global__ void __launch_bounds__(Cores::kThreads, Cores::kKeys.blocks_at_once)
     if (next.first >= queries.end) next = {{own.head.sequence, next.head.index + 1}, queries.first};
     change_stages<Cores>();
     WarpRows<kStep> weights;
-    WarpRows<kStep> grads;
+    [[maybe_unused]] WarpRows<kStep> grads;
     Cores::start_dot_products(weights, k, stages.q[turn]);
-    Cores::start_dot_products(grads, v, stages.grad_out[turn]);
+    if constexpr (OfK) Cores::start_dot_products(grads, v, stages.grad_out[turn]);
     if (next.head.index != end_head) stages.start(turn ^ 1, backward, corrections, next);
-    Cores::template finish<1>(weights);
+    Cores::template finish<(OfK ? 1 : 0)>(weights);
     TileMask::of_keys(band, own.first, first_query).apply<kOwnRows<Cores>>(weights);
     const float* log_sum = stages.log_sum[turn] + weights.first_col();
     weights.each([&](float& value, int /*half*/, int query) {
       value = fast_exp2(value * scale - log_sum[query] * kLog2E);
     });
-    Cores::template finish<0>(grads);
-    const float* correction = stages.correction[turn] + weights.first_col();
-    stages.drop(turn, grads, call.dropout);
-    grads.each_with(weights, [&](float& grad, float weight, int /*half*/, int query) {
-      grad = weight * (grad - correction[query]);
-    });
-    const WarpOperand<kStep> score_grads = grads.rounded();
-    stages.drop(turn, weights, call.dropout);
-    const WarpOperand<kStep> kept_weights = weights.rounded();
-    Cores::start_adding(grad_v, kept_weights, stages.grad_out[turn]);
-    Cores::start_adding(grad_k, score_grads, stages.q[turn]);
-    Cores::template finish<0>(grad_v, grad_k);
+    [[maybe_unused]] WarpOperand<kStep> score_grads;
+    if constexpr (OfK) {
+      Cores::template finish<0>(grads);
+      const float* correction = stages.correction[turn] + weights.first_col();
+      stages.drop(turn, grads, call.dropout);
+      grads.each_with(weights, [&](float& grad, float weight, int /*half*/, int query) {
+        grad = weight * (grad - correction[query]);
+      });
+      score_grads = grads.rounded();
+    }
+    if constexpr (OfV) {
+      stages.drop(turn, weights, call.dropout);
+      Cores::start_adding(grad_v, weights.rounded(), stages.grad_out[turn]);
+    }
+    if constexpr (OfK) Cores::start_adding(grad_k, score_grads, stages.q[turn]);
+    if constexpr (OfV) Cores::template finish<0>(grad_v);
+    if constexpr (OfK) Cores::template finish<0>(grad_k);
   }
-  grad_k.each([&](float& value, int /*half*/, int /*col*/) { value *= call.scale; });
-  grad_k.write(rows_of(own.head, backward.grad_k, call), own.first, k);
-  grad_v.write(rows_of(own.head, backward.grad_v, call), own.first, v);
+  if constexpr (OfK) {
+    grad_k.each([&](float& value, int /*half*/, int /*col*/) { value *= call.scale; });
+    grad_k.write(rows_of(own.head, backward.grad_k, call), own.first, k);
+  }
+  if constexpr (OfV) grad_v.write(rows_of(own.head, backward.grad_v, call), own.first, v);
 }
 
 template <class Cores, class Scratch, class Kernel, class Call, class... More>
@@ -324,25 +333,36 @@ void launch_tiles(Kernel kernel, const Call& call, const Attention& forward, int
          order, more...);
 }
 
+template <template <int> class CoresOfWidth, class Start>
+void with_cores_for(int64_t head_dim, Start start) {
+  if (head_dim <= 64) return start(CoresOfWidth<64>{});
+  if (head_dim <= 128) return start(CoresOfWidth<128>{});
+  start(CoresOfWidth<kWidestTensorCoreHead>{});
+}
+
 template <template <int> class CoresOfWidth>
 void attend_on(const Attention& call, Queue queue) {
-  const auto start = [&]<class Cores>(Cores) {
+  with_cores_for<CoresOfWidth>(call.head_dim, [&]<class Cores>(Cores) {
     launch_tiles<Cores, ForwardScratch<Cores>>(attend<Cores>, call, call, call.heads, queue);
-  };
-  call.head_dim <= 64 ? start(CoresOfWidth<64>{}) : start(CoresOfWidth<kWidestTensorCoreHead>{});
+  });
 }
 
 template <template <int> class CoresOfWidth>
 void attend_on(const AttentionBackward& call, const float* corrections, int splits, Queue queue) {
   const Attention& forward = call.forward;
   const int64_t groups = forward.kv_heads * splits;
-  const auto start = [&]<class Cores>(Cores) {
-    launch_tiles<Cores, KeyScratch<Cores>>(key_gradients<Cores>, call, forward, groups, queue,
-                                           corrections, static_cast<int>(forward.heads / groups));
+  with_cores_for<CoresOfWidth>(forward.head_dim, [&]<class Cores>(Cores) {
+    const auto for_keys = [&](auto kernel) {
+      launch_tiles<Cores, KeyScratch<Cores>>(kernel, call, forward, groups, queue, corrections,
+                                             static_cast<int>(forward.heads / groups));
+    };
+    // At a width of 256, the sums of both gradients would take all of a thread's registers.
+    constexpr bool kTogether = Cores::kWidth <= 128;
+    for_keys(key_gradients<Cores, true, kTogether>);
+    if constexpr (!kTogether) for_keys(key_gradients<Cores, false, true>);
     launch_tiles<Cores, QueryScratch<Cores>>(query_gradients<Cores>, call, forward, forward.heads,
                                              queue, corrections);
-  };
-  forward.head_dim <= 64 ? start(CoresOfWidth<64>{}) : start(CoresOfWidth<kWidestTensorCoreHead>{});
+  });
 }
 
 }  // namespace trainer::kernels::cuda

@@ -9,10 +9,10 @@ template <int Width>
 struct Mma {
   static constexpr int kWidth = Width;
   static constexpr int kThreads = 128;
-  // Any more would spill registers.
-  static constexpr Tiling kForward{64, Width == 64 ? 3 : 2};
-  static constexpr Tiling kQueries{Width == 64 ? 64 : 32, 2};
-  static constexpr Tiling kKeys{Width == 64 ? 64 : 32, 2};
+  // Any more would spill registers or, at a width of 256, overflow shared memory.
+  static constexpr Tiling kForward = Width == 256 ? Tiling{32, 1} : Tiling{64, Width == 64 ? 3 : 2};
+  static constexpr Tiling kQueries{4096 / Width, Width == 256 ? 1 : 2};
+  static constexpr Tiling kKeys = kQueries;
   static constexpr int kMaxSharedBytes = 99 << 10;  // of sm_86 and sm_89
 
   __device__ __forceinline__ static void publish_tiles() {}

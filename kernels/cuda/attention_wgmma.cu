@@ -11,9 +11,9 @@ template <int Width>
 struct Wgmma {
   static constexpr int kWidth = Width;
   static constexpr int kThreads = 256;
-  static constexpr Tiling kForward = Width == 64 ? Tiling{64, 2} : Tiling{128, 1};
-  static constexpr Tiling kQueries{Width == 64 ? 128 : 64, 1};
-  static constexpr Tiling kKeys{64, 1};
+  static constexpr Tiling kForward = Width == 64 ? Tiling{64, 2} : Tiling{16384 / Width, 1};
+  static constexpr Tiling kQueries{8192 / Width, 1};
+  static constexpr Tiling kKeys{Width == 256 ? 32 : 64, 1};
   static constexpr int kMaxSharedBytes = 227 << 10;
 
   __device__ __forceinline__ static void publish_tiles() { publish_to_wgmma(); }
@@ -23,30 +23,16 @@ struct Wgmma {
     (pin_sums(sums.at), ...);
   }
 
-  /// The descriptor of a tile's part from row `row` on. Adding `offset` moves it.
-  template <int Rows>
-  __device__ __forceinline__ static uint64_t describe(SharedTile<Rows, Width>& tile, int row) {
-    constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-    return kSwizzle128 | offset<Rows>(8, 0) << 32 | offset<Rows>(0, tile.kPanelCols) << 16 |
-           (shared_address(tile.panels[0][row]) & 0x3FFFFU) / 16;
-  }
-  /// In units of 16 bytes.
-  template <int Rows>
-  __device__ __forceinline__ static constexpr uint64_t offset(int row, int col) {
-    constexpr int kPanelCols = SharedTile<Rows, Width>::kPanelCols;
-    return ((col / kPanelCols * Rows + row) * kPanelCols + col % kPanelCols) / kPack;
-  }
-
   template <int Rows, int Cols>
   __device__ __forceinline__ static void start_dot_products(WarpRows<Cols>& sums,
                                                             SharedTile<Rows, Width>& a,
                                                             SharedTile<Cols, Width>& b) {
-    const uint64_t left = describe(a, warpgroup() * 4 * kWarpRows);
-    const uint64_t right = describe(b, 0);
+    const uint64_t left = a.descriptor(warpgroup() * 4 * kWarpRows);
+    const uint64_t right = b.descriptor();
     open_wgmma_group();
 #pragma unroll
     for (int k = 0; k < Width; k += 16)
-      wgmma_dot(sums.at, left + offset<Rows>(0, k), right + offset<Cols>(0, k), k > 0);
+      wgmma_dot(sums.at, left + a.offset(0, k), right + b.offset(0, k), k > 0);
     close_wgmma_group();
   }
 
@@ -54,12 +40,11 @@ struct Wgmma {
   __device__ __forceinline__ static void start_adding(WarpRows<Width>& sums,
                                                       const WarpOperand<Depth>& a,
                                                       SharedTile<Depth, Width>& b) {
-    const uint64_t right = describe(b, 0);
+    const uint64_t right = b.descriptor();
     pin_sums(sums.at);
     open_wgmma_group();
 #pragma unroll
-    for (int k = 0; k < Depth; k += 16)
-      wgmma_add(sums.at, a.at[k / 16], right + offset<Depth>(k, 0));
+    for (int k = 0; k < Depth; k += 16) wgmma_add(sums.at, a.at[k / 16], right + b.offset(k, 0));
     close_wgmma_group();
   }
 };

@@ -54,6 +54,17 @@ __device__ __forceinline__ T lesser(T a, T b) {
   return a < b ? a : b;
 }
 
+/// The last of `count` indices that `holds`, which is true from 0 up to some index.
+template <class Holds>
+__device__ __forceinline__ int last_that(int count, Holds holds) {
+  int low = 0;
+  for (int end = count; end - low > 1;) {
+    const int middle = low + (end - low) / 2;
+    (holds(middle) ? low : end) = middle;
+  }
+  return low;
+}
+
 struct Plus {
   template <class T>
   __device__ __forceinline__ T operator()(T a, T b) const {

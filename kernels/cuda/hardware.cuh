@@ -93,6 +93,17 @@ __device__ __forceinline__ void start_copy(void* to, const void* from, bool pres
 /// Waits for the copies that this thread started.
 __device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+/// The copies that this thread has started since the last call, if any, are one group.
+__device__ __forceinline__ void close_copy_group() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits for all but this thread's newest `Pending` groups.
+template <int Pending>
+__device__ __forceinline__ void finish_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
 /// A warp reads four 8x8 matrices of 16-bit elements from shared memory; lane 8i + r names row r of
 /// matrix i. Lane l receives elements 2(l % 4) and 2(l % 4) + 1 of row l / 4 of each matrix, or of
 /// its transpose.

@@ -49,6 +49,14 @@ void run(const Softmax& call, Queue queue);
 void run(const SoftmaxBackward& call, Queue queue);
 void run(const TargetSum& call, Queue queue);
 void run(const Nf4Dequantize& call, Queue queue);
+void run(const Route& call, Queue queue);
+void run(const RouteBackward& call, Queue queue);
+void run(const RouterSums& call, Queue queue);
+void run(const BalanceLoss& call, Queue queue);
+void run(const GroupedMatmul& call, Queue queue);
+void run(const WeightedSwiGlu& call, Queue queue);
+void run(const WeightedSwiGluBackward& call, Queue queue);
+void run(const SumPicks& call, Queue queue);
 
 /// A Convert that only copies.
 void copy_elements(const Convert& call, Queue queue);

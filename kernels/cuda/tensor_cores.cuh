@@ -8,8 +8,7 @@ namespace trainer::kernels::cuda {
 
 constexpr int kWarpRows = 16;
 
-/// One head of a BF16 matrix whose rows are whole, aligned packs. Unlike a Matrix, it is cheap to
-/// make inside a loop.
+/// Part of a BF16 matrix, such as one head. Unlike a Matrix, it is cheap to make inside a loop.
 struct HeadRows {
   __device__ __forceinline__ Bf16* at(int row, int col) const { return data + row * stride + col; }
 
@@ -29,23 +28,51 @@ struct SharedTile {
     return &panels[col / kPanelCols][row][(col & (kPanelCols - 1)) ^ (row & 7) * kPack];
   }
 
-  /// A block of `Threads` starts to copy rows from `top` on, with zeros outside the head.
+  /// A block of `Threads` starts to copy rows from `top` on, with zeros outside the head. Its rows
+  /// must be whole, aligned packs.
   template <int Threads>
   __device__ __forceinline__ void start_loading(const HeadRows& head, int top) {
-    constexpr int kPacks = Width / kPack;
+    constexpr int kPacks = Width / kPack < Threads / 8 ? Width / kPack : Threads / 8;
     constexpr int kRowsAtOnce = Threads / kPacks;
     static_assert(kRowsAtOnce % 8 == 0 && Rows % kRowsAtOnce == 0);
     const unsigned thread = unhoisted_thread();
-    const auto col = static_cast<int>(thread % kPacks * kPack);
     const auto row = static_cast<int>(thread / kPacks);
-    const int rows_left = col < head.cols ? head.rows - top - row : 0;
-    const Bf16* from = head.at(top + row, col);
 #pragma unroll
-    for (int first = 0; first < Rows; first += kRowsAtOnce) {
-      const bool present = first < rows_left;
-      start_copy<16>(at(row, col) + first * kPanelCols, present ? from : head.data, present);
-      from += kRowsAtOnce * head.stride;
+    for (int left = 0; left < Width; left += kPacks * kPack) {
+      const int col = left + static_cast<int>(thread % kPacks * kPack);
+      const int rows_left = col < head.cols ? head.rows - top - row : 0;
+      const Bf16* from = head.at(top + row, col);
+#pragma unroll
+      for (int first = 0; first < Rows; first += kRowsAtOnce) {
+        const bool present = first < rows_left;
+        start_copy<16>(at(row, col) + first * kPanelCols, present ? from : head.data, present);
+        from += kRowsAtOnce * head.stride;
+      }
     }
+  }
+
+  /// The same at once, for any rows. Threads go down the tile, so a narrow part costs one read.
+  template <int Threads>
+  __device__ __forceinline__ void load_unaligned(const HeadRows& head) {
+#pragma unroll 1
+    for (int index = unhoisted_thread(); index < Rows * Width / kPack; index += Threads) {
+      const int row = index % Rows;
+      const int col = index / Rows * kPack;
+      const int count = row < head.rows ? head.cols - col : 0;
+      const Bf16* from = head.at(row, col);
+      write_pack(at(row, col), pack_of([&](int i) { return i < count ? widen(from[i]) : 0.0F; }));
+    }
+  }
+
+  /// wgmma's descriptor of the part from this row and panel on. Adding `offset` moves it.
+  __device__ __forceinline__ uint64_t descriptor(int row = 0, int panel = 0) {
+    constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
+    return kSwizzle128 | offset(8, 0) << 32 | offset(0, kPanelCols) << 16 |
+           (shared_address(panels[panel][row]) & 0x3FFFFU) / 16;
+  }
+  /// In units of 16 bytes.
+  __device__ __forceinline__ static constexpr uint64_t offset(int row, int col) {
+    return ((col / kPanelCols * Rows + row) * kPanelCols + col % kPanelCols) / kPack;
   }
 
   alignas(1024) Bf16 panels[Width / kPanelCols][Rows][kPanelCols];

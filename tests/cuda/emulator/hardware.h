@@ -147,7 +147,15 @@ void start_copy(void* to, const void* from, bool present) {
   emulator::defer_copy(to, present ? from : nullptr, Bytes);
 }
 
-inline void finish_copies() { emulator::finish_deferred_copies(); }
+inline void close_copy_group() { emulator::close_deferred_copies(); }
+template <int Pending>
+void finish_copy_groups() {
+  emulator::finish_deferred_copies(Pending);
+}
+inline void finish_copies() {
+  close_copy_group();
+  finish_copy_groups<0>();
+}
 
 void load_four_matrices(uint32_t (&pairs)[4], const void* row, bool transpose);
 
@@ -165,20 +173,25 @@ void pin_sums(float (&/*sum*/)[Blocks][4]) {}
 inline void open_wgmma_group() {}
 void close_wgmma_group();
 void finish_wgmma_groups(int pending);
-/// `a` is a descriptor, unless there are `fragments`.
-void start_wgmma(float* sum, int cols, const uint32_t* fragments, uint64_t a, uint64_t b, bool add);
+struct WgmmaOperand {
+  uint64_t descriptor;
+  bool by_depth;
+};
+/// `fragments`, if there are any, replace `a`.
+void start_wgmma(float* sum, int cols, const uint32_t* fragments, WgmmaOperand a, WgmmaOperand b,
+                 bool add);
 
 template <int Pending>
 void finish_wgmma_groups() {
   finish_wgmma_groups(Pending);
 }
-template <int Blocks>
+template <bool AByDepth = false, bool BByDepth = false, int Blocks>
 void wgmma_dot(float (&sum)[Blocks][4], uint64_t a, uint64_t b, bool add) {
-  start_wgmma(&sum[0][0], 8 * Blocks, nullptr, a, b, add);
+  start_wgmma(&sum[0][0], 8 * Blocks, nullptr, {a, AByDepth}, {b, BByDepth}, add);
 }
 template <int Blocks>
 void wgmma_add(float (&sum)[Blocks][4], const uint32_t (&a)[4], uint64_t b) {
-  start_wgmma(&sum[0][0], 8 * Blocks, a, 0, b, true);
+  start_wgmma(&sum[0][0], 8 * Blocks, a, {}, {b, true}, true);
 }
 
 }  // namespace trainer::kernels::cuda

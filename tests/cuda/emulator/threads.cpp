@@ -51,6 +51,13 @@ Stack arrive() {
 
 enum class State : uint8_t { Ready, AtWarp, AtBarrier, Done };
 
+struct Copy {
+  void* to;
+  const void* from;
+  size_t bytes;
+  int64_t group;
+};
+
 /// A fiber that plays the same thread of every block. It never ends, so it is never destroyed.
 class Thread {
  public:
@@ -86,7 +93,8 @@ class Thread {
   State state = State::Done;
   Exchange exchange = nullptr;
   void* record = nullptr;
-  std::vector<std::tuple<void*, const void*, size_t>> copies;
+  std::vector<Copy> copies;
+  int64_t closed_groups = 0;
   bool unpublished = false;
 
  private:
@@ -193,14 +201,18 @@ void meet_warp(Exchange exchange, void* record) {
 
 void defer_copy(void* to, const void* from, size_t bytes) {
   fill_with_nan(to, bytes);
-  current().copies.emplace_back(to, from, bytes);
+  current().copies.push_back({to, from, bytes, current().closed_groups});
 }
 
-void finish_deferred_copies() {
+void close_deferred_copies() { ++current().closed_groups; }
+
+void finish_deferred_copies(int pending) {
   constexpr std::array<std::byte, 16> kZeros{};
-  for (const auto& [to, from, bytes] : current().copies)
-    std::memcpy(to, from ? from : kZeros.data(), bytes);
-  current().copies.clear();
+  std::vector<Copy>& copies = current().copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group < current().closed_groups - pending; ++copy)
+    std::memcpy(copy->to, copy->from ? copy->from : kZeros.data(), copy->bytes);
+  copies.erase(copies.begin(), copy);
   current().unpublished = true;
 }
 

@@ -32,7 +32,10 @@ void meet_warp(Exchange exchange, void* record);
 
 /// A copy of up to 16 bytes, or of zeros if `from` is null. Until it is finished, `to` holds NaN.
 void defer_copy(void* to, const void* from, size_t bytes);
-void finish_deferred_copies();
+/// Ends a group of copies.
+void close_deferred_copies();
+/// Finishes all but the newest `pending` groups.
+void finish_deferred_copies(int pending);
 /// Whether copies have finished since the thread's last proxy fence.
 bool& has_unpublished_copies();
 

@@ -48,7 +48,7 @@ struct LaneCall {
   float* sum;
   int cols;
   const uint32_t* fragments;
-  uint64_t a, b;
+  WgmmaOperand a, b;
   bool add;
 };
 
@@ -91,9 +91,11 @@ class WarpCall {
   }
 
  private:
-  std::vector<uint16_t> read_a() const { return Descriptor(call_.a).read(first_row_, 16, false); }
+  std::vector<uint16_t> read_a() const {
+    return Descriptor(call_.a.descriptor).read(first_row_, 16, call_.a.by_depth);
+  }
   std::vector<uint16_t> read_b() const {
-    return Descriptor(call_.b).read(0, call_.cols, call_.fragments != nullptr);
+    return Descriptor(call_.b.descriptor).read(0, call_.cols, call_.b.by_depth);
   }
 
   LaneCall call_;
@@ -116,7 +118,7 @@ WarpQueue& queue() {
 
 }  // namespace
 
-void start_wgmma(float* sum, int cols, const uint32_t* fragments, uint64_t a, uint64_t b,
+void start_wgmma(float* sum, int cols, const uint32_t* fragments, WgmmaOperand a, WgmmaOperand b,
                  bool add) {
   if (emulator::settings().capability != 90) fault("this GPU has no wgmma");
   if (emulator::has_unpublished_copies()) fault("wgmma reads copies that no proxy fence followed");
