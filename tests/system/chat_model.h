@@ -6,7 +6,8 @@
 namespace trainer::testing {
 
 /// A recorded model with a tokenizer and a chat template, beside chats.jsonl, texts.jsonl and
-/// pairs.jsonl. families/make_chat.py stores those, and what Transformers makes of them.
+/// pairs.jsonl. families/make_chat.py stores those, and what Transformers makes of them; for a
+/// mixture of experts, make_moe.py does the latter.
 class ChatModel : public RecordedModel {
  public:
   ChatModel(const Workspace& space, const std::string& family) : RecordedModel(space, family) {
@@ -17,7 +18,10 @@ class ChatModel : public RecordedModel {
     space.write(folder / "chat_template.jinja", all.find("template")->text());
     for (const std::string name : {"chats", "texts", "pairs"})
       space.write(name + ".jsonl", all.find(name)->text());
-    curves_ = *all.find(family);
+    curves_ = family == "qwen3_moe"
+                  ? config::parse_json(
+                        read_file(TRAINER_SOURCE_DIR "/tests/system/families/moe.json"), "moe.json")
+                  : *all.find(family);
     chats = finetune + Words{"data.path=chats.jsonl", "data.seq_len=auto"};
     texts = finetune + Words{"data.path=texts.jsonl"};
     pairs = chats + Words{"data.path=pairs.jsonl", "train.objective=dpo", "train.dpo_beta=0.5"};
@@ -44,11 +48,12 @@ class ChatModel : public RecordedModel {
   config::Node curves_;
 };
 
-/// Three data-parallel ranks, sequence parallelism and a pipeline.
+/// Three data-parallel ranks, sequence parallelism, a pipeline and context parallelism.
 inline std::vector<Words> packed_layouts() {
   return {{"launcher.nproc=3"},
           {"launcher.nproc=2", "parallel.tensor=2", "parallel.sequence=true"},
-          {"launcher.nproc=2", "parallel.pipeline=2"}};
+          {"launcher.nproc=2", "parallel.pipeline=2"},
+          {"launcher.nproc=3", "parallel.context=3"}};
 }
 
 /// Requires that no rank of a run took more memory than its plan says.

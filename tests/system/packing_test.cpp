@@ -55,6 +55,8 @@ TEST_CASE("dropout does not depend on the packing or the layout, and a resume is
     const Run split = train("split", packed_layouts()[1]);
     CHECK(worst_difference(apart.metric("loss"), together.metric("loss")) < 2e-6);
     CHECK(worst_difference(split.metric("loss"), together.metric("loss")) < 2e-6);
+    CHECK(worst_difference(train("context", packed_layouts()[3]).metric("loss"),
+                           together.metric("loss")) < 2e-6);
     train("resumed", {"train.micro_batch_size=4", "train.stop_at_step=2"});
     CHECK(train("resumed", {"train.micro_batch_size=4"}).tensors(4) == together.tensors(4));
   }
@@ -71,7 +73,7 @@ TEST_CASE("the plan is that of a full micro-batch, and no run exceeds it") {
         model.chats + packed_layouts()[1] + Words{"lora.rank=2", "lora.dropout=0.1"},
         model.chats + packed_layouts()[2] +
             Words{"train.global_batch_size=12", "train.micro_batch_size=2"},
-        model.pairs + validated}) {
+        model.pairs + validated, model.pairs + packed_layouts()[3]}) {
     INFO(fmt::format("{}", fmt::join(job, " ")));
     check_within_plan(space, job + Words{"train.steps=3"});
   }

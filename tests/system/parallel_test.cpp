@@ -12,9 +12,12 @@ struct Mesh {
   int tensor = 1, stages = 1, data = 1;
   bool sequence = false;
   std::string strategy = "full_shard";
+  int context = 1, interleave = 1;
 
   Words words() const {
-    return {setting("launcher.nproc", tensor * stages * data),
+    return {setting("launcher.nproc", tensor * stages * data * context),
+            setting("parallel.context", context),
+            setting("parallel.interleave", interleave),
             setting("parallel.tensor", tensor),
             setting("parallel.pipeline", stages),
             fmt::format("parallel.sequence={}", sequence),
@@ -22,15 +25,24 @@ struct Mesh {
             "fsdp.shard_size=2"};
   }
   std::string name() const {
-    return fmt::format("{}-{}-{}-{}-{}", tensor, stages, data, sequence, strategy);
+    return fmt::format("{}-{}-{}-{}-{}-{}-{}", tensor, stages, data, sequence, strategy, context,
+                       interleave);
   }
 };
 
 const Mesh kAllThree{2, 2, 2, true};
 
-/// Every layout of up to 4 ranks that has tensor-parallel ranks or stages, and two of 8.
+const Mesh kInterleaved{.stages = 2, .data = 2, .interleave = 2};
+
+/// Every layout of up to 4 ranks that has tensor-parallel ranks or stages, two of 8, and some with
+/// interleaved stages or context-parallel ranks. Five of those cut through groups of query heads.
 std::vector<Mesh> all_meshes() {
-  std::vector<Mesh> all{kAllThree, {1, 2, 4, false, "hybrid_shard"}};
+  std::vector<Mesh> all{kAllThree,
+                        {1, 2, 4, false, "hybrid_shard"},
+                        kInterleaved,
+                        {.context = 5},
+                        {.tensor = 2, .sequence = true, .context = 2},
+                        {.stages = 2, .strategy = "no_shard", .context = 2, .interleave = 2}};
   for (int tensor = 1; tensor <= 4; ++tensor) {
     for (int stages = tensor == 1 ? 2 : 1; tensor * stages <= 4; ++stages) {
       for (const bool sequence : {false, true}) {
@@ -48,7 +60,7 @@ std::vector<Mesh> all_meshes() {
 /// All of them in a long run; otherwise each family takes some that differ in kind.
 std::vector<Mesh> some_meshes(Family family) {
   if (long_run()) return all_meshes();
-  if (family == Family::Gpt2) return {{3, 1, 1, true}, {1, 3}, {2, 1, 2}};
+  if (family == Family::Gpt2) return {{3, 1, 1, true}, {1, 3}, {2, 1, 2}, kInterleaved};
   return {{4}, {2, 2, 1, true}, {1, 2, 2}};
 }
 
