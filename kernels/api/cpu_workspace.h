@@ -21,8 +21,9 @@ inline int64_t floats_per_thread(const Matmul& call) {
   return (kBlockSide + 1 + sums) * kBlockSide + kSlabRows * kSlabStride;
 }
 
+/// As for any number of rows, which under expert parallelism only the router decides.
 inline int64_t floats_per_thread(const GroupedMatmul& call) {
-  return floats_per_thread(Matmul{.out = call.out});
+  return floats_per_thread(Matmul{.out = {.dtype = call.out.dtype, .rows = kTaskRows}});
 }
 
 constexpr int64_t kQueryBlock = 32;
