@@ -40,7 +40,7 @@ ExpertDispatch::ExpertDispatch(const Context& context, const kernels::Routing& r
     own.push_back(static_cast<int32_t>(rows_));
   }
   offsets_ = device_.empty(DType::I32, {experts_ + 1});
-  device_.write(offsets_, own.data());
+  device_.queue_write(offsets_, own.data());
 }
 
 /// Every rank's offsets. The meta device reads nothing, and is given an even routing.

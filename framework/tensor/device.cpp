@@ -59,14 +59,21 @@ void Device::order(Stream stream, Stream other) {
   backend_->wait(stream, *backend_->record(other));
 }
 
-void Device::synchronize(Stream stream) { backend_->synchronize(*backend_->record(stream)); }
+void Device::synchronize(Stream stream) {
+  backend_->synchronize(*backend_->record(stream));
+  if (stream == Stream::Compute) queued_writes_.clear();
+}
 
 void Device::write(const Tensor& to, const void* from) {
-  const Tensor staged = host(to.dtype(), to.shape());
+  queue_write(to, from);
+  synchronize();
+}
+
+void Device::queue_write(const Tensor& to, const void* from) {
+  const Tensor& staged = queued_writes_.emplace_back(host(to.dtype(), to.shape()));
   if (info().has_memory)
     std::copy_n(static_cast<const std::byte*>(from), to.bytes(), staged.data());
   copy(to, staged);
-  synchronize();
 }
 
 void Device::read(void* to, const Tensor& from) {

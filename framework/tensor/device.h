@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <utility>
+#include <vector>
 
 #include "framework/tensor/tensor.h"
 
@@ -70,11 +71,15 @@ class Device {
   // On meta, nothing is written and nothing is read.
   void write(const Tensor& to, const void* from);
   void read(void* to, const Tensor& from);
+  /// A `write` on the compute stream that does not block. Its staging memory is held until the
+  /// next `synchronize` of that stream.
+  void queue_write(const Tensor& to, const void* from);
 
  private:
   std::shared_ptr<kernels::Backend> backend_;
   Pool device_pool_;
   Pool host_pool_;
+  std::vector<Tensor> queued_writes_;
   Use use_ = Use::Other;
   kernels::Flops flops_;
 };

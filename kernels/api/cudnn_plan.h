@@ -13,10 +13,11 @@ namespace trainer::kernels::cuda {
 /// Why cuDNN cannot serve this call; empty if it can.
 inline std::string_view cudnn_obstacle(const Attention& call) {
   if (call.q.dtype != DType::BF16) return "cuDNN's attention takes bf16";
-  if (call.cu_seqlens) return "cuDNN is not used for packed sequences";
+  if (call.cu_seqlens) return "cuDNN is not used for packed sequences or context parallelism";
   if (call.dropout.active()) return "cuDNN's dropout masks would differ from the CPU's";
-  if (call.head_dim % 8 != 0 || call.head_dim > 128)
-    return "cuDNN's heads are multiples of 8, up to 128";
+  // Above 128 it depends on the GPU, which a job finds out by trying.
+  if (call.head_dim % 8 != 0 || call.head_dim > 256)
+    return "cuDNN's heads are multiples of 8, up to 256";
   if (call.past > 0 || call.seq_len < 2 || (!call.causal && call.window > 0))
     return "cuDNN is not used for this attention mask";
   return {};

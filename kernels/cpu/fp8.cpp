@@ -1,3 +1,4 @@
+#include <cstring>
 #include <vector>
 
 #include "kernels/cpu/reduce.h"
@@ -7,12 +8,12 @@ namespace {
 
 constexpr int64_t kSide = 64;  // of the square blocks in which bytes are transposed
 
-using Bytes = uint8_t __attribute__((vector_size(16), aligned(1), may_alias));
+using Bytes = uint8_t __attribute__((vector_size(16)));
 
 /// Four perfect shuffles transpose 16 x 16 bytes.
 void transpose_square(const uint8_t* from, int64_t from_row, uint8_t* to, int64_t to_row) {
   Bytes rows[16];
-  for (int r = 0; r < 16; ++r) rows[r] = *reinterpret_cast<const Bytes*>(from + r * from_row);
+  for (int r = 0; r < 16; ++r) std::memcpy(&rows[r], from + r * from_row, sizeof(Bytes));
   for (int round = 0; round < 4; ++round) {
     Bytes next[16];
     for (int r = 0; r < 8; ++r) {
@@ -23,7 +24,7 @@ void transpose_square(const uint8_t* from, int64_t from_row, uint8_t* to, int64_
     }
     for (int r = 0; r < 16; ++r) rows[r] = next[r];
   }
-  for (int r = 0; r < 16; ++r) *reinterpret_cast<Bytes*>(to + r * to_row) = rows[r];
+  for (int r = 0; r < 16; ++r) std::memcpy(to + r * to_row, &rows[r], sizeof(Bytes));
 }
 
 void transpose_bytes(const Matrix& from, const Matrix& to) {

@@ -18,6 +18,8 @@ class EmulatedCudnn final : public CudnnAttention {
   }
 
   void backward(const AttentionBackward& call, Queue queue, int64_t workspace_bytes) override {
+    if (call.forward.head_dim > 128 && queue.capability != 90)
+      throw std::runtime_error("cuDNN's backward pass takes heads above 128 only on Hopper");
     check_workspace(queue, workspace_bytes);
     run(call, queue);
     if (emulator::is_broken("cudnn")) run(Convert{call.grad_k, call.grad_k, false, 0.9F}, queue);

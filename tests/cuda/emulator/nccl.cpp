@@ -68,6 +68,8 @@ struct Call {
 
 /// Half of a point-to-point transfer. A send ends only when its peer has taken all of it.
 struct Transfer {
+  int route() const { return 2 * peer + (sends ? 1 : 0); }
+
   bool sends;
   int peer;
   std::byte* data;
@@ -187,18 +189,26 @@ class Member {
     return true;
   }
 
-  /// The transfers of one group advance together.
+  /// The transfers of one group advance together, but those of one way to one peer take turns.
   bool perform(std::vector<Transfer> transfers) {
     if (desks_[rank_].gone) return true;
     const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    for (const Transfer& transfer : transfers) desks_[rank_].awaited_peers |= 1U << transfer.peer;
     while (!transfers.empty() && health_ == ncclSuccess) {
+      unsigned awaited = 0;
+      for (const Transfer& transfer : transfers) awaited |= 1U << transfer.peer;
+      desks_[rank_].awaited_peers = awaited & ~(1U << rank_);
+      std::set<int> busy;
       for (auto transfer = transfers.begin(); transfer != transfers.end();) {
+        if (busy.contains(transfer->route())) {
+          ++transfer;
+          continue;
+        }
         const bool gone = desks_[transfer->peer].gone;
         if (transfer->sends ? give(*transfer) : take(*transfer)) {
           transfer = transfers.erase(transfer);
           continue;
         }
+        busy.insert(transfer->route());
         if (gone || std::chrono::steady_clock::now() > deadline)
           fail(ncclRemoteError,
                fmt::format("rank {} {}", transfer->peer, gone ? "has gone" : "never came"));
@@ -376,11 +386,10 @@ ncclResult_t add_to_group(const Transfer& transfer, ncclDataType_t type, ncclCom
     fault("only grouped transfers of bytes, on one communicator and stream, are emulated");
   }
   const Member& member = *comm->member;
-  if (transfer.peer < 0 || transfer.peer >= member.size() || transfer.peer == member.rank())
-    return refuse("no such peer");
+  if (transfer.peer < 0 || transfer.peer >= member.size()) return refuse("no such peer");
   if (!is_allocated(Memory::Device, transfer.data, transfer.bytes))
     return refuse("a buffer is not device memory");
-  comm->member->use_route(Kind::SendReceive, 2 * transfer.peer + (transfer.sends ? 1 : 0));
+  if (transfer.peer != member.rank()) comm->member->use_route(Kind::SendReceive, transfer.route());
   grouped.transfers.push_back(transfer);
   grouped.comm = comm;
   grouped.stream = stream;
@@ -409,7 +418,8 @@ ncclResult_t ncclGetVersion(int* version) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
   *uniqueId = {};
-  fmt::format_to(uniqueId->internal, "/trainer-nccl-{}-{}", getpid(), std::random_device()());
+  std::ranges::copy(fmt::format("/trainer-nccl-{}-{}", getpid(), std::random_device()()),
+                    uniqueId->internal);
   return ncclSuccess;
 }
 
@@ -455,6 +465,14 @@ ncclResult_t ncclGroupEnd() {
   if (open_groups == 0) return ncclInvalidUsage;
   --open_groups;
   if (grouped.transfers.empty()) return ncclSuccess;
+  int unmatched = 0;
+  for (const Transfer& transfer : grouped.transfers) {
+    if (transfer.peer == grouped.comm->member->rank()) unmatched += transfer.sends ? 1 : -1;
+  }
+  if (unmatched != 0) {
+    grouped.transfers.clear();
+    return refuse("a rank's messages to itself must be sent and received in one group");
+  }
   queue_call(Kind::SendReceive, grouped.comm, grouped.stream,
              [kept = grouped.comm->member, all = std::exchange(grouped.transfers, {})] {
                return kept->perform(all);
