@@ -3,6 +3,7 @@ project(trainer VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TRAINER_CUDA "Build the CUDA backend when nvcc is found" ON)
 option(TRAINER_ARROW "Build the readers of Parquet, Arrow and CSV when Apache Arrow is found" ON)
+option(TRAINER_GLOO "Build the transport for launchers without MPI when Gloo is found" ON)
 option(TRAINER_TESTS "Build the tests" ON)
 option(TRAINER_WERROR "Treat compiler warnings as errors" OFF)
 option(TRAINER_PRECOMPILE "Precompile common headers with g++: faster, but it defeats ccache" OFF)

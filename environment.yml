@@ -1,4 +1,5 @@
 # Everything that building and testing need, without root. See docs/installing.md.
+# conda-forge has no Gloo, which launchers without MPI need; that page says how to add it.
 name: trainer
 channels:
   - conda-forge

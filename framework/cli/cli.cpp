@@ -11,6 +11,7 @@
 #include "framework/cli/installation.h"
 #include "framework/cli/launch.h"
 #include "framework/cli/multirun.h"
+#include "framework/comm/launcher.h"
 #include "framework/comm/stand_in_home.h"
 #include "framework/comm/stop_request.h"
 #include "framework/config/yaml.h"
@@ -37,8 +38,19 @@ void print_error(const std::string& message) {
 /// Under a launcher the ranks meet first, so that one reports for all and none ends the job before.
 /// The steps mirror the start of engine::run, which ranks whose config was good are in.
 void report_bad_input(const std::string& message) {
-  if (!comm::World::under_launcher()) return print_error(message);
-  const comm::World world = comm::World::join();
+  constexpr double kSecondsWithoutMpi = 10;  // for ranks that may never have been started
+  const comm::Launcher launcher = comm::find_launcher();
+  if (launcher == comm::Launcher::None || launcher == comm::Launcher::PerNode)
+    return print_error(message);
+  comm::World world;
+  try {
+    world = comm::World::join(launcher == comm::Launcher::Mpi ? comm::kDefaultTimeoutSeconds
+                                                              : kSecondsWithoutMpi);
+  } catch (const comm::StoppedAtStart&) {
+    return print_error(message);
+  } catch (const std::runtime_error&) {
+    return print_error(message);
+  }
   try {
     world.agree([&] { throw InputError(message); });
   } catch (const InputError& error) {
@@ -63,7 +75,7 @@ class Program {
     if (arguments_.key_reference) return print(key_reference(recipes_));
     if (arguments_.help) return print(help());
     if (only_prints()) return print(inspect());
-    comm::World::refuse_foreign_launcher();
+    comm::check_launcher();
     if (!arguments_.multirun) return start(arguments_.overrides, arguments_.command);
 
     if (!arguments_.job_index && comm::World::under_launcher()) {
@@ -206,7 +218,8 @@ class Program {
 
   int start(const Overrides& overrides, const Words& command) {
     const auto [settings, ranks] = check(overrides, true);
-    if (ranks > 1 && !comm::World::under_launcher())
+    const comm::Launcher launcher = comm::find_launcher();
+    if (launcher == comm::Launcher::PerNode || (launcher == comm::Launcher::None && ranks > 1))
       return launch_ranks(ranks, command, may_chat(settings));
     return modes::run(settings, recipes_, command);
   }

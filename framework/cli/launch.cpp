@@ -9,11 +9,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "framework/base/error.h"
 #include "framework/base/terminal.h"
 #include "framework/cli/installation.h"
 #include "framework/cli/supervisor.h"
+#include "framework/comm/gloo_transport.h"
+#include "framework/comm/launcher.h"
+#include "framework/comm/mpi_transport.h"
+#include "framework/comm/socket.h"
 #include "framework/comm/stand_in_home.h"
-#include "framework/comm/world.h"
 
 namespace trainer::cli {
 namespace {
@@ -35,7 +39,7 @@ constexpr std::pair<const char*, const char*> kMpiDefaults[] = {
 
 Words local_launcher(const std::string& count) {
   const std::string host = "localhost:" + count;
-  if (comm::World::is_open_mpi())
+  if (comm::is_open_mpi())
     return {mpirun(), "-n", count, "--host", host, "--oversubscribe", "--bind-to", "none"};
   return {mpirun(), "-n", count, "-hosts", host, "-launcher", "fork"};
 }
@@ -56,17 +60,13 @@ int pipe_from_stdin() {
   return ends[0];
 }
 
-}  // namespace
-
-int launch_ranks(int64_t ranks, const Words& command, bool forwards_input) {
+int launch_with_mpi(int64_t ranks, const Words& command, int input) {
   for (const auto& [name, value] : kMpiDefaults) setenv(name, value, 0);
   comm::set_stand_in_home();
-  describe_terminal_to_ranks();
   const Words launcher = local_launcher(std::to_string(ranks));
   Words words = launcher;
-  words.push_back(executable());
-  words.insert(words.end(), command.begin() + 1, command.end());
-  const int code = Supervisor().run(words, forwards_input ? pipe_from_stdin() : -1);
+  words.insert(words.end(), command.begin(), command.end());
+  const int code = Supervisor().run(words, input);
   if (code == 1) {
     // A quiet mpirun also hides its own failure to start. This prints that, or else nothing.
     setenv("OMPI_MCA_orte_execute_quiet", "0", 1);
@@ -76,6 +76,54 @@ int launch_ranks(int64_t ranks, const Words& command, bool forwards_input) {
     Supervisor().run(words);
   }
   return code;
+}
+
+void set_variable(const char* name, const std::string& value) {
+  if (setenv(name, value.c_str(), 1) != 0) throw std::bad_alloc();
+}
+
+/// Starts this machine's ranks with the variables that torchrun would give them.
+int launch_with_variables(int ranks, comm::NodePlace place, const Words& command, int input) {
+  comm::require_gloo();
+  comm::Socket reserved;
+  if (place.nodes == 1) {
+    reserved = comm::Socket::reserve_port();
+    place.host = reserved.address();
+    place.port = reserved.port();
+  }
+  unsetenv("TORCHELASTIC_RUN_ID");  // of a torchrun whose only worker this is
+  unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+  set_variable("MASTER_ADDR", place.host);
+  set_variable("MASTER_PORT", std::to_string(place.port));
+  set_variable("WORLD_SIZE", std::to_string(place.nodes * ranks));
+  return Supervisor().run_copies(command, ranks, input, [&](int local_rank) {
+    set_variable("RANK", std::to_string(place.node * ranks + local_rank));
+    set_variable("LOCAL_RANK", std::to_string(local_rank));
+  });
+}
+
+bool prefers_gloo() {
+  const char* variable = std::getenv("TRAINER_TRANSPORT");
+  const std::string_view name = variable ? variable : "";
+  if (!name.empty() && name != "mpi" && name != "gloo")
+    reject("TRAINER_TRANSPORT={}: set it to mpi or gloo, or unset it", name);
+  return name == "gloo";
+}
+
+}  // namespace
+
+int launch_ranks(int64_t ranks, const Words& command, bool forwards_input) {
+  describe_terminal_to_ranks();
+  Words words = command;
+  words[0] = executable();
+  const int input = forwards_input ? pipe_from_stdin() : -1;
+  if (comm::find_launcher() == comm::Launcher::PerNode) {
+    const comm::NodePlace place = comm::read_node_place();
+    const int count = ranks > 1 ? static_cast<int>(ranks) : place.ranks_per_node.value_or(1);
+    return launch_with_variables(count, place, words, input);
+  }
+  return prefers_gloo() ? launch_with_variables(static_cast<int>(ranks), {}, words, input)
+                        : launch_with_mpi(ranks, words, input);
 }
 
 std::time_t start_time() {

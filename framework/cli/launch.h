@@ -6,7 +6,8 @@
 
 namespace trainer::cli {
 
-/// Runs `command` as `ranks` processes on this machine, and returns their exit code.
+/// Runs `command` as `ranks` processes on this machine, and returns their exit code. They join
+/// those of other machines if the environment makes this one a node of a larger job.
 /// With `forwards_input`, rank 0 reads this process's standard input.
 int launch_ranks(int64_t ranks, const Words& command, bool forwards_input);
 

@@ -129,21 +129,45 @@ bool Supervisor::stop_requested() {
   return stopping_;
 }
 
-int Supervisor::wait_for(pid_t child) {
+int Supervisor::wait_for(std::set<pid_t> running) {
   constexpr int kRepeatMilliseconds = 1000;  // mpirun drops a signal that precedes its ranks
-  int status = 0;
-  while (checked(waitpid(child, &status, WNOHANG), "waitpid") == 0) {
-    if (stopping_) kill(child, killing_ ? SIGKILL : SIGUSR1);
-    take_signal(stopping_ ? kRepeatMilliseconds : -1);
+  constexpr auto kTimeToFollow = 5s;         // which a frozen rank never does
+  int first_failure = 0;
+  auto deadline = std::chrono::steady_clock::time_point::max();
+  for (;;) {
+    std::erase_if(running, [&](pid_t child) {
+      int status = 0;
+      if (checked(waitpid(child, &status, WNOHANG), "waitpid") == 0) return false;
+      if (first_failure == 0 && status != 0) {
+        first_failure = status;
+        deadline = std::chrono::steady_clock::now() + kTimeToFollow;
+      }
+      return true;
+    });
+    if (running.empty()) return first_failure;
+    const bool kills = killing_ || std::chrono::steady_clock::now() > deadline;
+    for (const pid_t child : running) {
+      if (stopping_ || kills) kill(child, kills ? SIGKILL : SIGUSR1);
+    }
+    take_signal(stopping_ || first_failure != 0 ? kRepeatMilliseconds : -1);
   }
-  return status;
 }
 
 int Supervisor::run(const Words& command, int input) {
+  return run_copies(command, 1, input, [](int /*index*/) {});
+}
+
+int Supervisor::run_copies(const Words& command, int count, int input,
+                           const std::function<void(int index)>& prepare) {
   constexpr int kSignalBase = 128;  // mpirun, like a shell, exits with this plus a rank's signal
   if (stop_requested()) return stopped_at_start();
   const std::set<pid_t> inherited = children();  // from a shell that this process replaced
-  const int status = wait_for(spawn(command, input));
+  std::set<pid_t> copies;
+  for (int index = 0; index < count; ++index) {
+    prepare(index);
+    copies.insert(spawn(command, index == 0 ? input : -1));
+  }
+  const int status = wait_for(std::move(copies));
   kill_orphans(inherited);
   if (WIFEXITED(status) && WEXITSTATUS(status) <= kSignalBase) return WEXITSTATUS(status);
   const int number = WIFEXITED(status) ? WEXITSTATUS(status) - kSignalBase : WTERMSIG(status);

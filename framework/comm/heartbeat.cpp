@@ -25,7 +25,7 @@ Heartbeat::Identity Heartbeat::Identity::own() {
   return identity;
 }
 
-Heartbeat::Heartbeat(std::unique_ptr<MpiGroup> ring, double timeout_seconds)
+Heartbeat::Heartbeat(std::unique_ptr<Group> ring, double timeout_seconds)
     : ring_(std::move(ring)),
       timeout_seconds_(timeout_seconds),
       next_((ring_->rank() + 1) % ring_->size()),
@@ -37,11 +37,11 @@ Heartbeat::Heartbeat(std::unique_ptr<MpiGroup> ring, double timeout_seconds)
   thread_ = start_ticking([this](bool ending) { return tick(ending); });
 }
 
-void Heartbeat::take_leave() { ring_->notify(next_, kFarewell); }
+void Heartbeat::take_leave() { ring_->transport().notify(next_, kFarewell); }
 
 bool Heartbeat::tick(bool ending) {
   try {
-    if (beating_) ring_->notify(next_, ending ? kFarewell : kBeat);
+    if (beating_) ring_->transport().notify(next_, ending ? kFarewell : kBeat);
     beating_ = !ending;
     if (watching_) listen();
   } catch (const std::exception& error) {
@@ -52,7 +52,7 @@ bool Heartbeat::tick(bool ending) {
 
 void Heartbeat::listen() {
   ++silent_ticks_;
-  while (const auto notice = ring_->take_notice(previous_)) {
+  while (const auto notice = ring_->transport().take_notice(previous_)) {
     silent_ticks_ = 0;
     watching_ = *notice != kFarewell;
     if (!watching_) return;
@@ -60,7 +60,9 @@ void Heartbeat::listen() {
   if (silent_ticks_ < kTicksBeforeLooking) return;
   const std::string name =
       fmt::format("rank {} (process {} on {})", previous_, watched_.pid, watched_.host.data());
-  if (shares_pids_ && kill(watched_.pid, 0) != 0 && errno == ESRCH) fail(name + " has died");
+  if ((shares_pids_ && kill(watched_.pid, 0) != 0 && errno == ESRCH) ||
+      ring_->transport().has_hung_up(previous_))
+    fail(name + " has died");
   if (static_cast<double>(silent_ticks_) * kTick.count() < timeout_seconds_) return;
   fail(fmt::format("{} has been frozen or out of reach for {} s (launcher.timeout)", name,
                    timeout_seconds_));
@@ -69,7 +71,7 @@ void Heartbeat::listen() {
 void Heartbeat::fail(const std::string& message) {
   announce_failure(message);
   take_leave();
-  ring_->abort(EXIT_FAILURE);
+  ring_->transport().abort(EXIT_FAILURE);
 }
 
 }  // namespace trainer::comm

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "framework/base/host_name.h"
-#include "framework/comm/mpi_group.h"
+#include "framework/comm/group.h"
 
 namespace trainer::comm {
 
@@ -14,7 +14,7 @@ namespace trainer::comm {
 /// that is merely busy is waited for. Construction and destruction are collective.
 class Heartbeat {
  public:
-  Heartbeat(std::unique_ptr<MpiGroup> ring, double timeout_seconds);
+  Heartbeat(std::unique_ptr<Group> ring, double timeout_seconds);
 
   /// Keeps the next rank from reporting this one, which has said why it ends.
   void take_leave();
@@ -32,7 +32,7 @@ class Heartbeat {
   void listen();
   void fail(const std::string& message);
 
-  std::unique_ptr<MpiGroup> ring_;
+  std::unique_ptr<Group> ring_;
   double timeout_seconds_;
   int next_, previous_;
   Identity watched_;

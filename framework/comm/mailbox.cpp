@@ -2,26 +2,26 @@
 
 #include <thread>
 
-#include "framework/comm/mpi_group.h"
+#include "framework/comm/group.h"
 
 namespace trainer::comm {
 
-Mailbox::Mailbox(std::unique_ptr<MpiGroup> group)
+Mailbox::Mailbox(std::unique_ptr<Group> group)
     : group_(std::move(group)), posted_(group_->size()) {}
 
 Mailbox::~Mailbox() = default;
 
 void Mailbox::post(int to, std::span<const std::byte> message) {
-  group_->send_detached(to, message);
+  group_->transport().send_detached(to, message);
   ++posted_[to];
 }
 
 std::optional<int> Mailbox::take(std::span<std::byte> message) {
-  const std::optional<int> from = group_->try_receive(message);
+  const std::optional<int> from = group_->transport().try_receive(message);
   if (from) {
     ++taken_;
   } else {
-    group_->reap_sends();
+    group_->transport().reap_sends();
   }
   return from;
 }
@@ -30,7 +30,7 @@ void Mailbox::drain(size_t message_bytes) {
   std::vector<int64_t> expected = posted_;
   group_->sum(expected);
   std::vector<std::byte> discarded(message_bytes);
-  while (taken_ < expected[group_->rank()] || !group_->reap_sends()) {
+  while (taken_ < expected[group_->rank()] || !group_->transport().reap_sends()) {
     if (!take(discarded)) std::this_thread::yield();
   }
 }

@@ -7,13 +7,13 @@
 
 namespace trainer::comm {
 
-class MpiGroup;
+class Group;
 
 /// Short messages of one size between any two ranks, for one thread that never waits for another
 /// rank. Those from one rank to another arrive in order.
 class Mailbox {
  public:
-  explicit Mailbox(std::unique_ptr<MpiGroup> group);
+  explicit Mailbox(std::unique_ptr<Group> group);
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
@@ -25,7 +25,7 @@ class Mailbox {
   void drain(size_t message_bytes);
 
  private:
-  std::unique_ptr<MpiGroup> group_;
+  std::unique_ptr<Group> group_;
   std::vector<int64_t> posted_;  // by receiver
   int64_t taken_ = 0;
 };

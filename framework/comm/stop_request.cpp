@@ -1,5 +1,6 @@
 #include "framework/comm/stop_request.h"
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <map>
@@ -83,6 +84,14 @@ void shielded_from_stop_signals(const std::function<void()>& work) {
 }
 
 bool stop_requested() { return caught != 0; }
+
+bool stop_pending() {
+  sigset_t pending;
+  if (sigpending(&pending) != 0) return stop_requested();
+  return stop_requested() || std::ranges::any_of(stop_signals(), [&](int signal) {
+           return sigismember(&pending, signal) == 1;
+         });
+}
 
 bool stop_agreed(const World& world) {
   int64_t requests = stop_requested();

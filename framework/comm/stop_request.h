@@ -16,6 +16,8 @@ void release_stop_signals();
 void shielded_from_stop_signals(const std::function<void()>& work);
 
 bool stop_requested();
+/// The same, or a signal is waiting behind the shield.
+bool stop_pending();
 /// Whether any rank has been asked to stop. Collective.
 bool stop_agreed(const World& world);
 

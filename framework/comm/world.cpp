@@ -8,9 +8,11 @@
 #include "framework/base/cgroups.h"
 #include "framework/base/error.h"
 #include "framework/base/log.h"
+#include "framework/comm/gloo_transport.h"
 #include "framework/comm/heartbeat.h"
+#include "framework/comm/launcher.h"
 #include "framework/comm/mailbox.h"
-#include "framework/comm/stand_in_home.h"
+#include "framework/comm/mpi_transport.h"
 #include "framework/comm/watchdog.h"
 
 namespace trainer::comm {
@@ -29,7 +31,7 @@ std::span<std::byte> bytes_of(T& value) {
 std::span<std::byte> bytes_of(std::string& text) { return std::as_writable_bytes(std::span(text)); }
 
 /// `machine` is the ranks on this machine, if there is more than this one.
-int share_cores(MpiGroup* machine) {
+int share_cores(Group* machine) {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
   std::vector<int64_t> users(CPU_SETSIZE);
@@ -59,9 +61,10 @@ int within_quotas(int cores, const World& world) {
   return cores;
 }
 
-int64_t count_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text ? std::strtoll(text, nullptr, 10) : 0;
+/// There is no heartbeat while a transport starts and ends, and both take a while of their own.
+std::unique_ptr<Transport> start_transport(double timeout_seconds) {
+  if (find_launcher() == Launcher::Mpi) return start_mpi(timeout_seconds + 30);
+  return start_gloo(read_invitation(), std::max(timeout_seconds, 10.0));
 }
 
 }  // namespace
@@ -71,56 +74,17 @@ World::World(World&&) noexcept = default;
 World& World::operator=(World&&) noexcept = default;
 World::~World() = default;
 
-bool World::is_open_mpi() {
-#ifdef OPEN_MPI
-  return true;
-#else
-  return false;
-#endif
-}
-
-bool World::under_launcher() {
-  // Open MPI would abort under srun --mpi=pmi2.
-  if (!is_open_mpi() && std::getenv("PMI_RANK")) return true;
-  return std::getenv("PMIX_RANK") || std::getenv("OMPI_COMM_WORLD_RANK");
-}
-
-bool World::under_srun() {
-  return std::getenv("SLURM_STEP_NUM_TASKS") && !std::getenv("OMPI_COMM_WORLD_RANK");
-}
-
-void World::refuse_foreign_launcher() {
-  if (under_launcher()) return;
-  if (const int64_t tasks = count_in("SLURM_STEP_NUM_TASKS"); tasks > 1)
-    reject("srun started {} tasks that cannot find each other; use srun --mpi=pmix", tasks);
-  for (const char* variable : {"WORLD_SIZE", "PMI_SIZE"}) {
-    if (count_in(variable) < 2) continue;
-    reject(
-        "{0}={1} says that a launcher such as torchrun started {1} copies, which cannot find each "
-        "other and would each work alone; start the ranks with launcher.nproc, srun --mpi=pmix or "
-        "the mpirun of this build's MPI, or unset {0} if this is the only copy",
-        variable, count_in(variable));
-  }
-}
+bool World::under_launcher() { return find_launcher() != Launcher::None; }
 
 World World::join(double timeout_seconds) {
+  check_launcher();
   World world;
   world.timeout_seconds_ = timeout_seconds;
   if (!under_launcher()) {
-    refuse_foreign_launcher();
     world.core_share_ = within_quotas(share_cores(nullptr), world);
     return world;
   }
-  // There is no heartbeat while MPI starts and ends, and both take a while of their own.
-  const double patience = timeout_seconds + 30;
-  const auto deadline = set_deadline(
-      patience,
-      fmt::format("not every rank has started within {} s; look for a stuck one, or raise "
-                  "launcher.timeout",
-                  patience));
-  set_stand_in_home();
-  world.group_ = MpiGroup::start(patience);
-  unset_stand_in_home();
+  world.group_ = std::make_unique<Group>(start_transport(timeout_seconds));
   if (world.size() > 1) {
     world.heartbeat_ = std::make_unique<Heartbeat>(world.group_->split(0), timeout_seconds);
   }
@@ -259,7 +223,7 @@ void World::fail(const std::string& reason) const {
 
 void World::abort(int exit_code) const {
   if (heartbeat_) heartbeat_->take_leave();
-  if (group_) group_->abort(exit_code);
+  if (group_) group_->transport().abort(exit_code);
   std::_Exit(exit_code);
 }
 

@@ -10,9 +10,9 @@
 
 namespace trainer::comm {
 
+class Group;
 class Heartbeat;
 class Mailbox;
-class MpiGroup;
 
 constexpr double kDefaultTimeoutSeconds = 300;
 
@@ -22,7 +22,7 @@ struct Unanimous {
 };
 
 /// The job's ranks, and messages between their hosts. Every call blocks, and all but send and
-/// receive are collective. A default World is a single process, and never touches MPI.
+/// receive are collective. A default World is a single process, and starts no transport.
 class World {
  public:
   World();
@@ -30,15 +30,11 @@ class World {
   World& operator=(World&&) noexcept;
   ~World();
 
-  /// Whether mpirun or srun started this process.
+  /// Whether a launcher such as mpirun, srun or torchrun started this process. See launcher.h.
   static bool under_launcher();
-  static bool under_srun();
-  /// Else it is taken for MPICH or one of its kin.
-  static bool is_open_mpi();
-  /// Rejects being one of several copies that a launcher started, and that cannot be joined.
-  static void refuse_foreign_launcher();
   /// The ranks that the launcher started, or a single process if there is none. Once per process.
   /// A rank that dies, or gives no sign of life for `timeout_seconds`, ends them all with code 1.
+  /// Without MPI, a stop signal ends the wait for the other ranks with StoppedAtStart.
   static World join(double timeout_seconds = kDefaultTimeoutSeconds);
   /// The same ranks on a channel of their own, for another thread to use.
   World duplicate() const;
@@ -86,7 +82,7 @@ class World {
   [[noreturn]] void fail(const std::string& reason) const;
 
  private:
-  std::unique_ptr<MpiGroup> group_;
+  std::unique_ptr<Group> group_;
   std::unique_ptr<Heartbeat> heartbeat_;
   int local_rank_ = 0;
   int local_size_ = 1;

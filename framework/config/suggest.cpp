@@ -148,7 +148,8 @@ std::string suggest_key(const std::string& unknown, const std::vector<std::strin
     return fmt::format("; that is the {} spelling, use '{}'", spelling->program, spelling->ours);
   if (keys.empty()) return "";
   if (unknown.ends_with("num_nodes") || unknown.ends_with("num_machines"))
-    return "; remove it: the nodes are those on which srun or mpirun starts ranks";
+    return "; remove it: the nodes are those on which a launcher such as srun or mpirun starts "
+           "ranks";
   if (unknown == "hydra.mode") return "; remove it, and start a sweep with --multirun";
   if (unknown.starts_with("hydra.") || unknown.starts_with("hydra/"))
     return "; that setting of Hydra's has no counterpart here, so remove it";

@@ -9,6 +9,7 @@
 #include "framework/base/console.h"
 #include "framework/base/host_name.h"
 #include "framework/base/installed_files.h"
+#include "framework/comm/launcher.h"
 #include "framework/engine/gpu_choice.h"
 #include "framework/telemetry/timed_backend.h"
 #include "framework/transforms/transforms.h"
@@ -147,7 +148,8 @@ std::unique_ptr<kernels::Backend> open_cuda(const comm::World& world) {
 int thread_count(const Settings& settings, const comm::World& world) {
   if (settings.launcher.threads) return static_cast<int>(*settings.launcher.threads);
   const char* asked = std::getenv("OMP_NUM_THREADS");  // a list, whose first entry is outermost
-  const int64_t count = asked ? std::strtoll(asked, nullptr, 10) : 0;
+  const int64_t count =
+      asked && !comm::torchrun_limited_threads() ? std::strtoll(asked, nullptr, 10) : 0;
   return count > 0 ? static_cast<int>(std::min<int64_t>(count, 1024)) : world.core_share();
 }
 

@@ -66,7 +66,8 @@ void cross_check(const Reading& reading, config::Problems& problems) {
 }  // namespace
 
 void LauncherOptions::declare(config::Section section) {
-  section.add("nproc", nproc, "Ranks to start on this machine; ignored under mpirun or srun")
+  section
+      .add("nproc", nproc, "Ranks to start on this machine; ignored under mpirun, srun or torchrun")
       .at_least(1)
       .at_most(1024);
   section

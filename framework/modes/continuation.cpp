@@ -1,6 +1,7 @@
 #include "framework/modes/continuation.h"
 
 #include "framework/base/log.h"
+#include "framework/comm/launcher.h"
 #include "framework/config/yaml.h"
 #include "framework/runs/command_line.h"
 
@@ -12,8 +13,15 @@ std::string program_of(const engine::Runtime& runtime, const engine::Settings& s
   std::string program = config::quote_for_shell(runtime.command.at(0));
   const int ranks = runtime.world.size();
   if (ranks == settings.launcher.nproc) return program;
-  return fmt::format("{} -n {} {}", comm::World::under_srun() ? "srun --mpi=pmix" : "mpirun", ranks,
-                     program);
+  const comm::Launcher launcher = comm::find_launcher();
+  if (launcher == comm::Launcher::Mpi) {
+    return fmt::format("{} -n {} {}", comm::under_srun() ? "srun --mpi=pmix" : "mpirun", ranks,
+                       program);
+  }
+  if (launcher == comm::Launcher::Srun) return fmt::format("srun -n {} {}", ranks, program);
+  if (launcher == comm::Launcher::Torchrun && ranks == runtime.world.local_size())
+    return fmt::format("torchrun --standalone --nproc-per-node {} --no-python {}", ranks, program);
+  return program;  // only the launcher knows its nodes
 }
 
 }  // namespace

@@ -59,8 +59,10 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
   if (runtime.is_simulated()) return;  // which has not opened the data
   idle.when(!spec.data.validation, "train.eval_every",
             "without validation data; set data.val_path or data.val_fraction");
-  idle.when(settings.launcher.nproc != runtime.world.size() && is_typed(runtime, "launcher.nproc"),
-            "launcher.nproc", "under mpirun or srun, which choose the number of ranks");
+  idle.when(settings.launcher.nproc != runtime.world.size() &&
+                settings.launcher.nproc != runtime.world.local_size() &&
+                is_typed(runtime, "launcher.nproc"),
+            "launcher.nproc", "under a launcher, which chooses the number of ranks");
 }
 
 void warn_of_length(const engine::Runtime& runtime, const engine::Resolved& spec) {

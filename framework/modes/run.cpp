@@ -123,7 +123,13 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     tidies_up ? comm::catch_stop_signals() : comm::release_stop_signals();
     if (settings.mode == engine::Mode::Train)
       std::signal(SIGPIPE, SIG_IGN);  // a closed stderr loses no run
-    comm::shielded_from_stop_signals([&] { world = comm::World::join(settings.launcher.timeout); });
+    try {
+      comm::shielded_from_stop_signals(
+          [&] { world = comm::World::join(settings.launcher.timeout); });
+    } catch (const comm::StoppedAtStart&) {
+      logging::show(logging::Level::Info, "stopped before every rank had started");
+      return stopped_code(settings);
+    }
     start_log(settings, world, command);
     if (settings.mode == engine::Mode::Plan && world.size() > 1) {
       world.agree([] {

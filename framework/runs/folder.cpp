@@ -71,7 +71,7 @@ RunFolder::RunFolder(const std::optional<fs::path>& run_dir, bool trains,
     if (is_named_) {
       path_ = *run_dir;
     } else if (trains) {
-      path_ = find_slurm_run(config, command);
+      path_ = find_restarted_run(config, command);
     }
   });
 }
@@ -122,7 +122,8 @@ void RunFolder::open(int64_t step, bool continues, config::Node resolved) {
   follow();
   on_root([&] {
     if (!lock_) {
-      path_ = create_folder(path_, slurm_folder().empty() ? dated_folder() : slurm_folder());
+      path_ =
+          create_folder(path_, scheduler_folder().empty() ? dated_folder() : scheduler_folder());
       hold();
       if (is_run(path_) || file_in_the_way(path_)) {
         reject(

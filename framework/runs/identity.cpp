@@ -140,8 +140,8 @@ bool describes_other_training(const fs::path& file, const fs::path& folder) {
 }
 
 /// In the order in which they were begun.
-std::vector<fs::path> folders_of_slurm_job() {
-  const fs::path first = slurm_folder();
+std::vector<fs::path> folders_of_scheduled_job() {
+  const fs::path first = scheduler_folder();
   const std::string prefix = first.filename().string() + "-";
   std::vector<fs::path> folders;
   std::error_code absent;
@@ -162,7 +162,7 @@ std::vector<fs::path> folders_of_slurm_job() {
 std::string settle_slurm_reader(config::Node& config) {
   const RunRecord command = record_of_command(config, {});
   std::vector<fs::path> runs;
-  for (const fs::path& folder : folders_of_slurm_job()) {
+  for (const fs::path& folder : folders_of_scheduled_job()) {
     const RunRecord record = record_of(folder);
     if (record.settings == command.settings) {
       runs = {folder};
@@ -286,7 +286,7 @@ std::string settle_run_dir(config::Node& config) {
   const std::string mode = mode_of(config);
   const bool reads = mode != "train" && mode != "plan" && mode != "prepare";
   const std::string resume = text_at(config, "checkpoint.resume");
-  if (reads && text_at(config, "run.dir").empty() && !slurm_folder().empty() &&
+  if (reads && text_at(config, "run.dir").empty() && std::getenv("SLURM_JOB_ID") &&
       (resume.empty() || resume == "auto"))
     return settle_slurm_reader(config);
   const fs::path file = file_naming_run_dir(config);
@@ -317,19 +317,23 @@ std::string settle_run_dir(config::Node& config) {
                      file.string(), config::quote_override("run.dir", named.string()));
 }
 
-fs::path slurm_folder() {
+fs::path scheduler_folder() {
   const char* array = std::getenv("SLURM_ARRAY_JOB_ID");
   const char* task = std::getenv("SLURM_ARRAY_TASK_ID");
   const char* job = std::getenv("SLURM_JOB_ID");
   if (array && task) return fs::absolute(fmt::format("outputs/slurm-{}_{}", array, task));
-  return job ? fs::absolute(fmt::format("outputs/slurm-{}", job)) : fs::path();
+  if (job) return fs::absolute(fmt::format("outputs/slurm-{}", job));
+  const char* restarts = std::getenv("TORCHELASTIC_MAX_RESTARTS");
+  const char* run_id = std::getenv("TORCHELASTIC_RUN_ID");
+  if (!run_id || !restarts || std::string_view(restarts) == "0") return {};
+  return fs::absolute("outputs/torchrun-" + text_hash(run_id).substr(0, 8));
 }
 
-fs::path find_slurm_run(const config::Node& config, const std::vector<std::string>& command) {
-  if (slurm_folder().empty()) return {};
+fs::path find_restarted_run(const config::Node& config, const std::vector<std::string>& command) {
+  if (scheduler_folder().empty()) return {};
   const RunRecord ours = record_of_command(config, command);
   fs::path same_command, same_experiment;
-  for (const fs::path& folder : folders_of_slurm_job()) {
+  for (const fs::path& folder : folders_of_scheduled_job()) {
     const RunRecord record = record_of(folder);
     if (record.settings == ours.settings) return folder;
     // A config file may be edited while the job waits in the queue.

@@ -72,10 +72,11 @@ std::filesystem::path file_naming_run_dir(const config::Node& config);
 /// say.
 std::string settle_run_dir(config::Node& config);
 
-/// As in outputs/slurm-12; empty outside Slurm. The job's later commands add -2, -3 and so on.
-std::filesystem::path slurm_folder();
+/// As in outputs/slurm-12, or outputs/torchrun-HASH under a torchrun that may restart its workers;
+/// otherwise empty. The job's later commands add -2, -3 and so on.
+std::filesystem::path scheduler_folder();
 /// The run that this same command began earlier in this Slurm job; empty if there is none.
-std::filesystem::path find_slurm_run(const config::Node& config,
-                                     const std::vector<std::string>& command);
+std::filesystem::path find_restarted_run(const config::Node& config,
+                                         const std::vector<std::string>& command);
 
 }  // namespace trainer::runs

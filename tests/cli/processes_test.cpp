@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Ranks, "launcher.nproc needs no HOME, PATH or entry in /etc/pa
   CHECK(seen(".", 1).find("note")->text() == "unset");
 }
 
-TEST_CASE_FIXTURE(Ranks, "copies that a foreign launcher started are refused") {
+TEST_CASE_FIXTURE(Ranks, "copies that cannot find each other are refused") {
   for (const std::string variable : {"WORLD_SIZE", "PMI_SIZE"}) {
     for (const char* more : {"", "launcher.nproc=2", "-m note=a,b"}) {
       const Outcome outcome = run("env " + variable + "=4 $T conf=demo " + more);

@@ -72,8 +72,9 @@ TEST_CASE("the .deb depends on its libraries but not on NVIDIA's, and runs unpac
   here.prepare({"dpkg-deb", "--extract", "trainer.deb", "root"});
   const fs::path prefix = fs::canonical(here / "root/usr");
   for (const char* file :
-       {"share/trainer/slurm/train.sbatch", "share/doc/trainer/docs/keys.md",
-        "share/bash-completion/completions/trainer", "include/trainer/trainer.h"})
+       {"share/trainer/slurm/train.sbatch", "share/trainer/kubernetes/job.yaml",
+        "share/doc/trainer/docs/keys.md", "share/bash-completion/completions/trainer",
+        "include/trainer/trainer.h"})
     CHECK_MESSAGE(fs::exists(prefix / file), file);
   CHECK(fs::exists(prefix / "lib/trainer/libtrainer_cuda.so") == HAS_CUDA);
   check_quickstart(here, prefix / "bin/trainer", prefix);

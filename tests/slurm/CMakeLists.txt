@@ -1,2 +1,2 @@
-add_test(NAME slurm COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:trainer>)
+add_test(NAME slurm COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:trainer> ${TRAINER_HAS_GLOO})
 set_tests_properties(slurm PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

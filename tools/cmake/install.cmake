@@ -9,7 +9,7 @@ install(TARGETS trainer DESTINATION bin)
 if(TARGET trainer_cuda)
   install(TARGETS trainer_cuda DESTINATION lib/trainer)
 endif()
-install(DIRECTORY conf tools/slurm DESTINATION share/trainer)
+install(DIRECTORY conf tools/kubernetes tools/slurm DESTINATION share/trainer)
 install(FILES tools/shell/completion.sh DESTINATION share/bash-completion/completions
         RENAME trainer)
 install(FILES CHANGELOG.md README.md DESTINATION share/doc/trainer)

@@ -10,8 +10,10 @@
 
 trap : TERM # Stay while the ranks save.
 
+# Without PMIx the ranks connect through Gloo, and only --wait makes Slurm end a frozen one.
+[[ $(srun --mpi=list 2>&1) == *pmix* ]] && mpi=pmix || mpi=none
 # A rank must see its neighbours' GPUs to use NVLink, and --gpus-per-task would hide them.
-srun --mpi=pmix --gpu-bind=none "$@"
+srun --mpi="${SLURM_MPI_TYPE:-$mpi}" --wait=120 --gpu-bind=none "$@"
 status=$?
 
 # 75 is a stop with work left; 138 is a SIGUSR1 that came before the program began. A job that

@@ -1,5 +1,5 @@
 # Looks for all that the rooms need before any of them does, to name everything missing at once.
-# As a folder of its own, it leaves them no variables or targets.
+# As a folder of its own, it leaves them no targets, and no variables but those of Gloo.
 
 set(missing "")
 
@@ -60,6 +60,18 @@ require_module(soxr libsoxr-dev soxr soxr)
 if(TRAINER_TESTS)
   require_package("doctest, for the tests" doctest-dev doctest doctest)
   require_package("RapidCheck, for the tests" librapidcheck-dev rapidcheck rapidcheck)
+endif()
+
+# Optional, since conda-forge has no package of it.
+if(TRAINER_GLOO)
+  find_path(TRAINER_HEADER_gloo gloo/transport/tcp/device.h)
+  find_library(TRAINER_LIBRARY_gloo gloo)
+endif()
+if(TRAINER_GLOO AND TRAINER_HEADER_gloo AND TRAINER_LIBRARY_gloo)
+  set(TRAINER_HAS_GLOO TRUE PARENT_SCOPE)
+else()
+  message(STATUS "Gloo is off or was not found (Debian: libgloo-dev): this build's ranks need MPI, "
+                 "so torchrun and srun without PMIx cannot start them")
 endif()
 
 if(missing)
