@@ -14,8 +14,8 @@ constexpr char kReady = 0;
 
 TorchStore::TorchStore(const std::string& host, int port, Deadline deadline)
     : socket_(Socket::connect(host, port, deadline)), deadline_(deadline) {
-  socket_.write(as_text(Query::Validate), deadline_);
-  socket_.write(as_text(kMagicNumber), deadline_);
+  // In one write: the store hangs up if this query, unlike the others, comes in two pieces.
+  socket_.write(std::string(as_text(Query::Validate)).append(as_text(kMagicNumber)), deadline_);
 }
 
 void TorchStore::set(std::string_view key, std::string_view value) {

@@ -288,6 +288,22 @@ TEST_CASE("a step of srun passes over a port that another program has") {
         std::vector<std::string>{"", ""});
 }
 
+TEST_CASE("only an OMP_NUM_THREADS that torchrun added is ignored") {
+  // `timeout` stands in for torchrun, and `env` for what it adds.
+  const TempDir folder;
+  const auto is_ignored = [&](const Words& given, const Words& added) {
+    const Words probe{fs::read_symlink("/proc/self/exe").string(), "--no-skip", "-tc=probe*"};
+    const Words command = Words{"env", "-u", "OMP_NUM_THREADS"} + given +
+                          Words{"timeout", "60", "env", "WORLD_SIZE=2"} + added + probe;
+    return Child(command, folder.path()).wait().code == 0;
+  };
+  CHECK(is_ignored({}, {"TORCHELASTIC_RUN_ID=1", "OMP_NUM_THREADS=1"}));
+  CHECK_FALSE(is_ignored({"OMP_NUM_THREADS=1"}, {"TORCHELASTIC_RUN_ID=1"}));
+  CHECK_FALSE(is_ignored({}, {"OMP_NUM_THREADS=1"}));
+}
+
+TEST_CASE("probe for the case above" * doctest::skip()) { CHECK(comm::torchrun_limited_threads()); }
+
 TEST_CASE("the first host of a Slurm list") {
   CHECK(comm::first_host("node7") == "node7");
   CHECK(comm::first_host("gpu-a,gpu-b") == "gpu-a");
