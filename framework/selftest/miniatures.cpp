@@ -429,8 +429,9 @@ std::string options_of(const Matmul& call) {
 }
 
 std::string options_of(const GroupedMatmul& call) {
-  return options_of(
-      Matmul{call.a, call.b, call.out, call.transpose_a, call.transpose_b, call.accumulate});
+  return options_of(Matmul{call.a, call.b, call.out, call.transpose_a, call.transpose_b,
+                           call.accumulate}) +
+         fmt::format(", {} to {} columns", call.a.cols, call.out.cols);
 }
 
 std::string options_of(const Dropout& dropout) {

@@ -8,9 +8,13 @@ namespace {
 using namespace kernels;
 
 constexpr int64_t kSamples = 3;
+constexpr int64_t kWidestRow = 520;
 constexpr float kPositive = 0.5F;
 
 int64_t rows_for(const Operands& on) { return 40 + 8 * int64_t{on.multiprocessors}; }
+
+/// About `most` columns at most, and no better aligned than `cols`.
+int64_t narrowed(int64_t cols, int64_t most) { return std::min(cols, most + cols % 8); }
 
 /// The sorted weights are compared, and they show a wrong pick or a wrong order.
 Routing route(Routing routing, DType dtype, Operands& on) {
@@ -44,7 +48,7 @@ void launch_moe(RouteBackward call, Operands& on) {
   call.grad_row_weights = on.input(DType::F32, routing.tokens, routing.top_k).row<float>(0);
   call.grad_logits = on.output(call.grad_logits.dtype, routing.tokens, routing.experts);
   call.samples = bounds_like(call.samples, on);
-  call.balance_scale = 1;
+  call.balance_scale = static_cast<float>(routing.experts);  // so that both terms show
   if (call.sums)
     call.sums = on.input(DType::F64, kSamples, 2 * routing.experts, kPositive).row<double>(0);
   on.device.launch(call);
@@ -67,8 +71,9 @@ void launch_moe(BalanceLoss call, Operands& on) {
 
 void launch_moe(GroupedMatmul call, Operands& on) {
   const auto rows = static_cast<int32_t>(140 + rows_for(on));
-  const int64_t a_cols = std::min<int64_t>(call.a.cols, 144);
-  const int64_t out_cols = std::min<int64_t>(call.out.cols, 144);
+  // More than one of the widest tiles, and more depth than all their stages hold.
+  const int64_t a_cols = narrowed(call.a.cols, 272);
+  const int64_t out_cols = narrowed(call.out.cols, 272);
   call.groups = 4;
   call.offsets = on.integers({0, 1, 1, 140, rows});
   call.a = on.input(call.a.dtype, rows, a_cols);
@@ -87,23 +92,26 @@ void launch_moe(GroupedMatmul call, Operands& on) {
 
 void launch_moe(const WeightedSwiGlu& call, Operands& on) {
   const int64_t rows = rows_for(on);
-  on.device.launch(WeightedSwiGlu{on.input(call.in.dtype, rows, call.in.cols),
-                                  on.output(call.out.dtype, rows, call.out.cols),
+  const int64_t cols = narrowed(call.out.cols, kWidestRow);
+  on.device.launch(WeightedSwiGlu{on.input(call.in.dtype, rows, 2 * cols),
+                                  on.output(call.out.dtype, rows, cols),
                                   on.input(DType::F32, 1, rows).row<float>(0)});
 }
 
 void launch_moe(const WeightedSwiGluBackward& call, Operands& on) {
   const int64_t rows = rows_for(on);
+  const int64_t cols = narrowed(call.out.cols, kWidestRow);
   on.device.launch(WeightedSwiGluBackward{
-      on.output(call.in.dtype, rows, call.in.cols), on.output(call.out.dtype, rows, call.out.cols),
+      on.output(call.in.dtype, rows, 2 * cols), on.output(call.out.dtype, rows, cols),
       on.input(DType::F32, 1, rows).row<float>(0), on.output(DType::F32, 1, rows).row<float>(0)});
 }
 
 void launch_moe(const SumPicks& call, Operands& on) {
   const int64_t rows = rows_for(on);
-  on.device.launch(SumPicks{on.input(call.in.dtype, rows, call.in.cols),
-                            on.output(call.out.dtype, rows, call.out.cols),
-                            on.ids(rows * call.top_k, rows), call.top_k});
+  const int64_t cols = narrowed(call.out.cols, kWidestRow);
+  on.device.launch(SumPicks{on.input(call.in.dtype, rows, cols),
+                            on.output(call.out.dtype, rows, cols), on.ids(rows * call.top_k, rows),
+                            call.top_k});
 }
 
 }  // namespace trainer::selftest

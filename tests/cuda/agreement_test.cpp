@@ -181,7 +181,8 @@ TEST_CASE("the self-test passes calls from the meta device, and sees an overlook
     Device device(std::move(backend));
     return test.find_mismatch(device, cpu).value_or("");
   };
-  for (const char* prefix : {"packed", "loss", "primitive"}) CHECK(mismatch(prefix, {}) == "");
+  for (const char* prefix : {"packed", "loss", "primitive", "experts"})
+    CHECK(mismatch(prefix, {}) == "");
 
   const auto finds = [&](const char* prefix, const char* kernel, const auto& fault) {
     return mismatch(prefix, overlook(+fault)).starts_with(kernel);
@@ -193,6 +194,11 @@ TEST_CASE("the self-test passes calls from the meta device, and sees an overlook
               [](Attention& call) { call.dropout.places = nullptr; }));
   CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.label_smoothing = 0; }));
   CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.z_loss = 0; }));
+  const char* balanced = "experts, 2 of 4";
+  CHECK(finds(balanced, "Route", [](Route& call) { call.routing.renormalize = false; }));
+  CHECK(finds(balanced, "RouteBackward", [](RouteBackward& call) { call.sums = nullptr; }));
+  CHECK(finds(balanced, "RouterSums", [](RouterSums& call) { call.load = nullptr; }));
+  CHECK(finds("experts, 2 of 2", "GroupedMatmul", [](GroupedMatmul& call) { call.scale = 1; }));
   CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.row_weights = nullptr; }));
 }
 

@@ -6,6 +6,8 @@
 #include "framework/ops/cross_entropy.h"
 #include "framework/ops/embedding.h"
 #include "framework/ops/norm.h"
+#include "tests/ops/moe.h"
+#include "tests/ops/operands.h"
 #include "tests/ops/packed.h"
 
 namespace trainer::testing {
@@ -32,6 +34,53 @@ void add_attention(std::vector<OpCase>& cases, kernels::AttentionChoice choice) 
   }
 }
 
+/// Operands and results that are columns of a matrix of more than 2^31 elements.
+void multiply_far_rows(Rig& rig, int64_t cols) {
+  constexpr int32_t kRows = 524288;
+  Device& device = rig.context.device;
+  const Tensor all = device.empty(DType::BF16, {kRows, 4352});
+  const Matrix a = all.matrix().col_range(0, 72);
+  const Matrix out = all.matrix().col_range(72, cols);
+  device.launch(kernels::Embedding{
+      rig.ids(kRows, 61).data<int32_t>(), rig.constant(DType::BF16, {61, a.cols}).matrix(), {}, a});
+  const Tensor offsets = integers(rig, {0, 1000, kRows - 999, kRows});
+  const Tensor weights = rig.constant(DType::BF16, {3 * a.cols, cols});
+  const Tensor grads = device.empty(DType::F32, weights.shape());
+  device.launch(kernels::GroupedMatmul{a, weights.rows(0, a.cols).matrix(), out,
+                                       offsets.data<int32_t>(), 3, a.cols * cols});
+  device.launch(kernels::GroupedMatmul{a, out, grads.rows(0, a.cols).matrix(),
+                                       offsets.data<int32_t>(), 3, a.cols * cols, true});
+  for (int64_t group = 0; group < 3; ++group) rig.result(grads.rows(group * a.cols, a.cols));
+}
+
+/// Qwen3-30B-A3B's routing and its experts' size, apart: together they would keep the CPU too long.
+void add_experts(std::vector<OpCase>& cases) {
+  for (const MixtureCase& size : {
+           MixtureCase{.tokens = 4096,
+          .experts = 128,
+          .top_k = 8,
+          .features = 256,
+          .hidden = 136,
+          .balanced = true},
+           MixtureCase{.tokens = 2048, .experts = 4, .top_k = 2, .features = 2048, .hidden = 768},
+           MixtureCase{.tokens = 4096,
+           .experts = 16,
+           .top_k = 2,
+           .features = 512,
+           .hidden = 256,
+           .favourites = 3,
+           .adapter_rank = 16},
+       })
+    cases.push_back(size.op());
+  cases.push_back(RouterCase{32768, 128, 8, {0, 20, 9000, 9000, 32700}}.op());
+  for (const GroupedForm form : {GroupedForm::NT, GroupedForm::NN, GroupedForm::TN})
+    cases.push_back(GroupedCase{{700, 0, 1349}, 14336, 520, 8, true}.op(form));
+  for (const int64_t cols : {64, 136}) {
+    cases.push_back({fmt::format("experts' matmuls over 524,288 rows, {} columns", cols),
+                     [=](Rig& rig) { multiply_far_rows(rig, cols); }});
+  }
+}
+
 }  // namespace
 
 std::vector<OpCase> cudnn_cases() {
@@ -47,6 +96,9 @@ std::vector<OpCase> real_size_cases() {
   std::vector<int32_t> mostly_tiny(2000, 3);
   mostly_tiny[700] = 8192;
   cases.push_back(PackedAttention{mostly_tiny, {8, 2, 128}, {true, 4096}}.packed());
+  cases.push_back(PackedAttention{{4096, 20, 1347}, {8, 4, 256}, {true, 1024}}.packed());
+  cases.push_back(PackedAttention{{2000, 300}, {2, 1, 256}, {}, 0.1}.packed());
+  add_experts(cases);
   // Token counts for which split-K would leave a remainder.
   for (const int64_t tokens : {4097, 8200}) {
     cases.push_back({fmt::format("linear over {} tokens", tokens), [=](Rig& rig) {

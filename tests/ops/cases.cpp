@@ -132,7 +132,8 @@ void add_attention(Cases& cases) {
        {Size{1, 1, {1, 1, 4}, 0}, Size{2, 19, {4, 2, 10}, 0}, Size{2, 37, {2, 2, 16}, 0.2},
         Size{1, 70, {3, 1, 64}, 0}, Size{1, 67, {2, 1, 32}, 0.1}, Size{1, 33, {1, 1, 128}, 0},
         Size{2, 131, {4, 2, 8}, 0.1}, Size{1, 130, {2, 1, 72}, 0.1}, Size{1, 34, {1, 1, 136}, 0.1},
-        Size{1, 300, {2, 2, 128}, 0}, Size{1, 270, {1, 1, 16}, 0}}) {
+        Size{1, 300, {2, 2, 128}, 0}, Size{1, 270, {1, 1, 16}, 0}, Size{1, 131, {2, 1, 256}, 0.1},
+        Size{1, 20, {1, 1, 264}, 0.1}}) {
     const std::string name = fmt::format("{} x {}, heads {}/{} of {}", size.batch, size.seq_len,
                                          size.heads.query, size.heads.key_value, size.heads.width);
     const auto qkv = [=](Rig& rig) {
@@ -222,6 +223,7 @@ const std::vector<OpCase>& op_cases() {
     add_kernel_cases(all);
     add_fp8_cases(all);
     add_loss_cases(all);
+    add_moe_cases(all);
     add_packed_cases(all);
     add_primitive_cases(all);
     add_storage_cases(all);

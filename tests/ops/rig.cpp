@@ -31,7 +31,7 @@ Values read_as(Device& device, const Tensor& tensor) {
   Values values;
   values.reserve(stored.size());
   for (const T value : stored) {
-    if constexpr (std::is_same_v<T, double>) {
+    if constexpr (std::is_arithmetic_v<T>) {
       values.push_back(static_cast<float>(value));
     } else {
       values.push_back(widen(value));
@@ -45,6 +45,7 @@ Values read_as(Device& device, const Tensor& tensor) {
 Values download(Device& device, const Tensor& tensor) {
   if (tensor.dtype() == DType::E4M3) return read_as<E4m3>(device, tensor);
   if (tensor.dtype() == DType::E5M2) return read_as<E5m2>(device, tensor);
+  if (tensor.dtype() == DType::I32) return read_as<int32_t>(device, tensor);
   if (tensor.dtype() == DType::F64) return read_as<double>(device, tensor);
   return tensor.dtype() == DType::BF16 ? read_as<Bf16>(device, tensor)
                                        : read_as<float>(device, tensor);

@@ -77,6 +77,7 @@ void add_kernel_cases(std::vector<OpCase>& cases);
 void add_fp8_cases(std::vector<OpCase>& cases);
 void add_audio_cases(std::vector<OpCase>& cases);
 void add_loss_cases(std::vector<OpCase>& cases);
+void add_moe_cases(std::vector<OpCase>& cases);
 void add_packed_cases(std::vector<OpCase>& cases);
 void add_primitive_cases(std::vector<OpCase>& cases);
 void add_storage_cases(std::vector<OpCase>& cases);
