@@ -28,8 +28,8 @@ struct Mma {
     for (int k = 0; k < Width; k += 16) {
       uint32_t left[4];
       load_matrices<false>(left,
-                           a.at(warp_in_block() * kWarpRows + lane() % 16, k + lane() / 16 * 8));
-      const Bf16* first = b.at(lane() / 16 * 8 + lane() % 8, k + lane() / 8 % 2 * 8);
+                           a.at(warp_in_block() * kWarpRows + lane() % 16, k, lane() / 16 * 8));
+      const Bf16* first = b.at(lane() / 16 * 8 + lane() % 8, k, lane() / 8 % 2 * 8);
 #pragma unroll
       for (int n = 0; n < Cols; n += 16) {
         uint32_t right[4];
@@ -49,7 +49,7 @@ struct Mma {
 #pragma unroll
       for (int n = 0; n < Width; n += 16) {
         uint32_t right[4];
-        load_matrices<true>(right, b.at(lane() % 16, n + lane() / 16 * 8) + k * b.kPanelCols);
+        load_matrices<true>(right, b.at(lane() % 16, n, lane() / 16 * 8) + k * b.kPanelCols);
         multiply_add(sums.at[n / 8], a.at[k / 16], right[0], right[1]);
         multiply_add(sums.at[n / 8 + 1], a.at[k / 16], right[2], right[3]);
       }

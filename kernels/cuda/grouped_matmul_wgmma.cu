@@ -17,6 +17,9 @@ struct WgmmaTile {
   static constexpr bool kTakesAnyRows = false;
   static constexpr int kMaxSharedBytes = 227 << 10;
 
+  /// Pinned, or the zeros would be written between the wgmmas, which would serialize them.
+  __device__ __forceinline__ WgmmaTile() : sums{} { pin_sums(sums.at); }
+
   __device__ __forceinline__ static void publish_tiles() { publish_to_wgmma(); }
   __device__ __forceinline__ void finish() {
     finish_wgmma_groups<0>();
@@ -29,7 +32,6 @@ struct WgmmaTile {
     const uint64_t left = AByDepth ? a.tile.descriptor(0, warpgroup())
                                    : a.tile.descriptor(warpgroup() * 4 * kWarpRows);
     const uint64_t right = b.tile.descriptor();
-    pin_sums(sums.at);
     open_wgmma_group();
 #pragma unroll
     for (int k = 0; k < kStageDepth; k += 16) {

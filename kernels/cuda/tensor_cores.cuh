@@ -28,6 +28,12 @@ struct SharedTile {
     return &panels[col / kPanelCols][row][(col & (kPanelCols - 1)) ^ (row & 7) * kPack];
   }
 
+  /// The same for column first + col, where `first` is a constant multiple of 16 and col < 16.
+  /// All panels then share their addresses' registers.
+  __device__ __forceinline__ Bf16* at(int row, int first, int col) {
+    return at(row, first % kPanelCols + col) + first / kPanelCols * Rows * kPanelCols;
+  }
+
   /// A block of `Threads` starts to copy rows from `top` on, with zeros outside the head. Its rows
   /// must be whole, aligned packs.
   template <int Threads>
