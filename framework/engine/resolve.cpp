@@ -66,6 +66,10 @@ struct Resolver {
     }
     schema.bind_known(under_model(inherited.model));
     const config::Node theirs = schema.dump();
+    // A config.json may nest it, or leave it to the family's default.
+    if (const config::Node* size = theirs.find("model.vocab_size");
+        size && inherited.is_config_json)
+      spec.inherited_model.set("vocab_size", *size);
     if (origin.pretrained && theirs.find("model"))
       note_stored_layout(*origin.pretrained, *theirs.find("model"));
     config::Node explicit_keys = config::Node::map();

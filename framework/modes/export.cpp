@@ -132,18 +132,23 @@ struct Exporter {
   }
 
   void write_adapters(const Exported& exported) const {
-    const std::unique_ptr<weights::Source> source = open_adapters(origin.saved(), model);
+    Node config =
+        describe_adapters(origin.saved(), model, exported.config, spec.lineage, runtime.console);
+    // Without a base, they are for the model that export.lora=base writes.
+    const std::string prefix = config.find("base_model_name_or_path")->is_null()
+                                   ? "model."
+                                   : spec.recipe->prefix_in_base_model();
+    confine_adapters(config, prefix);
+    const std::unique_ptr<weights::Source> source = open_adapters(origin.saved(), model, prefix);
     std::map<std::string, Shape> tensors;
     for (const std::string& name : source->names())
       tensors[name] = source->shape_of(name).value_or(Shape{});
-    write_folder(
-        exported.files, weights::kAdapterConfigFile,
-        describe_adapters(origin.saved(), model, exported.config, spec.lineage, runtime.console),
-        *source, [&](const fs::path& folder, DType dtype) {
-          OutputFile file(folder / weights::kAdapterFile);
-          weights::write_safetensors(*source, tensors, dtype, file);
-          file.sync_and_close();
-        });
+    write_folder(exported.files, weights::kAdapterConfigFile, config, *source,
+                 [&](const fs::path& folder, DType dtype) {
+                   OutputFile file(folder / weights::kAdapterFile);
+                   weights::write_safetensors(*source, tensors, dtype, file);
+                   file.sync_and_close();
+                 });
   }
 
   /// Where there is a generation_config.json, Transformers stops only at the ids that it lists.

@@ -14,6 +14,12 @@ namespace {
 
 using config::Node;
 
+constexpr std::string_view kOwnPrefix = "model.";
+
+std::string under(const std::string& prefix, const std::string& name) {
+  return name.starts_with(kOwnPrefix) ? prefix + name.substr(kOwnPrefix.size()) : name;
+}
+
 /// The checkpoint's tensors that were trained in full.
 std::set<std::string> saved_tensors(const transforms::Saved& saved, nn::Model& model) {
   std::set<std::string> names;
@@ -67,18 +73,20 @@ void name_base(const Node& saved, const Lineage& lineage, Console& console, Node
 
 }  // namespace
 
-std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, nn::Model& model) {
+std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, nn::Model& model,
+                                               const std::string& prefix) {
   const std::set<std::string> in_full = saved_tensors(saved, model);
   auto source =
       weights::renamed(saved.tensors, [&](const std::string& name) -> std::optional<std::string> {
         if (!name.starts_with(saved.prefix)) return std::nullopt;
         const std::string tensor = name.substr(saved.prefix.size());
         if (!transforms::is_added(tensor) && !in_full.contains(tensor)) return std::nullopt;
-        return weights::kPeftPrefix + tensor;
+        return weights::kPeftPrefix + under(prefix, tensor);
       });
   const std::optional<nn::TokenTables> tied = saved_tied_tables(saved, model);
   if (!tied) return source;
-  return weights::with_alias(std::move(source), weights::kPeftPrefix + tied->embedding,
+  return weights::with_alias(std::move(source),
+                             weights::kPeftPrefix + under(prefix, tied->embedding),
                              weights::kPeftPrefix + tied->head);
 }
 
@@ -111,6 +119,15 @@ Node describe_adapters(const transforms::Saved& saved, nn::Model& model, const N
   if (saved_tied_tables(saved, model)) config.set("ensure_weight_tying", true);
   name_base(saved.config, lineage, console, config);
   return config;
+}
+
+void confine_adapters(Node& adapter_config, const std::string& prefix) {
+  if (prefix == kOwnPrefix) return;
+  for (const char* key : {"target_modules", "modules_to_save"}) {
+    for (Node& name : adapter_config.find(key)->items()) name = under(prefix, name.text());
+  }
+  // The base model's other parts may have layers of the same names.
+  adapter_config.set("exclude_modules", fmt::format("(?!{}).*", prefix));
 }
 
 }  // namespace trainer::modes

@@ -21,18 +21,19 @@ Adapter::Adapter(const Spec& spec, int64_t in_features, std::vector<Output> outp
   down_ = &add_parameter(std::move(downs));
   up_ = &add_parameter(std::move(ups));
   layer_ = {.down = &down_->weight, .up = &up_->weight, .scale = static_cast<float>(spec.scale)};
-  place_runs({}, 1);
+  place_runs({}, {});
 }
 
 bool Adapter::adapts(const Output& output) const {
   return std::find(spec_.layers.begin(), spec_.layers.end(), output.name) != spec_.layers.end();
 }
 
-void Adapter::place_runs(const Slice& slice, int sections) {
+void Adapter::place_runs(const Slice& slice, const Sections& sections) {
   layer_.runs.clear();
   int64_t first = 0;
   for (const Output& output : outputs_) {
-    const int64_t count = sections * slice.count_of(output.features / sections);
+    int64_t count = sections.empty() ? slice.count_of(output.features) : 0;
+    for (const int64_t length : sections) count += slice.count_of(length);
     if (adapts(output)) layer_.runs.push_back({first, count});
     first += count;
   }
@@ -46,7 +47,7 @@ Variable Adapter::operator()(ops::Context& context, const Variable& x, Variable 
   return ops::add_low_rank(context, x, std::move(y), layer_, mask);
 }
 
-void Adapter::make_column_parallel(const Slice& slice, int sections) {
+void Adapter::make_column_parallel(const Slice& slice, const Sections& sections) {
   down_->tensor_sharding = Parameter::TensorSharding::Partial;
   up_->split(0, slice, sections);
   place_runs(slice, sections);

@@ -32,12 +32,12 @@ class Adapter final : public Module {
   /// Corrects the Linear's matmul `y` of `x`.
   Variable operator()(ops::Context& context, const Variable& x, Variable y) const;
 
-  void make_column_parallel(const Slice& slice, int sections);
+  void make_column_parallel(const Slice& slice, const Sections& sections);
   void make_row_parallel(const Slice& slice);
 
  private:
   bool adapts(const Output& output) const;
-  void place_runs(const Slice& slice, int sections);
+  void place_runs(const Slice& slice, const Sections& sections);
 
   Spec spec_;
   std::vector<Output> outputs_;

@@ -15,15 +15,18 @@ Attention::Attention(const Spec& spec)
       heads_(spec.heads),
       rotary_(spec.rotary),
       window_(spec.window),
-      dropout_(spec.dropout) {}
+      dropout_(spec.dropout),
+      norms_span_heads_(spec.head_norms && spec.head_norms->span_heads),
+      clip_qkv_(static_cast<float>(spec.clip_qkv)) {}
 
 Variable Attention::operator()(ops::Context& context, Variable x) const {
   Variable qkv = qkv_(context, std::move(x));
   if (query_norm_) {
-    qkv = ops::norm_heads(context, std::move(qkv), heads_, *query_norm_->layer().weight,
-                          *key_norm_->layer().weight, query_norm_->layer().eps);
+    const auto normalize = norms_span_heads_ ? ops::norm_across_heads : ops::norm_heads;
+    qkv = normalize(context, std::move(qkv), heads_, query_norm_->layer(), key_norm_->layer());
   }
-  if (rotary_) qkv = ops::rope(context, std::move(qkv), heads_, rotary_->table());
+  if (clip_qkv_ > 0) qkv = ops::activation(context, qkv, ops::ActivationKind::Clamp, clip_qkv_);
+  if (rotary_) qkv = ops::rope(context, std::move(qkv), heads_, rotary_->tables());
   if (context.cache)
     return out_(context, ops::cached_attention(context, qkv, heads_, window_, qkv_.name()));
   Dropout mask = context.dropout(qkv_.name(), dropout_);
@@ -42,7 +45,13 @@ void Attention::split(const Slice& slice) {
   heads_.key_value /= slice.parts;
   qkv_.make_column_parallel(slice);
   for (Norm* norm : {query_norm_, key_norm_}) {
-    if (norm) norm->parameters().front()->tensor_sharding = Parameter::TensorSharding::Partial;
+    if (!norm) continue;
+    Parameter& weight = *norm->parameters().front();
+    if (norms_span_heads_) {
+      weight.split(0, slice);
+    } else {
+      weight.tensor_sharding = Parameter::TensorSharding::Partial;
+    }
   }
   out_.make_row_parallel(slice);
 }

@@ -10,9 +10,10 @@ namespace trainer::nn {
 /// Causal multi-head self-attention, with grouped queries. Tensor parallelism splits it by heads.
 class Attention final : public Module {
  public:
-  /// RMS norms of each head, before RoPE.
+  /// RMS norms of the queries and the keys, before RoPE.
   struct HeadNorms {
     Norm::Spec queries, keys;
+    bool span_heads = false;  ///< Each is one norm over all heads, and not a norm of each head.
   };
   struct Spec {
     Linear::Spec qkv;
@@ -22,6 +23,7 @@ class Attention final : public Module {
     int64_t window = 0;  ///< The tokens that each one sees, itself included; 0 is all before it.
     double dropout = 0;  ///< Of the attention probabilities.
     Linear::Spec out;
+    double clip_qkv = 0;  ///< If set, the largest magnitude in q, k and v after their norms.
   };
 
   explicit Attention(const Spec& spec);
@@ -44,6 +46,8 @@ class Attention final : public Module {
   const Rotary* rotary_;
   int64_t window_;
   double dropout_;
+  bool norms_span_heads_;
+  float clip_qkv_;
 };
 
 }  // namespace trainer::nn

@@ -4,7 +4,9 @@
 
 #include "framework/ops/embedding.h"
 #include "framework/ops/objective.h"
+#include "framework/ops/primitives.h"
 #include "framework/ops/tensor_parallel.h"
+#include "kernels/api/small_float.h"
 
 namespace trainer::nn {
 namespace {
@@ -13,20 +15,30 @@ std::string too_few(int64_t count, std::string_view things, int parts) {
   return count < parts ? fmt::format("the model has only {} {}", count, things) : "";
 }
 
+/// `x` itself if there is no norm.
+Variable through(const Norm* norm, ops::Context& context, Variable x) {
+  return norm ? (*norm)(context, x) : std::move(x);
+}
+
 }  // namespace
 
 TokenStem::TokenStem(const Spec& spec)
     : tokens_(spec.tied ? *spec.tied : add_parameter({spec.tokens})),
       positions_(spec.positions ? &add_parameter({*spec.positions}) : nullptr),
       dropout_(spec.dropout),
-      padding_id_(spec.padding_id) {}
+      padding_id_(spec.padding_id),
+      scale_(static_cast<float>(spec.scale)) {}
 
 Variable TokenStem::forward(ops::Context& context, const Batch& batch, const Variable& /*x*/) {
   Weight* positions = positions_ && first_id_ == 0 ? &positions_->weight : nullptr;  // added once
   Variable term = ops::embedding(context, batch.at("tokens"), tokens_.weight, positions,
                                  padding_id_, first_id_);
-  return ops::dropout(context, ops::leave_tensor_parallel(context, std::move(term)),
-                      context.dropout("embedding", dropout_));
+  Variable sum = ops::leave_tensor_parallel(context, std::move(term));
+  if (scale_ != 1) {
+    sum = ops::scale(context, sum,
+                     context.dtype == DType::BF16 ? widen(narrow<Bf16>(scale_)) : scale_);
+  }
+  return ops::dropout(context, std::move(sum), context.dropout("embedding", dropout_));
 }
 
 std::string TokenStem::split_obstacle(int parts) const {
@@ -40,23 +52,32 @@ void TokenStem::split(const Slice& slice) {
 }
 
 DecoderBlock::DecoderBlock(const Spec& spec)
-    : attention_norm_(add<Norm>(spec.attention_norm)),
-      attention_(
-          add<Attention>(Attention::Spec{spec.qkv, spec.heads, spec.head_norms, spec.rotary,
-                                         spec.window, spec.attention_dropout, spec.attention_out})),
-      mlp_norm_(add<Norm>(spec.mlp_norm)),
+    : attention_norm_(spec.pre_norms ? &add<Norm>(spec.attention_norm) : nullptr),
+      attention_(add<Attention>(Attention::Spec{spec.qkv, spec.heads, spec.head_norms, spec.rotary,
+                                                spec.window, spec.attention_dropout,
+                                                spec.attention_out, spec.clip_qkv})),
+      attention_post_norm_(spec.post_norms ? &add<Norm>(spec.post_norms->attention) : nullptr),
+      mlp_norm_(spec.pre_norms ? &add<Norm>(spec.mlp_norm) : nullptr),
       mlp_(spec.moe ? static_cast<FeedForward&>(add<Moe>(*spec.moe))
                     : add<Mlp>(Mlp::Spec{spec.up, spec.activation, spec.down})),
+      mlp_post_norm_(spec.post_norms ? &add<Norm>(spec.post_norms->mlp) : nullptr),
       residual_dropout_(spec.residual_dropout) {}
 
 Variable DecoderBlock::forward(ops::Context& context, const Batch& /*batch*/, const Variable& x) {
   const auto dropout_after = [&](const auto& branch) {
     return context.dropout(branch.output_name(), residual_dropout_);
   };
-  const auto [h, normalized] =
-      ops::add_norm(context, x, attention_(context, attention_norm_(context, x)),
-                    dropout_after(attention_), mlp_norm_.layer());
-  return ops::add(context, h, mlp_(context, normalized), dropout_after(mlp_));
+  Variable attended = attention_(context, through(attention_norm_, context, x));
+  attended = through(attention_post_norm_, context, std::move(attended));
+  ops::SumAndNorm h;
+  if (mlp_norm_) {
+    h = ops::add_norm(context, x, std::move(attended), dropout_after(attention_),
+                      mlp_norm_->layer());
+  } else {
+    h.sum = h.normalized = ops::add(context, x, std::move(attended), dropout_after(attention_));
+  }
+  Variable fed = through(mlp_post_norm_, context, mlp_(context, h.normalized));
+  return ops::add(context, h.sum, std::move(fed), dropout_after(mlp_));
 }
 
 std::string DecoderBlock::split_obstacle(int parts) const {

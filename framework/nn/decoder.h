@@ -17,6 +17,7 @@ class TokenStem final : public Unit {
     std::optional<NamedTensor> positions;
     double dropout = 0;
     std::optional<int64_t> padding_id;  ///< Its row does not learn from being looked up.
+    double scale = 1;  ///< Of the embeddings. It is first rounded to their type, as in Gemma.
   };
 
   explicit TokenStem(const Spec& spec);
@@ -32,11 +33,16 @@ class TokenStem final : public Unit {
   int64_t first_id_ = 0;
   double dropout_;
   std::optional<int64_t> padding_id_;
+  float scale_;
 };
 
-/// A pre-norm block: attention, then a feed-forward network.
+/// Attention, then a feed-forward network. Each has a norm before it, after it, or both.
 class DecoderBlock final : public Unit {
  public:
+  /// Norms of the two outputs, before they are added to the residual stream.
+  struct PostNorms {
+    Norm::Spec attention, mlp;
+  };
   /// The fields of Attention::Spec and Mlp::Spec, each after its norm.
   struct Spec {
     Norm::Spec attention_norm;
@@ -54,6 +60,9 @@ class DecoderBlock final : public Unit {
     Linear::Spec down;
     double residual_dropout = 0;
     std::optional<Moe::Spec> moe;  ///< In place of `up`, `activation` and `down`.
+    double clip_qkv = 0;
+    bool pre_norms = true;  ///< If not, there is no `attention_norm` and no `mlp_norm`.
+    std::optional<PostNorms> post_norms;
   };
 
   explicit DecoderBlock(const Spec& spec);
@@ -64,10 +73,12 @@ class DecoderBlock final : public Unit {
   void split(const Slice& slice) override;
 
  private:
-  Norm& attention_norm_;
+  Norm* attention_norm_;
   Attention& attention_;
-  Norm& mlp_norm_;
+  Norm* attention_post_norm_;
+  Norm* mlp_norm_;
   FeedForward& mlp_;
+  Norm* mlp_post_norm_;
   double residual_dropout_;
 };
 

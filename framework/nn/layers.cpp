@@ -1,6 +1,5 @@
 #include "framework/nn/layers.h"
 
-#include "framework/ops/rope.h"
 #include "framework/ops/tensor_parallel.h"
 
 namespace trainer::nn {
@@ -93,12 +92,13 @@ Norm::Norm(const Spec& spec) : layer_{spec.kind, static_cast<float>(spec.eps), n
                           Parameter::Precision::Full)
                 .weight;
   };
-  layer_.weight = vector(".weight", 1);
+  layer_.weight_offset = spec.zero_centered ? 1 : 0;
+  layer_.weight = vector(".weight", 1 - layer_.weight_offset);
   if (spec.bias) layer_.bias = vector(".bias", 0);
 }
 
 void Rotary::make_buffers(Device& device, int64_t seq_len) {
-  table_ = ops::rope_table(device, frequencies_, seq_len);
+  tables_ = ops::rope_tables(device, frequencies_, seq_len);
 }
 
 }  // namespace trainer::nn

@@ -6,6 +6,7 @@
 #include "framework/ops/expert_linear.h"
 #include "framework/ops/linear.h"
 #include "framework/ops/norm.h"
+#include "framework/ops/rope.h"
 
 namespace trainer::nn {
 
@@ -20,7 +21,7 @@ class Linear final : public Module {
     int64_t out_features = 0;
     /// In place of out_features: layers with one input, fused into a single matmul.
     std::vector<Output> fused;
-    int sections = 1;  ///< Equal runs of out_features that each split alone, such as q | k | v.
+    Sections sections;  ///< Of out_features.
     bool bias = false;
     bool input_major = false;  ///< The weight is [in, out]. Not for fused layers.
     InitRule init;
@@ -47,7 +48,7 @@ class Linear final : public Module {
   ops::ExpertLinear as_experts() const {
     return {projection_, adapter_ ? &adapter_->layer() : nullptr};
   }
-  int sections() const { return sections_; }
+  const Sections& sections() const { return sections_; }
   /// The weight's axis of output features.
   size_t output_axis() const { return projection_.input_major ? 1 : 0; }
   /// A copy of the weight's description, with the slice and the experts that another rank has.
@@ -70,7 +71,7 @@ class Linear final : public Module {
   Parameter* bias_ = nullptr;
   Adapter* adapter_ = nullptr;
   bool tied_;
-  int sections_;
+  Sections sections_;
   int64_t experts_;
   bool is_router_;
   Side divided_ = Side::None;
@@ -86,6 +87,7 @@ class Norm final : public Module {
     int64_t width;
     double eps;
     bool bias = false;
+    bool zero_centered = false;  ///< It multiplies by 1 + weight, and the weight starts at 0.
   };
 
   explicit Norm(const Spec& spec);
@@ -102,14 +104,15 @@ class Norm final : public Module {
 /// The table of rotary position embeddings, shared by all blocks.
 class Rotary final : public Module {
  public:
-  explicit Rotary(std::vector<float> frequencies) : frequencies_(std::move(frequencies)) {}
+  explicit Rotary(ops::RopeFrequencies frequencies) : frequencies_(std::move(frequencies)) {}
+  explicit Rotary(std::vector<float> frequencies) : frequencies_{std::move(frequencies)} {}
 
   void make_buffers(Device& device, int64_t seq_len) override;
-  const Tensor& table() const { return table_; }
+  const ops::RopeTables& tables() const { return tables_; }
 
  private:
-  std::vector<float> frequencies_;
-  Tensor table_;
+  ops::RopeFrequencies frequencies_;
+  ops::RopeTables tables_;
 };
 
 }  // namespace trainer::nn

@@ -15,7 +15,7 @@ class FeedForward : public Module {
   virtual void split(const Slice& slice) = 0;
 };
 
-/// down(activation(up(x))). For SwiGLU, `up` is gate | up. Tensor parallelism makes `up`
+/// down(activation(up(x))). For SwiGLU and GeGLU, `up` is gate | up. Tensor parallelism makes `up`
 /// column-parallel and `down` row-parallel.
 class Mlp final : public FeedForward {
  public:

@@ -15,26 +15,32 @@ int64_t Parameter::global_count() const {
   return count;
 }
 
-void Parameter::split(size_t axis, const Slice& slice, int sections) {
-  const bool side_by_side = axis == 1 && sections > 1;
+void Parameter::split(size_t axis, const Slice& slice, const Sections& sections) {
+  const bool side_by_side = axis == 1 && sections.size() > 1;
+  int64_t columns = 0;
   if (slice.parts > 1) tensor_sharding = TensorSharding::Shard;
   segments_.clear();
   shard.rows = 0;
   for (size_t part = 0; part < parts_.size(); ++part) {
-    const int64_t length = parts_[part].shape.at(axis) / sections;
-    for (int section = 0; section < sections; ++section) {
+    const int64_t total = parts_[part].shape.at(axis);
+    int64_t first = columns = 0;
+    for (const int64_t length : sections.empty() ? Sections{total} : sections) {
       Box box = Box::full(parts_[part].shape);
-      box.offset[axis] = section * length + slice.first_of(length);
+      box.offset[axis] = first + slice.first_of(length);
+      first += length;
       box.extent[axis] = slice.count_of(length);
       if (std::cmp_not_equal(part * experts_.parts / parts_.size(), experts_.index))
         box.extent[0] = 0;
       segments_.push_back({part, box, shard.rows});
-      if (side_by_side) segments_.back().first_column = section * box.extent[1];
-      if (!side_by_side || section + 1 == sections) shard.rows += box.extent[0];
+      if (side_by_side) {
+        segments_.back().first_column = columns;
+        columns += box.extent[1];
+      }
+      if (!side_by_side || first == total) shard.rows += box.extent[0];
     }
   }
   weight.shape = with_rows(segments_.front().box.extent, shard.rows);
-  if (side_by_side) weight.shape[1] *= sections;
+  if (side_by_side) weight.shape[1] = columns;
   stored_shape_ = weight.shape;
   if (packing_) pack_segments(*packing_);
 }

@@ -29,6 +29,9 @@ struct Slice {
   int64_t count_of(int64_t total) const { return total / parts + (index < total % parts ? 1 : 0); }
 };
 
+/// The lengths of the runs of an axis that each split alone, such as q | k | v. None is one run.
+using Sections = std::vector<int64_t>;
+
 /// The rows of a parameter that one rank owns.
 struct Shard {
   int64_t first_row = 0;
@@ -95,9 +98,9 @@ class Parameter {
   /// The type in which kernels read it, when activations are `compute`.
   DType gathered_dtype(DType compute) const;
 
-  /// Keeps a slice of each part's `axis`, 0 or 1. Of an axis that is several equal `sections`, such
-  /// as q | k | v, it keeps that slice of each.
-  void split(size_t axis, const Slice& slice, int sections = 1);
+  /// Keeps a slice of each part's `axis`, 0 or 1. Of an axis that is several `sections`, it keeps
+  /// that slice of each.
+  void split(size_t axis, const Slice& slice, const Sections& sections = {});
 
   /// For a stack of experts' tensors, before any split: keeps only that slice of its parts.
   void keep_experts(const Slice& slice);

@@ -11,18 +11,17 @@ Tensor masked(Context& context, const Tensor& x, const Dropout& mask, Tensor out
 
 }  // namespace
 
-Variable activation(Context& context, const Variable& x, ActivationKind kind) {
-  const auto activate = [&context, input = x.value, kind] {
+Variable activation(Context& context, const Variable& x, ActivationKind kind, float limit) {
+  const auto activate = [&context, input = x.value, kind, limit] {
     const Matrix in = input.matrix();
-    Tensor out =
-        context.activation(in.rows, kind == ActivationKind::SwiGlu ? in.cols / 2 : in.cols);
-    context.device.launch(kernels::Activation{kind, in, out.matrix()});
+    Tensor out = context.activation(in.rows, is_gated(kind) ? in.cols / 2 : in.cols);
+    context.device.launch(kernels::Activation{kind, in, out.matrix(), limit});
     return out;
   };
-  Variable y = context.result(activate(), [&context, x, kind](const Tensor& grad_out) {
+  Variable y = context.result(activate(), [&context, x, kind, limit](const Tensor& grad_out) {
     Tensor grad_in = context.reuse(x.value);
-    context.device.launch(
-        kernels::ActivationBackward{kind, x.value.matrix(), grad_out.matrix(), grad_in.matrix()});
+    context.device.launch(kernels::ActivationBackward{kind, x.value.matrix(), grad_out.matrix(),
+                                                      grad_in.matrix(), limit});
     x.grad->add(context.device, std::move(grad_in));
   });
   if (context.training() && context.tape->recomputes_cheap_values) y.recompute = activate;

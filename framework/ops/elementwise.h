@@ -6,7 +6,8 @@ namespace trainer::ops {
 
 using kernels::ActivationKind;
 
-Variable activation(Context& context, const Variable& x, ActivationKind kind);
+/// `limit` is as in kernels::Activation.
+Variable activation(Context& context, const Variable& x, ActivationKind kind, float limit = 0);
 
 Variable dropout(Context& context, Variable x, const Dropout& mask);
 

@@ -13,6 +13,7 @@ Tensor launch_norm(Context& context, kernels::Norm call, const Tensor& x, const 
   call.eps = layer.eps;
   call.out = out.matrix();
   call.weight = layer.weight->value.data<float>();
+  call.weight_offset = layer.weight_offset;
   call.bias = layer.bias ? layer.bias->value.data<float>() : nullptr;
   call.moments = moments.data<float>();
   context.device.launch(call);
@@ -42,7 +43,8 @@ Variable normalize(Context& context, const kernels::Norm& call, const Variable& 
                                             .weight = layer.weight->value.data<float>(),
                                             .moments = moments.data<float>(),
                                             .grad_weight = grad_of(layer.weight),
-                                            .grad_bias = grad_of(layer.bias)});
+                                            .grad_bias = grad_of(layer.bias),
+                                            .weight_offset = layer.weight_offset});
         x.grad->add(device, std::move(grad_in));
       });
   if (context.training() && context.tape->recomputes_cheap_values) {

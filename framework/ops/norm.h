@@ -12,6 +12,7 @@ struct Normalization {
   float eps;
   Weight* weight;
   Weight* bias = nullptr;
+  float weight_offset = 0;  ///< Added to each weight.
 };
 
 Variable norm(Context& context, const Variable& x, const Normalization& layer);

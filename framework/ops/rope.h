@@ -1,14 +1,30 @@
 #pragma once
 
+#include <vector>
+
 #include "framework/ops/context.h"
 #include "framework/ops/heads.h"
 
 namespace trainer::ops {
 
-/// cos | sin for each position, from one frequency for each pair of a head's features.
-Tensor rope_table(Device& device, const std::vector<float>& frequencies, int64_t positions);
+/// One frequency for each pair of the features that are rotated, which are the first of a head.
+struct RopeFrequencies : std::vector<float> {
+  float scale = 1;  ///< Of cos and sin.
+  /// For LongRoPE: a sequence of more tokens than this has `of_long_sequences` at all positions.
+  int64_t short_length = 0;
+  std::vector<float> of_long_sequences;
+};
 
-/// Rotates the q and k of q | k | v. Move `qkv` in and it is done in place.
-Variable rope(Context& context, Variable qkv, const Heads& heads, const Tensor& table);
+/// cos | sin for each position.
+struct RopeTables {
+  Tensor table;
+  Tensor of_long_sequences;  ///< If set, it serves the sequences that are longer than `table`.
+};
+
+RopeTables rope_tables(Device& device, const RopeFrequencies& frequencies, int64_t positions);
+
+/// Rotates the q and k of q | k | v. Move `qkv` in and it is done in place. A sequence's own length
+/// chooses its table, so what shares its micro-batch changes nothing.
+Variable rope(Context& context, Variable qkv, const Heads& heads, const RopeTables& tables);
 
 }  // namespace trainer::ops

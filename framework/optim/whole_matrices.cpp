@@ -95,10 +95,11 @@ std::vector<LayerMatrix> LayerMatrix::all_of(const nn::Linear& layer) {
   const size_t axis = layer.output_axis();
   for (size_t part = 0; part < parts.size(); ++part) {
     Box box = Box::full(parts[part].shape);
-    box.extent[axis] /= layer.sections();
-    for (int section = 0; section < layer.sections(); ++section) {
-      box.offset[axis] = section * box.extent[axis];
+    if (layer.sections().empty()) matrices.push_back({&layer, part, box});
+    for (const int64_t length : layer.sections()) {
+      box.extent[axis] = length;
       matrices.push_back({&layer, part, box});
+      box.offset[axis] += length;
     }
   }
   return matrices;

@@ -16,6 +16,7 @@
 #include "framework/weights/model_files.h"
 #include "framework/weights/peft_adapter.h"
 #include "framework/weights/pretrained.h"
+#include "framework/weights/unstacked.h"
 
 namespace trainer {
 namespace {
@@ -25,6 +26,23 @@ namespace fs = std::filesystem;
 bool is_absent(const fs::path& path) {
   std::error_code error;
   return fs::symlink_status(path, error).type() == fs::file_type::not_found;
+}
+
+/// With save_original_format=False, Transformers 5 saves each layer of all experts as one tensor.
+std::unique_ptr<weights::Source> with_separate_experts(std::unique_ptr<weights::Source> source,
+                                                       nn::Model& model) {
+  std::vector<weights::Stack> stacks;
+  int64_t experts = 0;
+  model.walk([&](nn::Module& module) {
+    const auto* linear = dynamic_cast<nn::Linear*>(&module);
+    if (!linear || linear->experts() == 0 || !source->shape_of(linear->name())) return;
+    experts = linear->experts();
+    stacks.push_back({linear->name()});
+    for (const std::string& layer : linear->layer_names())
+      stacks.back().matrices.push_back(layer + ".weight");
+  });
+  return stacks.empty() ? std::move(source)
+                        : weights::unstacked(std::move(source), stacks, experts);
 }
 
 }  // namespace
@@ -188,7 +206,7 @@ std::unique_ptr<weights::Source> Pretrained::open_stored_weights(const Architect
                                                                  nn::Model& model) const {
   const auto rename = [&](const std::string& name) { return recipe.parameter_name(name); };
   std::unique_ptr<weights::Source> source =
-      weights::renamed(weights::open_safetensors(folder_), rename);
+      with_separate_experts(weights::renamed(weights::open_safetensors(folder_), rename), model);
   if (const auto tables = nn::TokenTables::of(model); tables && config_ties_embeddings) {
     if (source->shape_of(tables->embedding)) {
       source = weights::with_alias(std::move(source), tables->embedding, tables->head);

@@ -35,6 +35,8 @@ class Architecture {
   virtual bool is_adjustable(const std::string& key) const = 0;
   /// Our name for a tensor of a pretrained file, or nothing if it is to be skipped.
   virtual std::optional<std::string> parameter_name(const std::string& stored) const = 0;
+  /// What PEFT has in place of "model." in our names, as the pretrained model may be a larger one.
+  virtual std::string prefix_in_base_model() const { return "model."; }
   /// The reverse of `translate`. `config` has the declared keys, over those of the config.json that
   /// the weights began with if they are pretrained.
   virtual Exported to_transformers(config::Node config, bool is_pretrained) const = 0;

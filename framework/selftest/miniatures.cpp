@@ -82,6 +82,7 @@ class Miniature {
     call.weight = floats(call.in.cols);
     if (call.bias) call.bias = floats(call.in.cols);
     call.moments = out_floats(2 * rows_);
+    if (call.whole.sums) call.whole = {on_.input(DType::F32, rows_, 1, kPositive), 2};
     run(call);
   }
 
@@ -97,6 +98,7 @@ class Miniature {
              .weight = call.weight,
              .moments = moments});
     call.moments = moments;
+    if (call.whole.sums) call.whole = {on_.input(DType::F32, rows_, 1), 2};
     if (call.grad_weight) call.grad_weight = out_floats(call.in.cols);
     if (call.grad_bias) call.grad_bias = out_floats(call.in.cols);
     run(call);
@@ -105,11 +107,13 @@ class Miniature {
   void launch(Activation call) {
     fit_rows(call.out.cols);
     replace({&call.in}, {&call.out});
+    call.limit = kLimit;
     run(call);
   }
 
   void launch(ActivationBackward call) {
     fit_rows(call.grad_out.cols);
+    call.limit = kLimit;
     replace({&call.in, &call.grad_out}, {&call.grad_in});
     run(call);
   }
@@ -117,14 +121,14 @@ class Miniature {
   void launch(RopeTable call) {
     rows_ = 64;
     replace({}, {&call.table});
-    run(RopeTable{floats(call.table.cols / 2), call.table});
+    run(RopeTable{floats(call.table.cols / 2), call.table, call.scale});
   }
 
   void launch(Rope call) {
     fit_rows(call.x.cols);
     replace({&call.table}, {&call.x});
     run(Rope{call.x, call.table, rows_, call.inverse,
-             call.positions ? on_.ids(rows_, rows_) : nullptr});
+             call.positions ? on_.ids(rows_, rows_) : nullptr, call.unrotated});
   }
 
   void launch(const Attention& call) { attend(call); }
@@ -325,6 +329,7 @@ class Miniature {
 
  private:
   static constexpr float kPositive = 0.5F;
+  static constexpr float kLimit = 0.5F;  // so that some operands are clamped
 
   void run(const Kernel& kernel) { on_.device.launch(kernel); }
   int64_t elements() const { return int64_t{2048} * on_.multiprocessors; }
@@ -445,10 +450,13 @@ std::string options_of(const DropoutAdd& call) {
 
 std::string options_of(const Embedding& call) { return call.position_ids ? "packed" : ""; }
 
-std::string options_of(const Rope& call) { return call.positions ? "packed" : ""; }
+std::string options_of(const Rope& call) {
+  if (call.unrotated > 0) return call.positions ? "partial, packed" : "partial";
+  return call.positions ? "packed" : "";
+}
 
 std::string options_of(ActivationKind kind, const Matrix& in) {
-  constexpr std::array kFunctions{"tanh GELU", "GELU", "SwiGLU", "sigmoid"};
+  constexpr std::array kFunctions{"tanh GELU", "GELU", "SwiGLU", "sigmoid", "GeGLU", "clamp"};
   return fmt::format("{} of {} rows of {}", kFunctions.at(static_cast<size_t>(kind)),
                      name_of(in.dtype), in.cols);
 }
@@ -480,8 +488,14 @@ std::string options_of(const SoftmaxBackward& call) {
 }
 
 std::string options_of(const Norm& call) {
-  return fmt::format("{} rows of {}{}{}", name_of(call.in.dtype), call.in.cols,
+  return fmt::format("{} rows of {}{}{}{}", name_of(call.in.dtype), call.in.cols,
+                     call.whole.sums ? ", as slices" : "",
                      call.branch ? ", with a residual add" : "", options_of(call.dropout));
+}
+
+std::string options_of(const NormBackward& call) {
+  return fmt::format("{} rows of {}{}", name_of(call.in.dtype), call.in.cols,
+                     call.whole.sums ? ", as slices" : "");
 }
 
 std::string options_of(const Attention& call) {

@@ -9,20 +9,24 @@
 
 namespace trainer::kernels {
 
-/// Row p of the F32 `table` is cos(a) | sin(a), with a[i] = float(p) * frequencies[i] in fp32.
+/// Row p of the F32 `table` is scale * (cos(a) | sin(a)), with a[i] = float(p) * frequencies[i] in
+/// fp32.
 struct RopeTable {
   const float* frequencies;
   Matrix table;
+  float scale = 1.0F;
 };
 
-/// Rotates each head (table.cols wide) of `x` in place, pairing element i with i + width / 2.
-/// Row r has position positions[r] or, without them, r % seq_len.
+/// Rotates the first table.cols elements of each head of `x` in place, pairing element i with
+/// i + table.cols / 2. Row r has position positions[r] or, without them, r % seq_len.
 struct Rope {
   Matrix x, table;
   int64_t seq_len;
   bool inverse = false;
   const int32_t* positions = nullptr;
+  int64_t unrotated = 0;  ///< The elements of a head that follow those.
 
+  TRAINER_SHARED int64_t head_dim() const { return table.cols + unrotated; }
   TRAINER_SHARED int64_t position_of(int64_t row) const {
     return positions ? positions[row] : row % seq_len;
   }

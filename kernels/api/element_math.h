@@ -76,6 +76,12 @@ TRAINER_SHARED ValueAndSlope gelu_erf(float x) {
   return {x * below, below + x * bell * 0.3989422804F};
 }
 
+/// x within [-limit, limit]. A NaN stays one.
+TRAINER_SHARED ValueAndSlope clamped(float x, float limit) {
+  const bool is_beyond = fabsf(x) > limit;
+  return {is_beyond ? copysignf(limit, x) : x, is_beyond ? 0.0F : 1.0F};
+}
+
 /// The constants of one AdamW step.
 struct AdamWStep {
   float lr, beta1, beta2, one_minus_beta1, one_minus_beta2, eps;

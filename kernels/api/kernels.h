@@ -91,6 +91,16 @@ struct DropoutAdd {
 
 enum class NormKind : uint8_t { Layer, Rms };
 
+/// For the RMS norm of rows that are slices of wider ones: a sum over each of those.
+struct WholeRows {
+  Matrix sums;  ///< One F32 column. If it is absent, the rows are whole.
+  int64_t cols = 0;
+
+  TRAINER_SHARED float mean(int64_t row) const {
+    return *sums.row<float>(row) / static_cast<float>(cols);
+  }
+};
+
 /// out = norm(in) by rows. With a `branch`: sum = in + dropout(branch), and out = norm(sum as
 /// stored).
 struct Norm {
@@ -100,7 +110,9 @@ struct Norm {
   Dropout dropout;
   const float* weight;
   const float* bias = nullptr;
-  float* moments;  ///< Written: [rows][2], the mean (0 for RMS) and 1 / deviation.
+  float* moments;              ///< Written: [rows][2], the mean (0 for RMS) and 1 / deviation.
+  float weight_offset = 0.0F;  ///< Added to each weight.
+  WholeRows whole;             ///< Of in^2.
 };
 
 /// grad_in = the norm's input gradient, plus `grad_residual` if present. grad_in may be grad_out.
@@ -111,20 +123,29 @@ struct NormBackward {
   const float* moments;
   float* grad_weight = nullptr;  ///< Added to, unless null.
   float* grad_bias = nullptr;
+  float weight_offset = 0.0F;
+  WholeRows whole;  ///< Of grad_out * the norm's output.
 };
 
-/// SwiGlu reads gate | up, so its input is twice as wide as its output.
-enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu, Sigmoid };
+/// GeGlu is SwiGlu with the tanh GELU.
+enum class ActivationKind : uint8_t { GeluTanh, GeluErf, SwiGlu, Sigmoid, GeGlu, Clamp };
+
+/// These read gate | up, so their input is twice as wide as their output.
+TRAINER_SHARED bool is_gated(ActivationKind kind) {
+  return kind == ActivationKind::SwiGlu || kind == ActivationKind::GeGlu;
+}
 
 struct Activation {
   ActivationKind kind;
   Matrix in, out;
+  float limit = 0.0F;  ///< Clamp's largest magnitude.
 };
 
 /// grad_in may be `in`.
 struct ActivationBackward {
   ActivationKind kind;
   Matrix in, grad_out, grad_in;
+  float limit = 0.0F;
 };
 
 /// *loss_sum += each row's cross-entropy; a negative target masks its row. With `make_gradient`,

@@ -12,6 +12,7 @@ struct Multiply {
 };
 
 /// The one column of `out` gets the sum of each row of `in`, or of in * factor if that is present.
+/// It may be F32 where they are BF16.
 struct RowSum {
   Matrix in, factor, out;
 };

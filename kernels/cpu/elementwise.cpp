@@ -28,11 +28,22 @@ void for_columns(const Team& team, const Matrix& matrix, const Body& body) {
 
 /// Calls body(T{}, function), with an inlinable function of the kind asked for.
 template <class Body>
-void with_function(ActivationKind kind, DType dtype, const Body& body) {
+void with_function(ActivationKind kind, float limit, DType dtype, const Body& body) {
   with_activation_type(dtype, [&](auto type) {
+    if (kind == ActivationKind::Clamp)
+      return body(type, [limit](float x) { return clamped(x, limit); });
     if (kind == ActivationKind::GeluTanh) return body(type, [](float x) { return gelu_tanh(x); });
     if (kind == ActivationKind::Sigmoid) return body(type, [](float x) { return logistic(x); });
     body(type, [](float x) { return gelu_erf(x); });
+  });
+}
+
+/// The same, with the function of a gated kind's gate.
+template <class Body>
+void with_gate_function(ActivationKind kind, DType dtype, const Body& body) {
+  with_activation_type(dtype, [&](auto type) {
+    if (kind == ActivationKind::GeGlu) return body(type, [](float x) { return gelu_tanh(x); });
+    body(type, [](float x) { return silu(x); });
   });
 }
 
@@ -128,8 +139,8 @@ void run(const DropoutAdd& call, const Team& team) {
 
 void run(const Activation& call, const Team& team) {
   const int64_t cols = call.out.cols;
-  if (call.kind == ActivationKind::SwiGlu) {
-    return with_activation_type(call.in.dtype, [&]<class T>(T) {
+  if (is_gated(call.kind)) {
+    return with_gate_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
       for_rows(team, call.in, [&, cols](int64_t row) {
         const T* gate = call.in.row<T>(row);
         const T* up = gate + cols;
@@ -137,11 +148,11 @@ void run(const Activation& call, const Team& team) {
         const int64_t count = cols;
 #pragma omp simd
         for (int64_t i = 0; i < count; ++i)
-          out[i] = narrow<T>(silu(widen(gate[i])).value * widen(up[i]));
+          out[i] = narrow<T>(function(widen(gate[i])).value * widen(up[i]));
       });
     });
   }
-  with_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
+  with_function(call.kind, call.limit, call.in.dtype, [&]<class T>(T, auto function) {
     for_rows(team, call.in, [&](int64_t row) {
       const T* in = call.in.row<T>(row);
       T* out = call.out.row<T>(row);
@@ -153,8 +164,8 @@ void run(const Activation& call, const Team& team) {
 }
 
 void run(const ActivationBackward& call, const Team& team) {
-  if (call.kind == ActivationKind::SwiGlu) {
-    return with_activation_type(call.in.dtype, [&]<class T>(T) {
+  if (is_gated(call.kind)) {
+    return with_gate_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
       for_rows(team, call.in, [&](int64_t row) {
         const int64_t cols = call.grad_out.cols;
         const T* in = call.in.row<T>(row);
@@ -165,13 +176,13 @@ void run(const ActivationBackward& call, const Team& team) {
           const float gate = widen(in[i]);
           const float up = widen(in[cols + i]);
           const float grad = widen(grad_out[i]);
-          grad_in[i] = narrow<T>(grad * up * silu(gate).slope);
-          grad_in[cols + i] = narrow<T>(grad * silu(gate).value);
+          grad_in[i] = narrow<T>(grad * up * function(gate).slope);
+          grad_in[cols + i] = narrow<T>(grad * function(gate).value);
         }
       });
     });
   }
-  with_function(call.kind, call.in.dtype, [&]<class T>(T, auto function) {
+  with_function(call.kind, call.limit, call.in.dtype, [&]<class T>(T, auto function) {
     for_rows(team, call.in, [&](int64_t row) {
       const int64_t cols = call.in.cols;
       const T* in = call.in.row<T>(row);
@@ -190,8 +201,8 @@ void run(const RopeTable& call, const Team& team) {
     float* row = call.table.row<float>(position);
     for (int64_t i = 0; i < half; ++i) {
       const float angle = static_cast<float>(position) * call.frequencies[i];
-      row[i] = std::cos(angle);
-      row[half + i] = std::sin(angle);
+      row[i] = call.scale * std::cos(angle);
+      row[half + i] = call.scale * std::sin(angle);
     }
   });
 }
@@ -202,7 +213,7 @@ void run(const Rope& call, const Team& team) {
       const int64_t half = call.table.cols / 2;
       const float direction = call.inverse ? -1.0F : 1.0F;
       const float* cosine = call.table.row<float>(call.position_of(row));
-      for (int64_t head = 0; head < call.x.cols; head += 2 * half) {
+      for (int64_t head = 0; head < call.x.cols; head += call.head_dim()) {
         T* x = call.x.row<T>(row) + head;
 #pragma omp simd
         for (int64_t i = 0; i < half; ++i) {

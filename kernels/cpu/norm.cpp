@@ -16,20 +16,20 @@ void normalise_row(const Norm& call, int64_t row) {
   const float mean = call.kind == NormKind::Rms
                          ? 0.0F
                          : share * sum_of(cols, [=](int64_t i) { return widen(in[i]); });
-  const float variance = share * sum_of(cols, [=](int64_t i) {
-                           return (widen(in[i]) - mean) * (widen(in[i]) - mean);
-                         });
+  const auto square = [=](int64_t i) { return (widen(in[i]) - mean) * (widen(in[i]) - mean); };
+  const float variance = call.whole.sums ? call.whole.mean(row) : share * sum_of(cols, square);
   const float scale = 1.0F / std::sqrt(variance + call.eps);
   call.moments[2 * row] = mean;
   call.moments[2 * row + 1] = scale;
 
   const float* weight = call.weight;
+  const float offset = call.weight_offset;
   const float* bias = call.bias;
   T* out = call.out.row<T>(row);
   const auto finish = [&](auto shift) {
 #pragma omp simd
     for (int64_t i = 0; i < cols; ++i) {
-      out[i] = narrow<T>(shift(i, (widen(in[i]) - mean) * scale * weight[i]));
+      out[i] = narrow<T>(shift(i, (widen(in[i]) - mean) * scale * (weight[i] + offset)));
     }
   };
   if (!bias) return finish([](int64_t, float scaled) { return scaled; });
@@ -42,14 +42,16 @@ void backward_row(const NormBackward& call, int64_t row, float* grad_weight, flo
   const T* in = call.in.row<T>(row);
   const T* grad_out = call.grad_out.row<T>(row);
   const float* weight = call.weight;
+  const float offset = call.weight_offset;
   const float mean = call.moments[2 * row];
   const float scale = call.moments[2 * row + 1];
   const auto normal = [=](int64_t i) { return (widen(in[i]) - mean) * scale; };
-  const auto grad = [=](int64_t i) { return widen(grad_out[i]) * weight[i]; };
+  const auto grad = [=](int64_t i) { return widen(grad_out[i]) * (weight[i] + offset); };
 
   const float share = 1.0F / static_cast<float>(cols);
   const float shift = call.kind == NormKind::Rms ? 0.0F : share * sum_of(cols, grad);
-  const float along = share * sum_of(cols, [=](int64_t i) { return grad(i) * normal(i); });
+  const auto product = [=](int64_t i) { return grad(i) * normal(i); };
+  const float along = call.whole.sums ? call.whole.mean(row) : share * sum_of(cols, product);
 
   T* grad_in = call.grad_in.row<T>(row);
   const auto finish = [&](auto residual) {

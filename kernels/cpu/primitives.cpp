@@ -36,7 +36,11 @@ void run(const RowSum& call, const Team& team) {
           factor ? long_sum_of(call.in.cols,
                                [=](int64_t i) { return widen(in[i]) * widen(factor[i]); })
                  : long_sum_of(call.in.cols, [=](int64_t i) { return widen(in[i]); });
-      *call.out.row<T>(row) = narrow<T>(static_cast<float>(sum));
+      if (call.out.dtype == DType::F32) {
+        *call.out.row<float>(row) = static_cast<float>(sum);
+      } else {
+        *call.out.row<T>(row) = narrow<T>(static_cast<float>(sum));
+      }
     });
   });
 }

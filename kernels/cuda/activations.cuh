@@ -1,6 +1,6 @@
 #pragma once
 
-// SwiGLU on packs, for its own kernels and for the FP8 casts that fuse it.
+// SwiGLU and GeGLU on packs, for their own kernels and for the FP8 casts that fuse SwiGLU.
 
 #include "kernels/cuda/pack.cuh"
 
@@ -25,6 +25,14 @@ struct GateAndUp {
   __device__ __forceinline__ GateAndUp gradient(const Pack& grad_out) const {
     return {grad_out * up * pack_of([&](int i) { return silu(gate[i]).slope; }),
             grad_out * pack_of([&](int i) { return silu(gate[i]).value; })};
+  }
+
+  __device__ __forceinline__ Pack geglu() const {
+    return pack_of([&](int i) { return gelu_tanh(gate[i]).value * up[i]; });
+  }
+  __device__ __forceinline__ GateAndUp geglu_gradient(const Pack& grad_out) const {
+    return {grad_out * up * pack_of([&](int i) { return gelu_tanh(gate[i]).slope; }),
+            grad_out * pack_of([&](int i) { return gelu_tanh(gate[i]).value; })};
   }
 
   Pack gate, up;

@@ -54,7 +54,10 @@ __device__ __forceinline__ void apply(const Multiply& call, int64_t row, int64_t
 
 /// The `part` of an activation function of one argument.
 template <class Part>
-__device__ __forceinline__ Pack evaluate(ActivationKind kind, const Pack& in, Part part) {
+__device__ __forceinline__ Pack evaluate(ActivationKind kind, float limit, const Pack& in,
+                                         Part part) {
+  if (kind == ActivationKind::Clamp)
+    return pack_of([&](int i) { return part(clamped(in[i], limit)); });
   if (kind == ActivationKind::GeluTanh)
     return pack_of([&](int i) { return part(gelu_tanh(in[i])); });
   if (kind == ActivationKind::GeluErf) return pack_of([&](int i) { return part(gelu_erf(in[i])); });
@@ -64,10 +67,11 @@ __device__ __forceinline__ Pack evaluate(ActivationKind kind, const Pack& in, Pa
 template <class Packs>
 __device__ __forceinline__ void apply(const Activation& call, int64_t row, int64_t col) {
   Pack value;
-  if (call.kind == ActivationKind::SwiGlu) {
-    value = GateAndUp::load<Packs>(call.in, row, col).swiglu();
+  if (is_gated(call.kind)) {
+    const GateAndUp in = GateAndUp::load<Packs>(call.in, row, col);
+    value = call.kind == ActivationKind::SwiGlu ? in.swiglu() : in.geglu();
   } else {
-    value = evaluate(call.kind, Packs::load(call.in, row, col),
+    value = evaluate(call.kind, call.limit, Packs::load(call.in, row, col),
                      [](ValueAndSlope at) { return at.value; });
   }
   Packs::store(call.out, row, col, value);
@@ -76,12 +80,14 @@ __device__ __forceinline__ void apply(const Activation& call, int64_t row, int64
 template <class Packs>
 __device__ __forceinline__ void apply(const ActivationBackward& call, int64_t row, int64_t col) {
   const Pack grad = Packs::load(call.grad_out, row, col);
-  if (call.kind == ActivationKind::SwiGlu) {
-    const GateAndUp grad_in = GateAndUp::load<Packs>(call.in, row, col).gradient(grad);
+  if (is_gated(call.kind)) {
+    const GateAndUp in = GateAndUp::load<Packs>(call.in, row, col);
+    const GateAndUp grad_in =
+        call.kind == ActivationKind::SwiGlu ? in.gradient(grad) : in.geglu_gradient(grad);
     Packs::store(left_half(call.grad_in), row, col, grad_in.gate);
     Packs::store(right_half(call.grad_in), row, col, grad_in.up);
   } else {
-    const Pack slope = evaluate(call.kind, Packs::load(call.in, row, col),
+    const Pack slope = evaluate(call.kind, call.limit, Packs::load(call.in, row, col),
                                 [](ValueAndSlope at) { return at.slope; });
     Packs::store(call.grad_in, row, col, grad * slope);
   }
@@ -93,8 +99,8 @@ __device__ __forceinline__ void apply(const RopeTable& call, int64_t row, int64_
   float* table = call.table.row<float>(row);
   for (int64_t i = col; i < lesser(col + kPack, half); ++i) {
     const float angle = static_cast<float>(row) * call.frequencies[i];
-    table[i] = cosf(angle);
-    table[half + i] = sinf(angle);
+    table[i] = call.scale * cosf(angle);
+    table[half + i] = call.scale * sinf(angle);
   }
 }
 
@@ -106,8 +112,8 @@ TRAINER_SHARED int64_t padded_half(const Rope& call) {
 template <class Packs>
 __device__ __forceinline__ void apply(const Rope& call, int64_t row, int64_t padded_col) {
   const int64_t col = padded_col % padded_half(call);
-  const int64_t width = call.table.cols;
-  const Matrix head = call.x.col_range(padded_col / padded_half(call) * width, width);
+  const Matrix head =
+      call.x.col_range(padded_col / padded_half(call) * call.head_dim(), call.table.cols);
   const int64_t position = call.position_of(row);
   const Pack first = Packs::load(left_half(head), row, col);
   const Pack second = Packs::load(right_half(head), row, col);
@@ -181,8 +187,9 @@ void run(const RopeTable& call, Queue queue) {
 
 void run(const Rope& call, Queue queue) {
   if (call.x.count() == 0) return;
-  const int64_t cols = call.x.cols / call.table.cols * padded_half(call);
-  if (WholePacks::suit({call.x, call.x.col_range(0, call.table.cols / 2)})) {
+  const int64_t cols = call.x.cols / call.head_dim() * padded_half(call);
+  if (call.unrotated % kPack == 0 &&
+      WholePacks::suit({call.x, call.x.col_range(0, call.table.cols / 2)})) {
     return cover<WholePacks>(call, call.x.rows, cols, queue);
   }
   cover<AnyPacks>(call, call.x.rows, cols, queue);

@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(kThreads) normalise(Norm call) {
     }
     variance = row_mean(sum, source);
   }
+  if (call.whole.sums) variance = call.whole.mean(row);
   moments.inverse_deviation = 1.0F / sqrtf(variance + call.eps);
   if (lane() == 0) {
     call.moments[2 * row] = moments.mean;
@@ -44,8 +45,7 @@ __global__ void __launch_bounds__(kThreads) normalise(Norm call) {
   }
 
   for (int64_t col = first_col; col < cols; col += kWarpWidth) {
-    Pack value =
-        moments.normalised<Packs>(source, row, col) * load(as_row(call.weight, cols), 0, col);
+    Pack value = moments.normalised<Packs>(source, row, col) * weights_of(call, col);
     if (call.bias) value = value + load(as_row(call.bias, cols), 0, col);
     Packs::store(call.out, row, col, value);
   }

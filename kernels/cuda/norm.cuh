@@ -22,6 +22,13 @@ struct Moments {
   float mean, inverse_deviation;
 };
 
+/// The weights of a Norm or a NormBackward, with their offset.
+template <class Call>
+__device__ __forceinline__ Pack weights_of(const Call& call, int64_t col) {
+  const Pack stored = load(as_row(call.weight, call.in.cols), 0, col);
+  return pack_of([&](int i) { return stored[i] + call.weight_offset; });
+}
+
 __device__ __forceinline__ float row_mean(float lane_sum, const Matrix& matrix) {
   return across_lanes(lane_sum, Plus{}) / static_cast<float>(matrix.cols);
 }

@@ -12,24 +12,23 @@ __global__ void __launch_bounds__(kThreads) input_gradient(NormBackward call) {
   const int64_t row = warp_in_grid();
   if (row >= call.in.rows) return;
   const Moments moments = Moments::of(call.moments, row);
-  const Matrix weight = as_row(call.weight, call.in.cols);
 
   float shift = 0.0F;
   float stretch = 0.0F;
   for (int64_t col = lane() * kPack; col < call.in.cols; col += kWarpWidth) {
     const Pack unit = moments.normalised<Packs>(call.in, row, col);
     const Pack incoming = Packs::load(call.grad_out, row, col);
-    const Pack grad = incoming * load(weight, 0, col);
+    const Pack grad = incoming * weights_of(call, col);
     shift += total(grad);
     stretch += total(grad * unit);
   }
   shift = call.kind == NormKind::Layer ? row_mean(shift, call.in) : 0.0F;
-  stretch = row_mean(stretch, call.in);
+  stretch = call.whole.sums ? call.whole.mean(row) : row_mean(stretch, call.in);
 
   for (int64_t col = lane() * kPack; col < call.in.cols; col += kWarpWidth) {
     const Pack unit = moments.normalised<Packs>(call.in, row, col);
     const Pack incoming = Packs::load(call.grad_out, row, col);
-    const Pack grad = incoming * load(weight, 0, col);
+    const Pack grad = incoming * weights_of(call, col);
     Pack value = pack_of([&](int i) { return grad[i] - shift - unit[i] * stretch; }) *
                  moments.inverse_deviation;
     if (call.grad_residual) value = value + Packs::load(call.grad_residual, row, col);
@@ -94,7 +93,7 @@ struct OnePassScratch {
 __global__ void __launch_bounds__(kMaxOnePassThreads)
     all_gradients(NormBackward call, Matrix weight_parts, Matrix bias_parts) {
   const int64_t col = thread_in_block() * kPack;
-  const Pack weight = load(as_row(call.weight, call.in.cols), 0, col);
+  const Pack weight = weights_of(call, col);
   const float share = 1.0F / static_cast<float>(call.in.cols);
   const int64_t step = int64_t{gridDim.x} * kRowsAtOnce;
   Pack grad_weight{};
@@ -148,21 +147,21 @@ __global__ void __launch_bounds__(kMaxOnePassThreads)
 
 void run(const NormBackward& call, Queue queue) {
   if (call.in.count() == 0) return;
-  const bool whole = WholePacks::suit({call.in, call.grad_out, call.grad_residual, call.grad_in});
+  const bool aligned = WholePacks::suit({call.in, call.grad_out, call.grad_residual, call.grad_in});
   const Matrix weight_parts = parts_for(strips_of(call), call.in.cols, queue, 0);
   const Matrix bias_parts = parts_for(strips_of(call), call.in.cols, queue, 1);
   const auto threads = static_cast<int>(round_up(call.in.cols / kPack, kWarp));
-  if (whole && threads > kWarp && threads <= kMaxOnePassThreads) {
+  if (aligned && !call.whole.sums && threads > kWarp && threads <= kMaxOnePassThreads) {
     launch(all_gradients, {weight_parts.rows, threads, sizeof(OnePassScratch)}, queue, call,
            weight_parts, bias_parts);
   } else {
     // The parameters go first, because grad_in may overwrite grad_out.
     if (call.grad_weight || call.grad_bias) {
-      launch(whole ? parameter_gradients<WholePacks> : parameter_gradients<AnyPacks>,
+      launch(aligned ? parameter_gradients<WholePacks> : parameter_gradients<AnyPacks>,
              {Strip::blocks(weight_parts), kThreads, sizeof(ParameterScratch)}, queue, call,
              weight_parts, bias_parts);
     }
-    launch(whole ? input_gradient<WholePacks> : input_gradient<AnyPacks>,
+    launch(aligned ? input_gradient<WholePacks> : input_gradient<AnyPacks>,
            {ceil_div(call.in.rows, kWarps)}, queue, call);
   }
   if (call.grad_weight) add_parts(weight_parts, call.grad_weight, true, queue);

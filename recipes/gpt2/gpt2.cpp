@@ -45,11 +45,11 @@ class Model final : public nn::Model {
                             config.bias};
     };
     const auto conv1d = [&](std::string name, int64_t in, int64_t out, InitRule rule,
-                            int sections = 1) {
+                            nn::Sections sections = {}) {
       return nn::Linear::Spec{.name = std::move(name),
                               .in_features = in,
                               .out_features = out,
-                              .sections = sections,
+                              .sections = std::move(sections),
                               .bias = config.bias,
                               .input_major = true,
                               .init = rule};
@@ -63,7 +63,7 @@ class Model final : public nn::Model {
       const std::string block = fmt::format("transformer.h.{}.", layer);
       add_unit<nn::DecoderBlock>(nn::DecoderBlock::Spec{
           .attention_norm = norm(block + "ln_1"),
-          .qkv = conv1d(block + "attn.c_attn", width, 3 * width, init, 3),
+          .qkv = conv1d(block + "attn.c_attn", width, 3 * width, init, {width, width, width}),
           .heads = {config.n_head, config.n_head, width / config.n_head},
           .attention_dropout = config.attn_pdrop,
           .attention_out = conv1d(block + "attn.c_proj", width, width, residual_init),

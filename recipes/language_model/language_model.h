@@ -13,6 +13,8 @@ class LanguageModel : public Recipe {
     std::string key;
     int64_t tokens;
     bool can_grow = false;  ///< Even in a pretrained model.
+    /// If set, the keys of a sequence of more tokens than this differ from a shorter one's.
+    int64_t short_tokens = 0;
   };
 
   LanguageModel();

@@ -43,12 +43,14 @@ void for_each_line(const std::filesystem::path& file, bool has_records,
 }  // namespace
 
 TextGenerator::TextGenerator(const GenerateOptions& options, const data::Options& data,
-                             const tokenizer::Tokenizer& tokenizer, int64_t vocab_size, bool chats)
+                             const tokenizer::Tokenizer& tokenizer, int64_t vocab_size, bool chats,
+                             int64_t short_tokens)
     : options_(options),
       data_(data),
       tokenizer_(tokenizer),
       vocab_size_(vocab_size),
-      chats_(chats) {}
+      chats_(chats),
+      short_tokens_(short_tokens) {}
 
 const data::ChatFormat& TextGenerator::chat_format() const {
   if (!chat_format_)
@@ -152,13 +154,17 @@ std::string TextGenerator::answer(const Generation& generation, int64_t context,
   const int64_t most = options_.max_new_tokens;
   const int64_t given = std::ssize(ids);
   std::string text;
-  if (given <= context) generation.start_sequence(given + std::min(most - 1, context - given));
+  const int64_t positions = given + std::min(most - 1, context - given);
+  if (given <= context) generation.start_sequence(positions);
   for (int64_t made = 0; made < most; ++made) {
     int64_t unseen = made == 0 ? given : 1;
     if (std::ssize(ids) > context) {
       // Every token now has a new position and less before it, so the KV cache is of no use.
       generation.start_sequence(0);
       unseen = context;
+    } else if (made > 0 && std::ssize(ids) == short_tokens_ + 1) {
+      generation.start_sequence(positions);  // the cached keys are those of a short sequence
+      unseen = std::ssize(ids);
     }
     const Tensor tokens = generation.device.empty(DType::I32, {1, unseen});
     generation.device.write(tokens, &ids[ids.size() - unseen]);

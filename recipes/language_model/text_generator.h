@@ -9,8 +9,10 @@ namespace trainer::recipes {
 class TextGenerator {
  public:
   /// Its arguments must outlive it. With `chats`, a prompt that is text is a user's turn.
+  /// `short_tokens` is as in LanguageModel::ContextLimit.
   TextGenerator(const GenerateOptions& options, const data::Options& data,
-                const tokenizer::Tokenizer& tokenizer, int64_t vocab_size, bool chats);
+                const tokenizer::Tokenizer& tokenizer, int64_t vocab_size, bool chats,
+                int64_t short_tokens);
 
   /// Rejects the prompts that `run` could not answer.
   void check() const;
@@ -42,6 +44,7 @@ class TextGenerator {
   const tokenizer::Tokenizer& tokenizer_;
   int64_t vocab_size_;
   bool chats_;
+  int64_t short_tokens_;
   mutable std::unique_ptr<data::ChatFormat> chat_format_;  // made when it is first needed
 };
 

@@ -196,8 +196,12 @@ TextGenerator TextTask::generator(const GenerateOptions& options) const {
         "generating text takes a tokenizer, and this model has none; set data.tokenizer to the "
         "path of its tokenizer.json");
   }
-  return {options, options_, *tokenizer_, vocab_size_.value_or(0),
-          options.chat.value_or(knows_conversations_)};
+  return {options,
+          options_,
+          *tokenizer_,
+          vocab_size_.value_or(0),
+          options.chat.value_or(knows_conversations_),
+          context_limit_().short_tokens};
 }
 
 void TextTask::check_generation(const GenerateOptions& options) const {

@@ -15,6 +15,10 @@ void ExpertsConfig::declare(config::Section model) {
       .at_least(0);
 }
 
+void ExpertsConfig::declare_renormalization(config::Section model) {
+  model.add("norm_topk_prob", renormalize, "The weights of a token's experts sum to 1");
+}
+
 void ExpertsConfig::translate(config::Node& pretrained) const {
   for (const char* key : {"num_experts", "num_local_experts"}) {
     if (const config::Node* given = pretrained.find(key); given && key != count_key)

@@ -13,6 +13,7 @@ struct ExpertsConfig {
   bool renormalize = false;
 
   void declare(config::Section model);
+  void declare_renormalization(config::Section model);
   /// Transformers reads the count under either key, and may save it under the other.
   void translate(config::Node& pretrained) const;
   /// Rejects a top_k above the count.

@@ -1,5 +1,7 @@
 #include "recipes/llama/llama.h"
 
+#include "recipes/llama/rope_spelling.h"
+
 namespace trainer::recipes {
 
 void Llama::declare(config::Section model) {
@@ -44,15 +46,15 @@ void Llama::translate_family(config::Node& pretrained) const {
   // The last token must stay the padding when the vocabulary grows.
   if (const config::Node* pad = pretrained.find("pad_token_id"); pad && *pad == config::Node(-1))
     pretrained.set("pad_token_id", pretrained.find("vocab_size")->integer() - 1);
-  RopeConfig::translate(pretrained);
+  translate_rope(pretrained);
   require_setting(pretrained, "hidden_act", "silu");
-  require_setting(pretrained, "partial_rotary_factor", 1.0);
+  if (!has_partial_rope()) require_setting(pretrained, "partial_rotary_factor", 1.0);
 }
 
 bool Llama::is_adjustable(const std::string& key) const {
   return key.starts_with("rope_") || key == "max_position_embeddings" ||
          key == "attention_dropout" || key == "initializer_range" || key == "pad_token_id" ||
-         key == "router_aux_loss_coef";
+         key == "resid_pdrop" || key.starts_with("router_");
 }
 
 void Llama::check() const {
@@ -75,8 +77,18 @@ void Llama::check() const {
 
 std::unique_ptr<nn::Model> Llama::build() const {
   check();
-  return build_llama(config_, vocab_size(), windows(),
-                     [this](int64_t layer) { return experts(layer); });
+  std::vector<LlamaLayer> layers;
+  layers.reserve(config_.num_hidden_layers);
+  for (int64_t index = 0; index < config_.num_hidden_layers; ++index)
+    layers.push_back(layer(index));
+  return build_llama(config_, vocab_size(), layers);
+}
+
+Llama::ContextLimit Llama::context_limit() const {
+  const bool switches = config_.rope.type == RopeConfig::Type::LongRope;
+  return {.key = "max_position_embeddings",
+          .tokens = config_.max_position_embeddings,
+          .short_tokens = switches ? config_.rope.original_positions : 0};
 }
 
 std::optional<std::string> Llama::parameter_name(const std::string& stored) const {
@@ -89,7 +101,7 @@ std::unique_ptr<nn::Model> Llama::respell(config::Node& config) const {
   config.set("architectures", config::Node::list({architecture()}));
   config.set("num_key_value_heads", config_.heads().key_value);
   config.set("head_dim", config_.heads().width);
-  config_.rope.respell(config);
+  respell_rope(config_.rope, config);
   return build();
 }
 
@@ -102,9 +114,11 @@ void Llama::declare_attention_bias(config::Section model) {
   model.add("attention_bias", config_.attention_bias, "Attention's linear layers have biases");
 }
 
-std::vector<int64_t> Llama::every_layer(int64_t window) const {
-  std::vector<int64_t> all(config_.num_hidden_layers, window);
-  return all;
+void Llama::declare_window(config::Section model, std::optional<int64_t>& window) {
+  model
+      .add("sliding_window", window,
+           "The tokens that each one sees, itself included; null is all before it")
+      .at_least(1);
 }
 
 std::unique_ptr<Recipe> make_llama() { return std::make_unique<Llama>(); }

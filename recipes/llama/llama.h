@@ -11,7 +11,7 @@ class Llama : public LanguageModel {
   void declare(config::Section model) final;
   bool is_adjustable(const std::string& key) const override;
   std::unique_ptr<nn::Model> build() const override;
-  std::optional<std::string> parameter_name(const std::string& stored) const final;
+  std::optional<std::string> parameter_name(const std::string& stored) const override;
 
  protected:
   /// The keys that not every family has.
@@ -19,29 +19,33 @@ class Llama : public LanguageModel {
   void translate_family(config::Node& pretrained) const override;
   std::unique_ptr<nn::Model> respell(config::Node& config) const override;
   virtual std::string architecture() const { return "LlamaForCausalLM"; }
-  /// As build_llama takes them.
-  virtual std::vector<int64_t> windows() const { return every_layer(0); }
-
-  /// Of a layer that has any. Their name is within the block's.
-  virtual std::optional<nn::Moe::Spec> experts(int64_t /*layer*/) const { return std::nullopt; }
+  /// It may reject the family's keys.
+  virtual LlamaLayer layer(int64_t /*index*/) const { return {.rope = &config_.rope}; }
+  virtual bool has_partial_rope() const { return false; }
 
   /// Rejects sizes that do not fit together.
   void check() const;
   void declare_attention_bias(config::Section model);
-  std::vector<int64_t> every_layer(int64_t window) const;
+  static void declare_window(config::Section model, std::optional<int64_t>& window);
 
   LlamaConfig config_;
 
  private:
-  ContextLimit context_limit() const final {
-    return {"max_position_embeddings", config_.max_position_embeddings};
-  }
+  ContextLimit context_limit() const final;
 };
 
+std::unique_ptr<Recipe> make_gemma3();
+std::unique_ptr<Recipe> make_gemma3_text();
 std::unique_ptr<Recipe> make_llama();
 std::unique_ptr<Recipe> make_mistral();
+std::unique_ptr<Recipe> make_mixtral();
+std::unique_ptr<Recipe> make_olmo2();
+std::unique_ptr<Recipe> make_olmo3();
+std::unique_ptr<Recipe> make_olmoe();
+std::unique_ptr<Recipe> make_phi3();
 std::unique_ptr<Recipe> make_qwen2();
 std::unique_ptr<Recipe> make_qwen3();
 std::unique_ptr<Recipe> make_qwen3_moe();
+std::unique_ptr<Recipe> make_smollm3();
 
 }  // namespace trainer::recipes

@@ -5,12 +5,7 @@ namespace {
 
 /// A Llama with no biases, whose layers may all have a sliding window.
 class Mistral final : public Llama {
-  void declare_family(config::Section model) override {
-    model
-        .add("sliding_window", window_,
-             "The tokens that each one sees, itself included; null is all before it")
-        .at_least(1);
-  }
+  void declare_family(config::Section model) override { declare_window(model, window_); }
 
   void translate_family(config::Node& pretrained) const override {
     require_setting(pretrained, "layer_types", {});  // with it, Transformers builds a Ministral
@@ -22,7 +17,9 @@ class Mistral final : public Llama {
   }
 
   std::string architecture() const override { return "MistralForCausalLM"; }
-  std::vector<int64_t> windows() const override { return every_layer(window_.value_or(0)); }
+  LlamaLayer layer(int64_t /*index*/) const override {
+    return {.window = window_.value_or(0), .rope = &config_.rope};
+  }
 
   std::optional<int64_t> window_;
 };

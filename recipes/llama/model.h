@@ -18,23 +18,36 @@ struct LlamaConfig {
   double attention_dropout = 0;
   double initializer_range = 0.02;
   bool attention_bias = false;
-  bool qkv_bias = false;
   bool mlp_bias = false;
-  bool head_norms = false;
   bool tie_word_embeddings = false;
   std::optional<int64_t> pad_token_id;
 
-  ops::Heads heads() const {
-    return {num_attention_heads, num_key_value_heads.value_or(num_attention_heads),
-            head_dim.value_or(hidden_size / num_attention_heads)};
-  }
+  // The keys of other families.
+  std::optional<int64_t> query_pre_attn_scalar;
+  std::optional<double> clip_qkv;
+  double resid_pdrop = 0;
+
+  // What other families fix, and have no key for.
+  enum class QkNorm : uint8_t { None, EachHead, AllHeads };
+  QkNorm qk_norm = QkNorm::None;
+  ops::ActivationKind activation = ops::ActivationKind::SwiGlu;
+  bool qkv_bias = false;
+  bool fused_tensors = false;  ///< Files have qkv_proj and gate_up_proj, and not their parts.
+  bool pre_norms = true, post_norms = false;  ///< As in nn::DecoderBlock.
+  bool zero_centered_norms = false;
+  bool scales_embeddings = false;  ///< By the square root of hidden_size.
+
+  ops::Heads heads() const;
 };
 
-using ExpertsOfLayer = std::function<std::optional<nn::Moe::Spec>(int64_t layer)>;
+/// What may differ from one block to the next.
+struct LlamaLayer {
+  int64_t window = 0;                ///< As in nn::Attention.
+  const RopeConfig* rope = nullptr;  ///< Null for no RoPE.
+  std::optional<nn::Moe::Spec> moe;  ///< Its name is within the block's.
+};
 
-/// `windows` has each layer's sliding window, or 0 where it has none.
 std::unique_ptr<nn::Model> build_llama(const LlamaConfig& config, int64_t vocab_size,
-                                       const std::vector<int64_t>& windows,
-                                       const ExpertsOfLayer& experts = {});
+                                       const std::vector<LlamaLayer>& layers);
 
 }  // namespace trainer::recipes

@@ -1,10 +1,8 @@
+#include "recipes/llama/layer_types.h"
 #include "recipes/llama/llama.h"
 
 namespace trainer::recipes {
 namespace {
-
-constexpr const char* kFull = "full_attention";
-constexpr const char* kSliding = "sliding_attention";
 
 /// What both Qwens add to Llama: a sliding window on some layers.
 class Qwen : public Llama {
@@ -16,8 +14,7 @@ class Qwen : public Llama {
              "The tokens that each one sees in those layers, itself included")
         .at_least(1);
     model.add("max_window_layers", full_layers_, "The first of those layers");
-    model.add("layer_types", layer_types_,
-              "In place of max_window_layers: full_attention or sliding_attention for each layer");
+    layer_types_.declare(model, "max_window_layers");
   }
 
   void translate_family(config::Node& pretrained) const override {
@@ -29,36 +26,22 @@ class Qwen : public Llama {
   }
 
  private:
-  std::vector<int64_t> windows() const final {
-    std::vector<int64_t> all = every_layer(use_window_ ? window_.value_or(0) : 0);
-    if (!layer_types_.empty() && layer_types_.size() != all.size()) {
-      reject(
-          "model.layer_types has {} entries, and model.num_hidden_layers is {}; give one for each "
-          "layer",
-          layer_types_.size(), all.size());
-    }
-    for (int64_t layer = 0; layer < std::ssize(all); ++layer) {
-      if (layer_types_.empty() ? layer < full_layers_ : layer_types_[layer] == kFull) {
-        all[layer] = 0;
-      } else if (!layer_types_.empty() && (layer_types_[layer] != kSliding || all[layer] == 0)) {
-        reject(
-            "model.layer_types.{} is {}; make it {}, or {} with use_sliding_window=true and a "
-            "sliding_window",
-            layer, layer_types_[layer], kFull, kSliding);
-      }
-    }
-    return all;
+  LlamaLayer layer(int64_t index) const final {
+    const int64_t window = use_window_ ? window_.value_or(0) : 0;
+    return {.window = layer_types_.window_of(index, config_.num_hidden_layers, window,
+                                             index >= full_layers_),
+            .rope = &config_.rope};
   }
 
   std::unique_ptr<nn::Model> respell(config::Node& config) const final {
-    if (layer_types_.empty()) config.erase("layer_types");  // Transformers refuses an empty list
+    layer_types_.respell(config);
     return Llama::respell(config);
   }
 
   bool use_window_ = false;
   std::optional<int64_t> window_ = 4096;
   int64_t full_layers_ = 28;
-  std::vector<std::string> layer_types_;
+  LayerTypes layer_types_;
 };
 
 /// Its queries, keys and values have biases, and nothing else has.
@@ -73,7 +56,7 @@ class Qwen2 final : public Qwen {
 /// Each head of its queries and keys is normalised.
 class Qwen3 final : public Qwen {
  public:
-  Qwen3() { config_.head_norms = true; }
+  Qwen3() { config_.qk_norm = LlamaConfig::QkNorm::EachHead; }
 
  private:
   void declare_family(config::Section model) override {

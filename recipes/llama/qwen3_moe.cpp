@@ -9,7 +9,7 @@ namespace {
 /// Qwen3 with a mixture of experts in some or all of its layers.
 class Qwen3Moe final : public Llama {
  public:
-  Qwen3Moe() { config_.head_norms = true; }
+  Qwen3Moe() { config_.qk_norm = LlamaConfig::QkNorm::EachHead; }
 
  private:
   void declare_family(config::Section model) override {
@@ -19,7 +19,7 @@ class Qwen3Moe final : public Llama {
         .at_least(1);
     experts_.declare(model);
     declare_size(model, "moe_intermediate_size", expert_width_, "Width of each expert");
-    model.add("norm_topk_prob", experts_.renormalize, "The weights of a token's experts sum to 1");
+    experts_.declare_renormalization(model);
     model.add("decoder_sparse_step", sparse_step_, "Every this many layers, one has experts")
         .at_least(1);
     model.add("mlp_only_layers", dense_layers_, "Layers, from 0, that have no experts");
@@ -27,8 +27,6 @@ class Qwen3Moe final : public Llama {
 
   void translate_family(config::Node& pretrained) const override {
     experts_.translate(pretrained);
-    if (const config::Node* dense = pretrained.find("mlp_only_layers"); dense && dense->is_null())
-      pretrained.erase("mlp_only_layers");
     assume(pretrained, {{"vocab_size", 151936},
                         {"hidden_size", 2048},
                         {"intermediate_size", 6144},
@@ -39,13 +37,11 @@ class Qwen3Moe final : public Llama {
   }
 
   std::string architecture() const override { return "Qwen3MoeForCausalLM"; }
-  std::vector<int64_t> windows() const override {
-    return every_layer(use_window_ ? window_.value_or(0) : 0);
-  }
-  std::optional<nn::Moe::Spec> experts(int64_t layer) const override {
-    if ((layer + 1) % sparse_step_ != 0 || std::ranges::count(dense_layers_, layer) > 0)
-      return std::nullopt;
-    return experts_.spec("mlp", expert_width_);
+  LlamaLayer layer(int64_t index) const override {
+    LlamaLayer own{.window = use_window_ ? window_.value_or(0) : 0, .rope = &config_.rope};
+    if ((index + 1) % sparse_step_ == 0 && std::ranges::count(dense_layers_, index) == 0)
+      own.moe = experts_.spec("mlp", expert_width_);
+    return own;
   }
 
   bool use_window_ = false;

@@ -98,12 +98,23 @@ void add_norms(Cases& cases) {
 void add_elementwise(Cases& cases) {
   using Kind = ops::ActivationKind;
   for (const int64_t width : {6, 128, 298}) {
-    for (const Kind kind : {Kind::GeluTanh, Kind::GeluErf, Kind::SwiGlu}) {
+    for (const Kind kind : {Kind::GeluTanh, Kind::GeluErf, Kind::SwiGlu, Kind::GeGlu}) {
       cases.push_back(
           {fmt::format("activation {}, width {}", static_cast<int>(kind), width), [=](Rig& rig) {
              rig.output(ops::activation(rig.context, rig.input({11, width}), kind));
            }});
     }
+    cases.push_back({fmt::format("clamp, width {}", width), [=](Rig& rig) {
+                       // Each input is moved to 0 or +-4, far from the corners at +-2.
+                       Values shifts(11 * width);
+                       for (size_t i = 0; i < shifts.size(); ++i)
+                         shifts[i] = 4 * static_cast<float>(i % 3) - 4;
+                       ops::Context& context = rig.context;
+                       const Variable shift = context.variable(
+                           upload(context.device, shifts, context.dtype, {11, width}));
+                       const Variable x = ops::add(context, rig.input({11, width}), shift, {});
+                       rig.output(ops::activation(context, x, Kind::Clamp, 2));
+                     }});
     for (const double rate : {0.0, 0.3}) {
       cases.push_back({fmt::format("dropout {} and add, width {}", rate, width), [=](Rig& rig) {
                          rig.context.seq_len = 5;
@@ -147,8 +158,8 @@ void add_attention(Cases& cases) {
                      }});
     cases.push_back(
         {"rope " + name, [=](Rig& rig) {
-           const Tensor table = ops::rope_table(
-               rig.context.device, seeded_values(size.heads.width / 2, 9), size.seq_len + 2);
+           const ops::RopeTables table = ops::rope_tables(
+               rig.context.device, {seeded_values(size.heads.width / 2, 9)}, size.seq_len + 2);
            const Variable shared =
                qkv(rig);  // so the first rotation copies, and the second is in place
            rig.output(ops::rope(rig.context, ops::rope(rig.context, shared, size.heads, table),
@@ -181,15 +192,71 @@ void add_reaches(Cases& cases) {
   }
 }
 
+void add_partial_ropes(Cases& cases) {
+  for (const auto& [width, rotated] : {std::pair{10, 6}, {20, 16}, {64, 48}}) {
+    cases.push_back(
+        {fmt::format("LongRoPE on {} features of {}", rotated, width),
+         [heads = ops::Heads{3, 1, width}, pairs = rotated / 2](Rig& rig) {
+           ops::Context& context = rig.context;
+           context.seq_len = 9;
+           context.bounds = {{.count = 3, .length = 9, .end = 22}, 3};  // the last sample is short
+           const ops::RopeTables tables = ops::rope_tables(
+               context.device, {seeded_values(pairs, 9), 1.25F, 5, seeded_values(pairs, 10)}, 9);
+           rig.output(ops::rope(context, rig.input({27, heads.qkv_features()}), heads, tables));
+         }});
+  }
+}
+
+/// Norm and its backward pass, on rows that are half of wider ones.
+void add_norm_slices(Cases& cases) {
+  for (const int64_t width : {5, 520}) {
+    cases.push_back({fmt::format("RMS norm of slices, width {}", width), [=](Rig& rig) {
+                       Device& device = rig.context.device;
+                       const Tensor all = rig.constant(rig.context.dtype, {7, 2 * width});
+                       const Tensor grad = rig.constant(rig.context.dtype, {7, width});
+                       const Tensor weight = rig.constant(DType::F32, {width});
+                       const Tensor sums = device.empty(DType::F32, {7, 1});
+                       const Tensor moments = device.empty(DType::F32, {7, 2});
+                       const Tensor out = rig.context.like(grad);
+                       const Matrix in = all.matrix().col_range(0, width);
+                       device.launch(kernels::RowSum{all.matrix(), all.matrix(), sums.matrix()});
+                       device.launch(kernels::Norm{.kind = ops::NormKind::Rms,
+                                                   .eps = 1e-5F,
+                                                   .in = in,
+                                                   .out = out.matrix(),
+                                                   .weight = weight.data<float>(),
+                                                   .moments = moments.data<float>(),
+                                                   .whole = {sums.matrix(), 2 * width}});
+                       rig.result(out);
+                       device.launch(kernels::NormBackward{.kind = ops::NormKind::Rms,
+                                                           .in = in,
+                                                           .grad_out = grad.matrix(),
+                                                           .grad_in = out.matrix(),
+                                                           .weight = weight.data<float>(),
+                                                           .moments = moments.data<float>(),
+                                                           .whole = {sums.matrix(), 2 * width}});
+                       rig.result(out);
+                     }});
+  }
+}
+
 void add_heads(Cases& cases) {
   for (const ops::Heads& heads : {ops::Heads{3, 1, 10}, ops::Heads{4, 2, 72}}) {
-    cases.push_back({fmt::format("head norms, width {}", heads.width), [=](Rig& rig) {
-                       const Variable x = rig.input({23, heads.qkv_features()});
-                       Weight* for_queries = rig.weight({heads.width}, DType::F32);
-                       Weight* for_keys = rig.weight({heads.width}, DType::F32);
-                       rig.output(
-                           ops::norm_heads(rig.context, x, heads, *for_queries, *for_keys, 1e-5F));
-                     }});
+    for (const bool across : {false, true}) {
+      cases.push_back(
+          {fmt::format("norms {} heads, width {}", across ? "across" : "of", heads.width),
+           [=](Rig& rig) {
+             const auto layer = [&](int64_t count, float offset) {
+               Weight* weight = rig.weight({(across ? count : 1) * heads.width}, DType::F32);
+               return ops::Normalization{ops::NormKind::Rms, 1e-5F, weight, nullptr, offset};
+             };
+             const Variable x = rig.input({23, heads.qkv_features()});
+             const ops::Normalization queries = layer(heads.query, 1);
+             const ops::Normalization keys = layer(heads.key_value, 0);
+             const auto normalize = across ? ops::norm_across_heads : ops::norm_heads;
+             rig.output(normalize(rig.context, x, heads, queries, keys));
+           }});
+    }
     for (const int64_t window : {0, 5, 70}) {
       cases.push_back(
           {fmt::format("cached attention, width {}, window {}", heads.width, window),
@@ -218,6 +285,8 @@ const std::vector<OpCase>& op_cases() {
     add_elementwise(all);
     add_attention(all);
     add_reaches(all);
+    add_partial_ropes(all);
+    add_norm_slices(all);
     add_heads(all);
     add_audio_cases(all);
     add_kernel_cases(all);

@@ -101,7 +101,7 @@ TEST_CASE("rounding depends on the seed and an element's place, and not on the l
   CHECK(whole != Ones({5, 12}, {DType::BF16}).after(4, 2e-3, 2));
   // Rows 2 to 4, and the second half of each of three sections of their columns.
   Ones part({5, 12}, {DType::BF16});
-  part.parameter.split(1, {1, 2}, 3);
+  part.parameter.split(1, {1, 2}, {4, 4, 4});
   part.parameter.shard = {2, 3};
   std::vector<float> expected;
   for (size_t place = size_t{2} * 12; place < whole.size(); ++place) {

@@ -91,6 +91,12 @@ Prepend read_prepend(const Json& step) {
 
 Splitter read_split(const Json& step) {
   const std::string& behavior = text_of(step.at("behavior"));
+  if (behavior == "MergedWithPrevious" && !step.value("invert", false) &&
+      step.at("pattern").contains("String")) {
+    const std::string& mark = text_of(step.at("pattern").at("String"));
+    if (mark.empty()) refuse("Split on an empty String");
+    return split_after(mark);
+  }
   const bool keeps_matches = behavior == "Removed" && step.value("invert", false);
   if (behavior != "Isolated" && !keeps_matches) refuse("Split with the behavior " + behavior);
   if (!step.at("pattern").contains("Regex")) refuse("Split on a String");

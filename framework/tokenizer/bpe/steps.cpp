@@ -62,6 +62,17 @@ Splitter split_on(Pattern pattern, Gaps gaps) {
   };
 }
 
+Splitter split_after(std::string mark) {
+  return [mark = std::move(mark)](Piece piece, const PieceSink& sink) {
+    for (std::string_view rest = piece.text; !rest.empty();) {
+      const size_t at = rest.find(mark);
+      const size_t size = at == std::string_view::npos ? rest.size() : at + mark.size();
+      sink(piece.part(rest.substr(0, size)));
+      rest.remove_prefix(size);
+    }
+  };
+}
+
 void add_prefix_space(Piece piece, const PieceSink& sink) {
   if (piece.text.starts_with(' ')) return sink(piece);
   sink({" " + std::string(piece.text), piece.is_first});

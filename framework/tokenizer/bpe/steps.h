@@ -34,6 +34,9 @@ enum class Gaps : uint8_t { Keep, Drop };
 /// Each match is a piece, and so may be what lies between two.
 Splitter split_on(Pattern pattern, Gaps gaps);
 
+/// Ends a piece after each `mark`, which is not empty.
+Splitter split_after(std::string mark);
+
 /// Starts each piece with a space, if it has none.
 void add_prefix_space(Piece piece, const PieceSink& sink);
 
