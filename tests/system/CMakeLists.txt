@@ -22,3 +22,4 @@ add_library(no_symlinks MODULE no_symlinks.cpp)
 target_compile_definitions(test_system_hub_faults PRIVATE
   TRAINER_NO_SYMLINKS="$<TARGET_FILE:no_symlinks>")
 add_dependencies(test_system_hub_faults no_symlinks)
+target_link_libraries(test_system_family_features PRIVATE nlohmann_json::nlohmann_json)

@@ -144,6 +144,53 @@ TEST_CASE("other spellings of config.json give the same model") {
   CHECK(loss_of(llama.space, llama.with(original, "}")) == context);
 }
 
+TEST_CASE("each layer type's RoPE has an old and a new spelling") {
+  const Edited gemma("gemma3");
+  const std::string old =
+      R"("rope_local_base_freq": 100, "rope_scaling": {"rope_type": "linear", "factor": 8.0})";
+  const std::string nested = R"("rope_parameters": {"sliding_attention": {"rope_theta": 100},
+      "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6}})";
+  const double scaled = loss_of(gemma.space, gemma.model.finetune);
+  CHECK(loss_of(gemma.space, gemma.with(old, nested)) == scaled);
+  gemma.space.refuses(gemma.with(old, R"("rope_parameters": {"rope_theta": 9})"),
+                      {"rope_parameters", "rope_theta", "full_attention"});
+  gemma.space.refuses(
+      gemma.with(old, R"("rope_parameters": {"sliding_attention": {"rope_type": "yarn"}})"),
+      {"sliding_attention.rope_type", "yarn"});
+}
+
+TEST_CASE("YaRN can be turned on, and stretches the pretrained model's context") {
+  const Edited qwen("qwen2");
+  const double overridden =
+      loss_of(qwen.space, qwen.model.finetune + Words{"model.rope_scaling.rope_type=yarn",
+                                                      "model.rope_scaling.factor=4",
+                                                      "model.max_position_embeddings=128"});
+  CHECK(loss_of(qwen.space, qwen.adding(R"("rope_scaling": {"type": "yarn", "factor": 4.0,
+      "original_max_position_embeddings": 32, "beta_fast": null})")) == overridden);
+  CHECK(loss_of(qwen.space, qwen.adding(R"("rope_scaling": {"type": "yarn", "factor": 4.0,
+      "mscale": 0.7, "mscale_all_dim": 0.7})")) ==
+        loss_of(qwen.space,
+                qwen.adding(
+                    R"("rope_scaling": {"type": "yarn", "factor": 4.0, "attention_factor": 1})")));
+}
+
+TEST_CASE("Phi-3's LongRoPE is read and written as both versions of Transformers have it") {
+  const Edited phi("phi3");
+  const double loss = loss_of(phi.space, phi.model.finetune);
+  CHECK(loss_of(phi.space, phi.model.finetune + Words{"model.max_position_embeddings=24"}) == loss);
+  CHECK(loss_of(phi.space, phi.with("longrope", "su")) == loss);
+  REQUIRE(phi.space.run(phi.model.finetune + Words{"mode=export", "export.dir=out"}).code == 0);
+  const config::Node config = config::parse_json(read_file(phi.space / "out/config.json"), "out");
+  CHECK(config.find("rope_scaling")->entries().size() == 3);
+  CHECK(config.find("original_max_position_embeddings")->integer() == 16);
+
+  phi.space.refuses(phi.model.finetune + Words{"model.rope_scaling.rope_type=yarn"},
+                    {"rope_type", "longrope"});
+  phi.space.refuses(phi.with("[3, 5, 9]", "[3, 5]"), {"long_factor has 2", "3 pairs"});
+  phi.space.refuses(phi.with("short_factor", "other"), {"rope_scaling.short_factor"});
+  phi.space.refuses(phi.with("0.75", "0.4"), {"partial_rotary_factor"});
+}
+
 TEST_CASE("a RoPE factor that config.json lacks must come from the config") {
   const Edited llama("llama3");
   const double scaled = loss_of(llama.space, llama.model.finetune);
@@ -165,6 +212,23 @@ TEST_CASE("a setting that is not implemented is refused by name") {
   const Edited mistral("mistral");
   mistral.space.refuses(mistral.adding(R"("layer_types": ["full_attention"])"), {"layer_types"});
   mistral.space.refuses(mistral.with(": 7", ": 0"), {"sliding_window"});
+
+  const Edited gemma("gemma3");
+  gemma.space.refuses(gemma.with("null", "30.0"), {"final_logit_softcapping"});
+  gemma.space.refuses(gemma.adding(R"("attn_logit_softcapping": 50.0)"),
+                      {"attn_logit_softcapping"});
+  gemma.space.refuses(gemma.adding(R"("use_bidirectional_attention": true)"),
+                      {"use_bidirectional_attention"});
+  gemma.space.refuses(gemma.adding(R"("hidden_activation": "gelu")"), {"hidden_activation"});
+
+  const Edited mixtral("mixtral");
+  const Words jittered = mixtral.with(R"(noise": 0.0)", R"(noise": 0.01)");
+  mixtral.space.refuses(jittered, {"model.router_jitter_noise=0"});
+  mixtral.space.train("run", jittered + Words{"model.router_jitter_noise=0", "train.steps=1"});
+
+  const Edited smol("smollm3");
+  smol.space.refuses(smol.adding(R"("no_rope_layers": [1])"),
+                     {"no_rope_layers", "num_hidden_layers"});
 
   const Edited qwen("qwen3");
   qwen.space.refuses(qwen.with("full_attention", "linear_attention"),

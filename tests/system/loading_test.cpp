@@ -108,8 +108,8 @@ TEST_CASE("a pretrained folder that does not fit is refused by name, with nothin
   space.refuses(job + Words{"model.n_embd=32"}, {"model.n_embd"});
   space.refuses(job + Words{"model=gpt2_nano"}, {"model.recipe", "llama"});
   space.refuses(job + Words{"data.seq_len=65"}, {"data.seq_len", "max_position_embeddings"});
-  edit("\"llama3\"", "\"yarn\"");
-  space.refuses(job, {"rope_type", "yarn", "config.json"});
+  edit("\"llama3\"", "\"dynamic\"");
+  space.refuses(job, {"rope_type", "dynamic", "config.json"});
   edit("\"llama\"", "\"mamba\"");
   space.refuses(job, {"mamba", "config.json", "gpt2, llama"});
   edit("\"head_dim\"", "\"hidden_act\": \"relu\", \"head_dim\"");

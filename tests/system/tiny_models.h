@@ -34,8 +34,10 @@ struct TinyModel {
   TinyModel(const Workspace& space, const Description& description);
 };
 
-inline constexpr std::array kRecordedFamilies{"gpt2",    "llama2", "llama3", "smollm2",
-                                              "mistral", "qwen2",  "qwen3",  "qwen3_moe"};
+inline constexpr std::array kRecordedFamilies{
+    "gpt2",      "llama2",          "llama3",  "smollm2", "mistral", "qwen2", "qwen3",
+    "qwen3_moe", "qwen3_moe_mixed", "mixtral", "olmoe",   "olmo2",   "olmo3", "gemma3",
+    "phi3",      "smollm3",         "yarn",    "longrope"};
 
 /// A model of tests/system/families, with what Transformers made of it. `finetune` is 10 steps
 /// of 4.

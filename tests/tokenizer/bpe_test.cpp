@@ -173,6 +173,17 @@ TEST_CASE("what is not implemented is refused by name") {
   }
 }
 
+TEST_CASE("a Split on a string, as Gemma's, ends a piece after each match") {
+  const auto after = [](const std::string& mark) {
+    return tiny(fmt::format(R"("pre_tokenizer": {{"type": "Split", "pattern": {{"String": "{}"}},
+                                                  "behavior": "MergedWithPrevious", "invert": false}},)",
+                            mark));
+  };
+  CHECK(after("a")->encode("aabc") == std::vector<int32_t>{0, 0, 1, 2});
+  CHECK(after("b")->encode("abbab") == std::vector<int32_t>{70000, 1, 70000});
+  check_unusable(after(""), "empty");
+}
+
 TEST_CASE("a corrupt tokenizer.json is refused") {
   check_unusable(tiny("", R"(, "merges": ["a c"])"), "'ac'");
   check_unusable(tiny("", R"(, "vocab": {"a": -1})"), "'a'");

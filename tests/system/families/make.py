@@ -33,6 +33,15 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 16,
 }
+YARN = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 16}
+LONGROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 100.0,
+    "factor": 4.0,
+    "short_factor": [1.0, 1.2, 1.5, 2.0],
+    "long_factor": [2.0, 3.0, 5.0, 8.0],
+    "original_max_position_embeddings": SEQ_LEN,  # training is just short, and generation is both
+}
 # Each is spelled as that family's config.json files are, and leans on its defaults.
 FAMILIES: dict[str, Json] = {
     "gpt2": {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_positions": CONTEXT}
@@ -54,6 +63,40 @@ FAMILIES: dict[str, Json] = {
     | {"model_type": "qwen3_moe", "head_dim": 16, "rope_theta": 1e6, "rope_scaling": None}
     | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
     | {"norm_topk_prob": True, "router_aux_loss_coef": 0.05, "mlp_only_layers": []},
+    "qwen3_moe_mixed": SIZES
+    | {"model_type": "qwen3_moe", "num_hidden_layers": 4, "moe_intermediate_size": 16}
+    | {"num_local_experts": 4, "num_experts_per_tok": 2}
+    | {"decoder_sparse_step": 2, "mlp_only_layers": [3]},
+    "mixtral": SIZES
+    | {"model_type": "mixtral", "num_local_experts": 4, "sliding_window": 9}
+    | {"router_aux_loss_coef": 0.02, "router_jitter_noise": 0.0},
+    "olmoe": SIZES
+    | {"model_type": "olmoe", "num_experts": 4, "num_experts_per_tok": 2, "clip_qkv": 1.5},
+    "olmo2": SIZES | {"model_type": "olmo2", "rope_theta": 500000, "rope_scaling": None},
+    "olmo3": SIZES
+    | {"model_type": "olmo3", "sliding_window": 6, "head_dim": 16}
+    | {"layer_types": ["sliding_attention", "full_attention"]}
+    | {
+        "rope_parameters": {
+            "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+            "full_attention": YARN | {"rope_theta": 20.0, "attention_factor": 1.2},
+        }
+    },
+    "gemma3": SIZES
+    | {"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 24}
+    | {"sliding_window": 7, "sliding_window_pattern": 2, "rope_local_base_freq": 100}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "final_logit_softcapping": None},
+    "phi3": SIZES
+    | {"model_type": "phi3", "pad_token_id": 3, "sliding_window": 20, "partial_rotary_factor": 0.75}
+    | {"original_max_position_embeddings": 16}
+    | {"rope_scaling": {"type": "longrope", "short_factor": [1, 1.5, 2], "long_factor": [3, 5, 9]}},
+    "smollm3": SIZES
+    | {"model_type": "smollm3", "pad_token_id": 4, "no_rope_layer_interval": 2}
+    | {"use_sliding_window": True, "sliding_window": 11},
+    "yarn": SIZES
+    | {"model_type": "qwen2", "head_dim": 16, "rope_theta": 20.0}
+    | {"rope_scaling": YARN | {"beta_fast": 1.5, "beta_slow": 0.4, "truncate": False}},
+    "longrope": SIZES | {"model_type": "llama", "rope_parameters": LONGROPE},
 }
 
 

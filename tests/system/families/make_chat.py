@@ -147,9 +147,12 @@ def main():
         [labelled(tokenizer, pair["prompt"] + pair[side]) for side in ("chosen", "rejected")]
         for pair in pairs
     ]
-    for family in ("gpt2", "llama3"):
+    for family in ("gpt2", "llama3", "phi3"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**FAMILIES[family]))
         draw(model)
+        if family == "phi3":  # some conversations are long for its LongRoPE, and some are short
+            answers[family] = {"chats": train(model, turns, next_token())}
+            continue
         alone = [cross_entropy(*logits_and_targets(model, chat)).item() for (chat,) in turns]
         answers[family] = {
             "alone": {"loss": [round(loss, 7) for loss in alone]},
