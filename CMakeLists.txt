@@ -27,7 +27,7 @@ endif()
 # Lowest first: a room may depend only on those before it.
 set(TRAINER_ROOMS
     kernels/api kernels/meta kernels/cpu kernels/cuda
-    framework/base framework/config framework/memory framework/tensor framework/io
+    framework/base framework/config framework/memory framework/tensor framework/io framework/http
     framework/selftest framework/ops framework/nn framework/comm framework/parallel framework/optim
     framework/tokenizer framework/data framework/arrow framework/weights framework/hub
     framework/checkpoint framework/transforms framework/objectives framework/recipe

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "framework/base/credentials.h"
 #include "framework/base/terminal.h"
 #include "framework/cli/completion.h"
 #include "framework/cli/help.h"
@@ -31,7 +32,8 @@ int print(const std::string& text) {
 void print_error(const std::string& message) {
   std::istringstream lines(message);
   std::string out;
-  for (std::string line; std::getline(lines, line);) out += "error: " + line + '\n';
+  for (std::string line; std::getline(lines, line);)
+    out += "error: " + hide_credentials(line) + '\n';
   print_to_stderr(out);
 }
 
@@ -166,14 +168,17 @@ class Program {
       const config::Composition composition = compose(job.overrides, problems);
       problems.raise();
       if (arguments_.multirun) out += "---\n";
-      out += arguments_.explain ? printable(explain(*arguments_.explain, composition))
-                                : to_text(composition);
+      out += arguments_.explain
+                 ? printable(hide_credentials(explain(*arguments_.explain, composition)))
+                 : to_text(composition);
     }
     return out;
   }
 
   std::string to_text(const config::Composition& composition) const {
-    const Node config = arguments_.resolve ? composition.resolved() : composition.config;
+    Node config = arguments_.resolve ? composition.resolved() : composition.config;
+    if (Node* uri = config.find("run.mlflow_uri"); uri && uri->is_string())
+      *uri = hide_credentials(uri->text());
     const Node* part = config.find(arguments_.package);
     if (!part) reject("--package: the config has no '{}'; see --cfg job", arguments_.package);
     return to_yaml(*part,

@@ -1,20 +1,23 @@
 #include "framework/cli/multirun.h"
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 #include <sstream>
 
 #include <fmt/ranges.h>
 
+#include "framework/base/credentials.h"
 #include "framework/base/terminal.h"
 #include "framework/cli/installation.h"
 #include "framework/cli/supervisor.h"
 #include "framework/cli/sweep_folders.h"
+#include "framework/cli/sweep_table.h"
 #include "framework/config/scalar.h"
 #include "framework/config/suggest.h"
 #include "framework/config/yaml.h"
 #include "framework/modes/run.h"
+#include "framework/runs/command_line.h"
+#include "framework/runs/identity.h"
 
 namespace trainer::cli {
 namespace {
@@ -24,53 +27,28 @@ using config::Node;
 
 std::string swept_words(const config::Job& job) {
   Words words;
-  for (const size_t axis : job.swept) words.push_back(job.overrides[axis].word);
+  for (const size_t axis : job.swept) {
+    const config::Override& change = job.overrides[axis];
+    // A comma in a password splits the address into pieces that no longer look like one.
+    words.push_back(change.key == "run.mlflow_uri" ? change.key + "=..."
+                                                   : hide_credentials(change.word));
+  }
   return fmt::format("{}", fmt::join(words, " "));
 }
 
-/// The last step, loss and validation loss.
-Words results(const fs::path& folder) {
-  std::ifstream metrics(folder / "metrics.jsonl");
-  const Words fields{"step", "loss", "val_loss"};
-  Words last(fields.size());
-  for (std::string line; std::getline(metrics, line) && !metrics.eof();) {
-    for (size_t i = 0; i < fields.size(); ++i) {
-      if (line.find('"' + fields[i] + '"') != line.npos) last[i] = line;
-    }
+/// The folder that holds all of `folders`. Empty if that is the working folder or one above it.
+fs::path common_parent(const std::vector<fs::path>& folders) {
+  const auto holds = [](const fs::path& parent, const fs::path& inner) {
+    return std::ranges::mismatch(parent, inner).in1 == parent.end();
+  };
+  const auto parent_of = [](const fs::path& folder) {
+    return (fs::absolute(folder) / "").lexically_normal().parent_path().parent_path();
+  };
+  fs::path parent = parent_of(folders[0]);
+  for (const fs::path& folder : folders) {
+    while (!holds(parent, parent_of(folder))) parent = parent.parent_path();
   }
-  for (size_t i = 0; i < fields.size(); ++i) {
-    Node value;
-    try {
-      const Node record = config::parse_json(last[i], "metrics.jsonl");
-      if (const Node* found = record.child(fields[i])) value = *found;
-    } catch (const InputError&) {
-      value = {};  // there is no such line, or the job died writing it
-    }
-    const bool is_float = value.kind() == Node::Kind::Float;
-    last[i] = is_float          ? fmt::format("{:.4f}", value.number())
-              : value.is_null() ? "-"
-                                : value.text();
-  }
-  return last;
-}
-
-std::string align(const std::vector<Words>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Words& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string out;
-  for (const Words& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
-    out += fmt::format("{}\n", config::trim(line));
-  }
-  return out;
-}
-
-std::string outcome(int exit_code) {
-  if (exit_code == kDone) return "done";
-  return exit_code == kStopped ? "stopped" : fmt::format("failed({})", exit_code);
+  return holds(parent, fs::current_path()) ? fs::path() : parent;
 }
 
 }  // namespace
@@ -80,6 +58,8 @@ Sweep::Sweep(std::vector<config::Job> jobs, std::optional<int64_t> only, const R
   const size_t first = only.value_or(0);
   const size_t end = only ? first + 1 : jobs_.size();
   std::map<size_t, Node> checked = check_jobs(first, end, readers.check);
+  const bool trains = std::ranges::all_of(
+      checked, [](const auto& job) { return runs::mode_of(job.second) == "train"; });
   SweepFolders folders(jobs_, [&](size_t index) {
     return checked.contains(index) ? std::move(checked[index]) : readers.compose(job(index));
   });
@@ -94,6 +74,9 @@ Sweep::Sweep(std::vector<config::Job> jobs, std::optional<int64_t> only, const R
     if (!choice.folder.empty()) send_to(index, choice.folder);
     if (choice.is_own) folders_[index] = choice.folder;
   }
+  if (only || !trains) return;
+  home_ = root_.empty() ? common_parent(folders_) : fs::path(config::expand_home(root_));
+  if (home_.empty()) home_ = folders.default_root(first);
 }
 
 std::map<size_t, Node> Sweep::check_jobs(size_t first, size_t end, const Reader& check) const {
@@ -122,6 +105,9 @@ void Sweep::send_to(size_t index, const fs::path& folder) {
 }
 
 int Sweep::run(const Arguments& arguments) const {
+  SweepTable table(jobs_, folders_, home_,
+                   fmt::format("{} {}", config::quote_for_shell(arguments.command.at(0)),
+                               runs::recorded_arguments(arguments.command)));
   Supervisor supervisor;
   std::vector<int> exit_codes;
   const auto ended_in = [&](int code) { return std::ranges::count(exit_codes, code); };
@@ -132,15 +118,17 @@ int Sweep::run(const Arguments& arguments) const {
                                 swept_words(jobs_[index])));
     Words command = arguments.command_for(job(index));
     command[0] = executable();
+    table.begin(index);
     exit_codes.push_back(supervisor.run(command));
+    table.end(index, exit_codes.back());
   }
-  print_to_stdout(printable(table(exit_codes)));
+  table.conclude();
 
   if (exit_codes.size() < jobs_.size() || ended_in(kStopped) > 0) {
     Words words;
     for (const std::string& word : arguments.command) {
       if (root_.empty() || !word.starts_with("run.dir=")) {
-        words.push_back(config::quote_for_shell(word));
+        words.push_back(config::quote_for_shell(hide_credentials(word)));
       }
     }
     if (!root_.empty()) words.push_back(config::quote_override("run.dir", root_));
@@ -150,27 +138,6 @@ int Sweep::run(const Arguments& arguments) const {
   const auto failures = std::ssize(exit_codes) - ended_in(kDone);
   if (failures == 0) return kDone;
   return failures == ended_in(kBadInput) ? kBadInput : kFailed;
-}
-
-std::string Sweep::table(const std::vector<int>& exit_codes) const {
-  std::vector<Words> rows{{"job"}};
-  for (const size_t axis : jobs_[0].swept) rows[0].push_back(job(0)[axis].key);
-  rows[0].emplace_back("status");
-  const bool only_read = std::ranges::all_of(folders_, &fs::path::empty);
-  if (!only_read) rows[0].insert(rows[0].end(), {"step", "loss", "val_loss", "folder"});
-  for (size_t index = 0; index < jobs_.size(); ++index) {
-    Words& row = rows.emplace_back(Words{std::to_string(index)});
-    for (const size_t axis : jobs_[index].swept) {
-      row.push_back(config::to_override_value(job(index)[axis].value.node));
-    }
-    row.push_back(index < exit_codes.size() ? outcome(exit_codes[index]) : "waiting");
-    if (folders_[index].empty()) continue;
-    // The figures in the folder of a job that was refused are those of other settings.
-    const bool was_refused = index < exit_codes.size() && exit_codes[index] == kBadInput;
-    for (std::string& cell : results(folders_[index])) row.push_back(was_refused ? "-" : cell);
-    row.push_back(config::quote_path(folders_[index]));
-  }
-  return (only_read ? "\n" : "") + align(rows);  // generated text ends in no newline
 }
 
 }  // namespace trainer::cli

@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/base/credentials.h"
 #include "framework/config/scalar.h"
 #include "framework/config/yaml.h"
 #include "framework/runs/identity.h"
@@ -28,7 +29,7 @@ std::string folder_name(const config::Job& job) {
   for (const size_t axis : job.swept) {
     const config::Override& change = job.overrides[axis];
     parts.push_back(fmt::format("{}{}={}", change.key, change.package ? "@" + *change.package : "",
-                                change.value.node.text()));
+                                hide_credentials(change.value.node.text(), "")));
   }
   const std::string exact = parts.empty() ? "job" : fmt::format("{}", fmt::join(parts, "+"));
   std::string name = exact.substr(0, kLongest);
@@ -39,6 +40,14 @@ std::string folder_name(const config::Job& job) {
 }
 
 std::string root_named(uint32_t hash) { return fmt::format("outputs/sweep-{:08x}", hash); }
+
+/// A sweep that is repeated with an MLflow server is still the same sweep.
+Node without_mlflow_uri(Node config) {
+  if (!config.find("run.mlflow_uri")) return config;
+  config.erase("run.mlflow_uri");
+  if (const Node* run = config.find("run"); run && run->entries().empty()) config.erase("run");
+  return config;
+}
 
 bool any_sweep_has(const std::string& name) {
   std::error_code absent;
@@ -63,7 +72,7 @@ SweepFolders::SweepFolders(const std::vector<config::Job>& jobs, SettingsOf sett
 }
 
 const Node& SweepFolders::settings(size_t index) {
-  if (!settings_.contains(index)) settings_[index] = settings_of_(index);
+  if (!settings_.contains(index)) settings_[index] = without_mlflow_uri(settings_of_(index));
   return settings_[index];
 }
 

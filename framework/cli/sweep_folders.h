@@ -25,6 +25,8 @@ class SweepFolders {
   SweepFolders(const std::vector<config::Job>& jobs, SettingsOf settings_of);
 
   Choice choose(size_t index);
+  /// The sweep's folder if no run.dir gives it one.
+  std::string default_root(size_t index);
 
  private:
   const config::Node& settings(size_t index);
@@ -32,7 +34,6 @@ class SweepFolders {
   std::string run_dir(size_t index);
   bool shares_run_dir(size_t index);
   std::vector<size_t> neighbours(size_t index) const;
-  std::string default_root(size_t index);
 
   const std::vector<config::Job>& jobs_;
   SettingsOf settings_of_;

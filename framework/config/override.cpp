@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "framework/base/credentials.h"
 #include "framework/base/error.h"
 #include "framework/config/limits.h"
 #include "framework/config/scalar.h"
@@ -24,7 +25,7 @@ bool is_key(std::string_view key) {
 Override Override::parse(const std::string& word) {
   if (word.ends_with('\r')) {
     reject("argument '{:.200}' ends in a carriage return; save the script with Unix line ends",
-           trim(std::string_view(word).substr(0, word.size() - 1)));
+           trim(hide_credentials(word.substr(0, word.size() - 1))));
   }
   Override result{.word = word};
   const size_t equals = word.find('=');
@@ -50,7 +51,10 @@ Override Override::parse(const std::string& word) {
   try {
     result.value = parse_override_value(std::string_view(word).substr(equals + 1));
   } catch (const InputError& error) {
-    reject("{}: {}; {}", result.origin(), error.what(), result.quoting_hint());
+    // The parser's message quotes the text at which it stopped.
+    reject("{}: {}; {}", result.origin(),
+           hide_credentials(word) == word ? error.what() : "the value does not parse",
+           result.quoting_hint());
   }
   result.value.node = std::move(result.value.node).from(result.origin());
   return result;
@@ -58,8 +62,9 @@ Override Override::parse(const std::string& word) {
 
 std::string Override::origin() const {
   constexpr size_t kLongest = 200;
-  return fmt::format("argument '{}{}'", word.substr(0, kLongest),
-                     word.size() > kLongest ? "..." : "");
+  const std::string shown = hide_credentials(word);
+  return fmt::format("argument '{}{}'", shown.substr(0, kLongest),
+                     shown.size() > kLongest ? "..." : "");
 }
 
 Override Override::choose(const Node& choice) const {
@@ -68,7 +73,8 @@ Override Override::choose(const Node& choice) const {
 
 std::string Override::quoting_hint() const {
   constexpr size_t kLongest = 1000;
-  if (word.size() > kLongest) return "if it is text, put quotes around it";
+  if (word.size() > kLongest || hide_credentials(word) != word)
+    return "if it is text, put quotes around it";
   const size_t equals = word.find('=');
   return "if it is text, write " + quote_override(word.substr(0, equals), word.substr(equals + 1));
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "framework/base/credentials.h"
 #include "framework/config/yaml.h"
 #include "framework/engine/devices.h"
 #include "framework/engine/open_data.h"
@@ -205,6 +206,8 @@ Resolved resolve(const Runtime& runtime, const Settings& settings, const Origin&
   settle_transforms_by_weights(runtime.world, runtime.console, runtime.config, start, *spec.recipe,
                                spec.settings.transforms);
   spec.config = schema.dump();
+  if (const auto& uri = spec.settings.mlflow_uri)
+    spec.config.set("run.mlflow_uri", hide_credentials(*uri, ""));
   if (use == DataUse::Train || use == DataUse::Plan)
     spec.total_steps = total_steps(spec.settings.train, spec.data.train->size(), origin.cursor);
   return spec;

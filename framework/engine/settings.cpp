@@ -6,6 +6,8 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/telemetry/mlflow_settings.h"
+
 namespace trainer::engine {
 namespace {
 
@@ -49,6 +51,8 @@ void cross_check(const Reading& reading, config::Problems& problems) {
   problems.check([&] { settings.memory.limit_bytes(); });
   problems.check([&] { settings.data.cache_limit_bytes(); });
   problems.check([&] { settings.data.fields.choices(); });
+  if (const std::string uri = settings.mlflow_uri.value_or(""); !uri.empty())
+    problems.check([&] { telemetry::parse_mlflow_uri(uri, "run.mlflow_uri"); });
   if (reading.knows({"optim.schedule", "optim.min_lr", "optim.lr"}) &&
       settings.optim.schedule != optim::Schedule::Constant &&
       settings.optim.min_lr > settings.optim.lr) {
@@ -205,6 +209,9 @@ void Settings::declare(config::Section root) {
               "The lowest level of logging that stderr shows; debug adds every rank's host, "
               "device, phases and steps, and gives each rank a log file")
       .transient();
+  root.section("run").add("mlflow_uri", mlflow_uri,
+                          "An MLflow server that gets the config and metrics of training; null is "
+                          "MLFLOW_TRACKING_URI, and '' is none");
   launcher.declare(root.section("launcher"));
   model.declare(root.section("model"));
   fsdp.declare(root.section("fsdp"));

@@ -49,7 +49,7 @@ HubRepository::HubRepository(HubId id, HubObserver observer, Kind kind)
       revision_(std::move(id.revision)),
       observer_(std::move(observer)),
       settings_(HubSettings::from_environment()),
-      origin_(origin_of(settings_.endpoint)),
+      origin_(http::origin_of(settings_.endpoint)),
       repository_(settings_.cache / fmt::format("{}s--{}", noun(), without_slashes(id_, "--"))),
       commit_(revision_) {
   if (!settings_.offline_variable.empty()) {
@@ -59,7 +59,7 @@ HubRepository::HubRepository(HubId id, HubObserver observer, Kind kind)
   try {
     find_newest();
     return;
-  } catch (const NetworkError& error) {
+  } catch (const http::NetworkError& error) {
     find_cached(fmt::format("{} is out of reach ({})", origin_, error.what()));
   } catch (const InputError& error) {
     // As on a node without the token, or with a cache that it may only read.
@@ -126,7 +126,7 @@ bool HubRepository::must_ask(const std::string& name) const {
   return !snapshot().is_absent(name, why_offline_.empty() ? Absence::Certain : Absence::Likely);
 }
 
-bool HubRepository::says_absent(const HttpResponse& response, const std::string& name) const {
+bool HubRepository::says_absent(const http::Response& response, const std::string& name) const {
   using Absence = HubSnapshot::Absence;
   const std::string code = response.header("x-error-code");
   // A mirror's 404 has no code. One that follows a redirect to the file's bytes is the storage's.
@@ -140,7 +140,7 @@ void HubRepository::asking_for(const std::string& name, const std::function<void
   constexpr auto kStayOffline = "or set HF_HUB_OFFLINE=1 if the cache has all that the job reads";
   try {
     work();
-  } catch (const NetworkError& error) {
+  } catch (const http::NetworkError& error) {
     throw std::runtime_error(
         fmt::format("cannot ask {} for {} of {}: {}; run the command again, {}", origin_, name, id_,
                     error.what(), kStayOffline));
@@ -164,14 +164,14 @@ void HubRepository::fetch_folder(const std::string& name) {
   std::string body;
   const auto receive = [&](long /*status*/, std::string_view bytes) {
     body += bytes;
-    if (body.size() > kMaxListingBytes) throw NetworkError("its list of files does not end");
+    if (body.size() > kMaxListingBytes) throw http::NetworkError("its list of files does not end");
   };
   nlohmann::json listing;
   asking_for(name, [&] {
-    const HttpResponse response = ask({.url = api_url("tree") + "/" + escape_path(name),
-                                       .patience_seconds = settings_.lookup_seconds,
-                                       .receive = receive},
-                                      [](const HttpResponse&) { return false; });
+    const http::Response response = ask({.url = api_url("tree") + "/" + http::escape_path(name),
+                                         .patience_seconds = settings_.lookup_seconds,
+                                         .receive = receive},
+                                        [](const http::Response&) { return false; });
     if (says_absent(response, name)) return;
     if (response.status / 100 == 4 && !response.is_transient()) {
       // Some mirrors serve files, but not the API.
@@ -183,7 +183,7 @@ void HubRepository::fetch_folder(const std::string& name) {
     }
     if (response.status != kWhole) fail_on(response, name);
     listing = nlohmann::json::parse(body, nullptr, false);
-    if (!listing.is_array()) throw NetworkError("its answer is no list of files");
+    if (!listing.is_array()) throw http::NetworkError("its answer is no list of files");
   });
   for (const nlohmann::json& entry : listing) {
     if (!entry.contains("path") || !entry["path"].is_string() ||
@@ -222,17 +222,18 @@ std::string HubRepository::api_url(std::string_view endpoint) const {
 
 std::string HubRepository::url_of(const std::string& name) const {
   return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, url_path(),
-                     without_slashes(commit_, "%2F"), escape_path(name));
+                     without_slashes(commit_, "%2F"), http::escape_path(name));
 }
 
-HttpResponse HubRepository::ask(HttpRequest request,
-                                const std::function<bool(const HttpResponse&)>& is_enough) const {
+http::Response HubRepository::ask(
+    http::Request request, const std::function<bool(const http::Response&)>& is_enough) const {
   request.token = settings_.token;
   request.tick = observer_.tick;
   std::map<std::string, std::string> told;  // the hub describes a file as it redirects
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    if (origin_of(request.url) != origin_) request.token.clear();
-    HttpResponse response = retries_ ? send_with_retries(request, observer_.note) : send(request);
+    if (http::origin_of(request.url) != origin_) request.token.clear();
+    http::Response response =
+        retries_ ? http::send_with_retries(request, observer_.note) : http::send(request);
     for (const auto& [key, value] : told) response.headers[key] = value;
     if (response.redirect.empty() || is_enough(response)) return response;
     for (const auto& [key, value] : response.headers) {
@@ -240,12 +241,12 @@ HttpResponse HubRepository::ask(HttpRequest request,
     }
     request.url = response.redirect;
   }
-  throw NetworkError("it redirects without end");
+  throw http::NetworkError("it redirects without end");
 }
 
-void HubRepository::fail_on(const HttpResponse& response, const std::string& name) const {
+void HubRepository::fail_on(const http::Response& response, const std::string& name) const {
   if (response.status / 100 != 4 || response.is_transient())
-    throw NetworkError(fmt::format("HTTP status {}", response.status));
+    throw http::NetworkError(fmt::format("HTTP status {}", response.status));
   const char* unsent = settings_.withholds_token
                            ? ", which is not sent while HF_HUB_DISABLE_IMPLICIT_TOKEN is set"
                            : "";
@@ -260,10 +261,10 @@ void HubRepository::fail_on(const HttpResponse& response, const std::string& nam
 }
 
 std::optional<HubRepository::Listing> HubRepository::look_up(const std::string& name) const {
-  const auto is_described = [](const HttpResponse& response) {
+  const auto is_described = [](const http::Response& response) {
     return response.headers.contains("x-linked-etag") && response.headers.contains("x-linked-size");
   };
-  const HttpResponse response =
+  const http::Response response =
       ask({.url = url_of(name), .patience_seconds = settings_.lookup_seconds}, is_described);
   if (says_absent(response, name) || (name == first_file() && response.status == kNotFound))
     return std::nullopt;
@@ -277,7 +278,7 @@ std::optional<HubRepository::Listing> HubRepository::look_up(const std::string& 
   if (listing.hash.starts_with("W/")) listing.hash.erase(0, 2);
   std::erase(listing.hash, '"');
   if (!is_hash(listing.commit) || !is_hash(listing.hash))
-    throw NetworkError("its answer lacks a hub's commit and checksum; look at HF_ENDPOINT");
+    throw http::NetworkError("its answer lacks a hub's commit and checksum; look at HF_ENDPOINT");
   return listing;
 }
 
@@ -335,16 +336,16 @@ void HubRepository::download(const std::string& name, const Listing& listing,
       observer_.progress(name, size, listing.bytes);
     };
     try {
-      const HttpResponse response = ask({.url = url_of(name),
-                                         .patience_seconds = settings_.download_seconds,
-                                         .first_byte = size,
-                                         .receive = receive},
-                                        [](const HttpResponse&) { return false; });
+      const http::Response response = ask({.url = url_of(name),
+                                           .patience_seconds = settings_.download_seconds,
+                                           .first_byte = size,
+                                           .receive = receive},
+                                          [](const http::Response&) { return false; });
       if (response.status / 100 != 2 && response.status != kNothingLeft) fail_on(response, name);
       return file.sync();
     } catch (const TooLong&) {
       return file.truncate(0);  // which the checksum then refuses
-    } catch (const NetworkError& error) {
+    } catch (const http::NetworkError& error) {
       if (size > furthest) continue;
       throw std::runtime_error(
           fmt::format("the download of {} of {} broke off: {}; the same command continues it", name,

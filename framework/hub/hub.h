@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "framework/hub/http.h"
+#include "framework/http/http.h"
 #include "framework/hub/id.h"
 #include "framework/hub/settings.h"
 #include "framework/hub/snapshot.h"
@@ -72,7 +72,7 @@ class HubRepository {
   /// Whether a file that is not in the cache has to be asked for.
   bool must_ask(const std::string& name) const;
   /// Whether the answer says that there is no such file, which the cache then notes.
-  bool says_absent(const HttpResponse& response, const std::string& name) const;
+  bool says_absent(const http::Response& response, const std::string& name) const;
   /// Runs a look-up, and adds the file and the remedy to its failure.
   void asking_for(const std::string& name, const std::function<void()>& work) const;
   /// Empty if the cache has none.
@@ -85,9 +85,9 @@ class HubRepository {
   std::unique_ptr<OutputFile> lock(const std::string& name) const;
   std::string url_of(const std::string& name) const;
   /// Sends `request`, and follows redirects until `is_enough`.
-  HttpResponse ask(HttpRequest request,
-                   const std::function<bool(const HttpResponse&)>& is_enough) const;
-  [[noreturn]] void fail_on(const HttpResponse& response, const std::string& name) const;
+  http::Response ask(http::Request request,
+                     const std::function<bool(const http::Response&)>& is_enough) const;
+  [[noreturn]] void fail_on(const http::Response& response, const std::string& name) const;
 
   Kind kind_;
   std::string id_, revision_;

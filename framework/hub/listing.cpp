@@ -41,11 +41,11 @@ HubRepository::Page HubRepository::ask_api(const std::string& url, const std::st
   Page page;
   const auto receive = [&](long /*status*/, std::string_view bytes) {
     page.body += bytes;
-    if (page.body.size() > kMaxPageBytes) throw NetworkError("its answer does not end");
+    if (page.body.size() > kMaxPageBytes) throw http::NetworkError("its answer does not end");
   };
-  const HttpResponse response =
+  const http::Response response =
       ask({.url = url, .patience_seconds = settings_.lookup_seconds, .receive = receive},
-          [](const HttpResponse&) { return false; });
+          [](const http::Response&) { return false; });
   if (response.status / 100 != 2) fail_on(response, what);
   page.next = next_page_in(response.header("link"));
   return page;
@@ -54,7 +54,8 @@ HubRepository::Page HubRepository::ask_api(const std::string& url, const std::st
 std::string HubRepository::ask_for_commit() const {
   const Page page = ask_api(api_url("revision") + "?expand=sha", "the revision " + revision_);
   std::string commit = string_in(Json::parse(page.body, nullptr, false), "sha");
-  if (!is_hash(commit)) throw NetworkError("its answer lacks a hub's commit; look at HF_ENDPOINT");
+  if (!is_hash(commit))
+    throw http::NetworkError("its answer lacks a hub's commit; look at HF_ENDPOINT");
   return commit;
 }
 
@@ -62,14 +63,15 @@ std::vector<std::string> HubRepository::ask_for_files() const {
   std::vector<std::string> files;
   std::set<std::string> asked;
   for (std::string url = api_url("tree") + "?recursive=true"; !url.empty();) {
-    if (!asked.insert(url).second) throw NetworkError("its list of files does not end");
+    if (!asked.insert(url).second) throw http::NetworkError("its list of files does not end");
     const Page page = ask_api(url, "the list of files");
     const Json entries = Json::parse(page.body, nullptr, false);
-    if (!entries.is_array()) throw NetworkError("its answer is no list of files");
+    if (!entries.is_array()) throw http::NetworkError("its answer is no list of files");
     for (const Json& entry : entries) {
       if (string_in(entry, "type") != "file") continue;
       files.push_back(string_in(entry, "path"));
-      if (!stays_inside(files.back())) throw NetworkError("it lists a file outside the dataset");
+      if (!stays_inside(files.back()))
+        throw http::NetworkError("it lists a file outside the dataset");
     }
     url = page.next;
   }

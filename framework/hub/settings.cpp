@@ -5,7 +5,7 @@
 
 #include "framework/base/error.h"
 #include "framework/config/scalar.h"
-#include "framework/hub/http.h"
+#include "framework/http/http.h"
 
 namespace trainer::hub {
 namespace {
@@ -55,7 +55,8 @@ std::string find_token(const fs::path& file) {
 HubSettings HubSettings::from_environment() {
   std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (origin_of(endpoint).empty()) reject("HF_ENDPOINT is not a URL; write it as https://HOST");
+  if (http::origin_of(endpoint).empty())
+    reject("HF_ENDPOINT is not a URL; write it as https://HOST");
   const fs::path home =
       path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
   const bool withholds_token = is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN");

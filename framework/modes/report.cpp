@@ -1,15 +1,16 @@
 #include "framework/modes/report.h"
 
+#include <numeric>
 #include <sstream>
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include "framework/config/yaml.h"
 #include "framework/engine/devices.h"
 #include "framework/io/output_file.h"
 #include "framework/modes/summary.h"
 #include "framework/runs/command_line.h"
-#include "framework/telemetry/metrics.h"
 #include "framework/telemetry/report_page.h"
 
 namespace trainer::modes {
@@ -32,10 +33,39 @@ std::vector<telemetry::ReportPage::Memory> largest_peaks(
       int64_t device = 0;
       int64_t host = 0;
       numbers >> device >> host;
-      peak = {peak.phase, std::max(peak.device_bytes, device), std::max(peak.host_bytes, host)};
+      peak = {peak.name, std::max(peak.device_bytes, device), std::max(peak.host_bytes, host)};
     }
   }
   return peaks;
+}
+
+/// What the pool held at its peak in training, on the rank where that was highest. For rank 0.
+Usage usage_at_largest_peak(const comm::World& world, const Pool& pool) {
+  Usage largest;
+  int64_t largest_total = 0;
+  for (const std::string& rank :
+       world.gather(fmt::format("{}", fmt::join(pool.peak_usage().bytes, " ")))) {
+    std::istringstream numbers(rank);
+    Usage usage;
+    for (int64_t& bytes : usage.bytes) numbers >> bytes;
+    if (const int64_t total = std::reduce(usage.bytes.begin(), usage.bytes.end());
+        total > largest_total) {
+      largest = usage;
+      largest_total = total;
+    }
+  }
+  return largest;
+}
+
+std::vector<telemetry::ReportPage::Memory> memory_by_use(const engine::Runtime& runtime) {
+  const Usage device = usage_at_largest_peak(runtime.world, runtime.device.device_pool());
+  const Usage host = usage_at_largest_peak(runtime.world, runtime.device.host_pool());
+  std::vector<telemetry::ReportPage::Memory> uses;
+  for (size_t use = 0; use < kUseLabels.size(); ++use) {
+    if (device.bytes[use] + host.bytes[use] > 0)
+      uses.push_back({kUseLabels[use], device.bytes[use], host.bytes[use]});
+  }
+  return uses;
 }
 
 std::vector<std::pair<std::string, std::string>> facts_of(const engine::Runtime& runtime,
@@ -64,8 +94,8 @@ Report::Report(const engine::Runtime& runtime, const engine::Resolved& spec,
 
 void Report::on_status(const telemetry::Status& status) {
   constexpr std::array kStates{"Running", "Finished", "Stopped", "Diverged", "Failed"};
-  const std::vector<telemetry::ReportPage::Memory> memory =
-      largest_peaks(runtime_, phases_.phases());
+  const auto by_phase = largest_peaks(runtime_, phases_.phases());
+  const auto by_use = memory_by_use(runtime_);
   runtime_.folder.follow();
   if (!runtime_.world.is_root()) return;
   const std::filesystem::path path = runtime_.folder.path() / "report.html";
@@ -75,7 +105,8 @@ void Report::on_status(const telemetry::Status& status) {
                             kStates.at(static_cast<size_t>(status.state)), with_commas(status.step),
                             with_commas(spec_.total_steps), fmt::gmtime(std::time(nullptr))),
       .history = status.history,
-      .memory = memory,
+      .memory_by_phase = by_phase,
+      .memory_by_use = by_use,
       .facts = facts_of(runtime_, spec_, model_),
       .command = config::quote_for_shell(runtime_.command.at(0)) + " " +
                  runs::recorded_arguments(runtime_.command),

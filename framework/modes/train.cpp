@@ -12,6 +12,7 @@
 #include "framework/modes/profiler.h"
 #include "framework/modes/report.h"
 #include "framework/modes/summary.h"
+#include "framework/modes/tracking.h"
 #include "framework/planner/preflight.h"
 #include "framework/planner/self_test.h"
 #include "framework/telemetry/progress.h"
@@ -76,12 +77,14 @@ void log_batching(const engine::Runtime& runtime, const engine::Resolved& spec) 
 
 engine::Outcome take_steps(const engine::Runtime& runtime, const engine::Origin& origin,
                            const engine::Resolved& spec, engine::ShardedModel& model,
-                           const engine::Loaded& loaded, const telemetry::PhaseLog& phases) {
+                           const engine::Loaded& loaded, const telemetry::PhaseLog& phases,
+                           telemetry::Callback* mlflow) {
   log_batching(runtime, spec);
   telemetry::ProgressLog progress(runtime.console, spec.last_step(), spec.total_steps);
   Profiler profiler(runtime, spec.settings.profile, origin.cursor.step + 1, spec.last_step());
   Report report(runtime, spec, model, phases);
   std::vector<telemetry::Callback*> callbacks{&progress, &profiler, &report};
+  if (mlflow) callbacks.push_back(mlflow);
   Recipe::Callbacks of_recipe;
   runtime.world.agree([&] {
     if (runtime.world.is_root()) of_recipe = spec.recipe->callbacks(runtime.folder.path());
@@ -129,7 +132,10 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
     runtime.world.agree([&] { spec.task().check_generation(settings.generate); });
   if (origin.resuming) {
     compare_with_checkpoint(runtime, origin, spec);
-    if (!has_work_left(runtime, origin, spec)) return kDone;
+    if (!has_work_left(runtime, origin, spec)) {
+      catch_up_mlflow(runtime, origin, spec.settings);
+      return kDone;
+    }
   }
 
   telemetry::PhaseLog phases(runtime.device);
@@ -148,9 +154,11 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
   if (origin.resuming && !model.optimizer) return kDone;  // train.steps=0 only tries the load
 
   open_folder(runtime, origin, spec);
+  const auto mlflow = track_in_mlflow(runtime, origin, spec.settings);
   engine::Outcome outcome{.cursor = origin.cursor};
   phases.measure("train", [&] {
-    if (model.optimizer) outcome = take_steps(runtime, origin, spec, model, loaded, phases);
+    if (model.optimizer)
+      outcome = take_steps(runtime, origin, spec, model, loaded, phases, mlflow.get());
   });
   write_summary(runtime, spec, model, outcome, loaded, phases);
   return conclude(runtime, origin, spec, model, outcome);

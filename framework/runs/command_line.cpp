@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "framework/base/credentials.h"
 #include "framework/config/yaml.h"
 
 namespace trainer::runs {
@@ -17,7 +18,7 @@ bool sets_variable(std::string_view word) {
 std::string typed_arguments(const std::vector<std::string>& command) {
   std::string line;
   for (size_t i = 1; i < command.size(); ++i)
-    line += (i > 1 ? " " : "") + config::quote_for_shell(command[i]);
+    line += (i > 1 ? " " : "") + config::quote_for_shell(hide_credentials(command[i]));
   return line;
 }
 

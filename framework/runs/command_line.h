@@ -1,6 +1,7 @@
 #pragma once
 
-// A command, less its program, as one line that could be pasted into a shell.
+// A command, less its program and the credentials in any URL, as one line that could be pasted into
+// a shell.
 
 #include <string>
 #include <vector>

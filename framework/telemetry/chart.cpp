@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include <fmt/core.h>
 
+#include "framework/telemetry/html.h"
+
 namespace trainer::telemetry {
 namespace {
-
-constexpr size_t kMaxDots = 40;
 
 struct Axis {
   double low, high;
@@ -26,8 +27,9 @@ struct Axis {
     return {std::floor(low / tick) * tick, std::ceil(high / tick) * tick, tick};
   }
 
+  /// Bounded, since browsers drop a line with a huge coordinate.
   double percent(double value) const {
-    return std::clamp(100 * (value - low) / (high - low), 0.0, 100.0);
+    return std::clamp(100 * (value - low) / (high - low), -1e4, 1e4);
   }
 
   std::vector<double> ticks() const {
@@ -43,9 +45,10 @@ struct Axis {
   /// As in 0.25, 4e-5 and 20k.
   std::string label(double value) const {
     if (value == 0) return "0";
-    if (tick >= 1e5 && value >= 1e6) return fmt::format("{:g}M", value / 1e6);
-    if (tick >= 1e3) return fmt::format("{:g}k", value / 1e3);
-    if (high >= 0.01) return fmt::format("{:.10g}", value);
+    if (const double largest = std::max(high, -low); largest >= 0.01 && largest < 1e9) {
+      if (tick >= 1e5 && std::abs(value) >= 1e6) return fmt::format("{:g}M", value / 1e6);
+      return tick >= 1e3 ? fmt::format("{:g}k", value / 1e3) : fmt::format("{:.10g}", value);
+    }
     const double exponent = std::floor(std::log10(std::abs(value)) + 1e-9);
     return fmt::format("{:g}e{:g}", value / std::pow(10, exponent), exponent);
   }
@@ -57,6 +60,9 @@ struct Frame {
 
   double x(double step) const { return steps.percent(step); }
   double y(double value) const { return 100 - values.percent(value); }
+  bool shows(double step, double value) const {
+    return step >= steps.low && std::abs(y(value) - 50) < 50.01;
+  }
 
   std::string grid() const {
     std::string out;
@@ -80,51 +86,66 @@ struct Frame {
     return out;
   }
 
-  std::string draw(const Curve& curve, std::string_view style, size_t max_dots) const {
-    const std::vector<Curve::Point>& points = curve.points();
-    std::string out = fmt::format(
-        R"(<g class="{}"><svg viewBox="0 0 100 100" preserveAspectRatio="none">)", style);
-    if (curve.values_per_point() > 1) {
+  std::string draw(const Chart::Series& series) const {
+    const std::vector<Curve::Point>& points = series.curve->points();
+    std::string out = fmt::format(R"(<g class="{}">)", series.style);
+    if (!series.name.empty()) out += fmt::format("<title>{}</title>", html::escaped(series.name));
+    // Clipping would also halve a line that runs along an edge.
+    const bool leaves = std::ranges::any_of(points, [&](const Curve::Point& point) {
+      return !shows(point.step, point.least) || !shows(point.step, point.most);
+    });
+    out += fmt::format(R"(<svg{} viewBox="0 0 100 100" preserveAspectRatio="none">)",
+                       leaves ? R"( class="cut")" : "");
+    if (series.has_band && series.curve->values_per_point() > 1) {
       out += fmt::format(R"(<polygon points="{}{}"/>)",
                          path(points.begin(), points.end(), &Curve::Point::most),
                          path(points.rbegin(), points.rend(), &Curve::Point::least));
     }
     out += fmt::format(R"(<polyline points="{}"/></svg>)",
                        path(points.begin(), points.end(), &Curve::Point::mean));
-    if (points.size() > max_dots) return out + "</g>";
+    if (points.size() > series.max_dots) return out + "</g>";
     for (const Curve::Point& point : points) {
+      if (!shows(point.step, point.mean)) continue;
       out += fmt::format(
-          R"(<circle cx="{:.2f}%" cy="{:.1f}%" r="3.5"><title>step {:.0f}: {:.5g}</title></circle>)",
-          x(point.step), y(point.mean), point.step, point.mean);
+          R"(<circle cx="{:.2f}%" cy="{:.1f}%" r="3.5"><title>{}step {:.0f}: {:.5g}</title></circle>)",
+          x(point.step), y(point.mean),
+          series.name.empty() ? "" : html::escaped(series.name) + ", ", point.step, point.mean);
     }
     return out + "</g>";
   }
 };
 
 /// Fits the means, so that one spike does not flatten the rest.
-Frame frame_of(const Chart& chart) {
-  double low = chart.from_zero ? 0 : chart.line.points()[0].mean;
-  double high = low;
-  int64_t first = chart.line.first_step() - 1;
-  for (const Curve* curve : {&chart.line, chart.marks}) {
-    if (!curve || curve->empty()) continue;
-    first = std::min(first, curve->first_step());
-    for (const Curve::Point& point : curve->points()) {
-      low = std::min(low, point.mean);
-      high = std::max(high, point.mean);
+std::optional<Frame> frame_of(const Chart& chart) {
+  std::vector<double> values;
+  std::vector<double> steps;
+  for (const Chart::Series& series : chart.series) {
+    const Curve& curve = *series.curve;
+    if (curve.empty()) continue;
+    for (const int64_t step : {curve.first_step() - 1, curve.last_step()})
+      steps.push_back(std::max(static_cast<double>(step), chart.from_step));
+    if (!series.sets_scale) continue;
+    for (const Curve::Point& point : curve.points()) {
+      if (point.step >= chart.from_step) values.push_back(point.mean);
     }
   }
-  return {Axis::over(static_cast<double>(first), static_cast<double>(chart.line.last_step()), 1),
-          Axis::over(low, high).widened_to_ticks()};
+  if (values.empty()) return std::nullopt;
+  if (chart.from_zero) values.push_back(0);
+  const auto [first, last] = std::ranges::minmax(steps);
+  const auto [low, high] = std::ranges::minmax(values);
+  return Frame{Axis::over(first, last, 1), Axis::over(low, high).widened_to_ticks()};
 }
 
 }  // namespace
 
 std::string to_svg(const Chart& chart) {
-  const Frame frame = frame_of(chart);
-  return fmt::format(
-      R"(<svg class="chart">{}{}{}</svg>)", frame.grid(), frame.draw(chart.line, "line", 1),
-      chart.marks && !chart.marks->empty() ? frame.draw(*chart.marks, "marks", kMaxDots) : "");
+  const std::optional<Frame> frame = frame_of(chart);
+  if (!frame) return {};
+  std::string out = R"(<svg class="chart">)" + frame->grid();
+  for (const Chart::Series& series : chart.series) {
+    if (!series.curve->empty()) out += frame->draw(series);
+  }
+  return out + "</svg>";
 }
 
 }  // namespace trainer::telemetry

@@ -17,6 +17,10 @@ Curve::Point merged(const Curve::Point& a, const Curve::Point& b) {
 void Curve::add(int64_t step, double value) {
   if (!std::isfinite(value)) return;
   if (empty()) first_step_ = step;
+  if (empty() || value < lowest_value_) {
+    lowest_step_ = step;
+    lowest_value_ = value;
+  }
   last_step_ = step;
   last_value_ = value;
   const Point point{static_cast<double>(step), value, value, value, 1};
@@ -24,13 +28,19 @@ void Curve::add(int64_t step, double value) {
     points_.back() = merged(points_.back(), point);
     return;
   }
-  if (points_.size() == kMaxPoints) {
-    for (size_t i = 0; i < kMaxPoints / 2; ++i)
-      points_[i] = merged(points_[2 * i], points_[2 * i + 1]);
-    points_.resize(kMaxPoints / 2);
+  thin_to(kMaxPoints - 1);
+  points_.push_back(point);
+}
+
+void Curve::thin_to(size_t max_points) {
+  while (points_.size() > std::max<size_t>(max_points, 1)) {
+    std::vector<Point> fewer;
+    fewer.reserve((points_.size() + 1) / 2);
+    for (size_t i = 0; i < points_.size(); i += 2)
+      fewer.push_back(i + 1 < points_.size() ? merged(points_[i], points_[i + 1]) : points_[i]);
+    points_ = std::move(fewer);
     values_per_point_ *= 2;
   }
-  points_.push_back(point);
 }
 
 }  // namespace trainer::telemetry

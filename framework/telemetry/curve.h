@@ -20,6 +20,9 @@ class Curve {
   /// Skips a value that is not finite.
   void add(int64_t step, double value);
 
+  /// Merges neighbours until there are at most `max_points`.
+  void thin_to(size_t max_points);
+
   const std::vector<Point>& points() const { return points_; }
   bool empty() const { return points_.empty(); }
   /// How many values each point stands for; the last may have fewer.
@@ -27,11 +30,14 @@ class Curve {
   int64_t first_step() const { return first_step_; }
   int64_t last_step() const { return last_step_; }
   double last_value() const { return last_value_; }
+  /// The lowest value, and the first step that had it.
+  double lowest_value() const { return lowest_value_; }
+  int64_t lowest_step() const { return lowest_step_; }
 
  private:
   std::vector<Point> points_;
-  int64_t values_per_point_ = 1, first_step_ = 0, last_step_ = 0;
-  double last_value_ = 0;
+  int64_t values_per_point_ = 1, first_step_ = 0, last_step_ = 0, lowest_step_ = 0;
+  double last_value_ = 0, lowest_value_ = 0;
 };
 
 }  // namespace trainer::telemetry

@@ -1,6 +1,7 @@
 #include "framework/telemetry/metrics.h"
 
 #include <fstream>
+#include <limits>
 #include <sstream>
 
 #include <nlohmann/json.hpp>
@@ -32,11 +33,21 @@ std::pair<int64_t, bool> place_of(const Json& record) {
   return {record["step"].get<int64_t>(), record.contains("val_loss")};
 }
 
+}  // namespace
+
 std::string tag_of(const std::string& field) {
   return field.starts_with("val_") ? "val/" + field.substr(4) : "train/" + field;
 }
 
-}  // namespace
+History read_history(const std::filesystem::path& path) {
+  History history;
+  read_head(path, std::numeric_limits<int64_t>::max(), [&](const Json& record) {
+    for (const auto& [field, value] : record.items()) {
+      if (value.is_number()) history.add(record["step"], field, value);
+    }
+  });
+  return history;
+}
 
 bool logs_beyond(const std::filesystem::path& path, int64_t step) {
   return std::filesystem::exists(path) &&
@@ -124,14 +135,9 @@ void MetricsLog::derive_from(const Json& record) {
       continue;
     }
     scalars.push_back({tag_of(field), static_cast<float>(value)});
-    if (field == "loss") history_.loss.add(step, value);
-    if (field == "val_loss") history_.val_loss.add(step, value);
+    history_.add(step, field, value);
     if (field == "loss") retention_.note_loss(step, value);
     if (field == "val_loss") retention_.note_validation(step, value);
-    if (field == "grad_norm") history_.grad_norm.add(step, value);
-    if (field == "lr") history_.lr.add(step, value);
-    if (field == "tokens_per_s") history_.tokens_per_s.add(step, value);
-    if (field == "step_time_s") history_.seconds_in_steps += value;
   }
   events_.add(step, wall_time_, scalars);
 }

@@ -7,16 +7,10 @@
 #include "framework/checkpoint/retention.h"
 #include "framework/recipe/scorer.h"
 #include "framework/telemetry/callback.h"
-#include "framework/telemetry/curve.h"
 #include "framework/telemetry/event_file.h"
+#include "framework/telemetry/history.h"
 
 namespace trainer::telemetry {
-
-/// The whole run so far, earlier jobs included.
-struct History {
-  Curve loss, val_loss, grad_norm, lr, tokens_per_s;
-  double seconds_in_steps = 0;
-};
 
 /// metrics.jsonl, and what is made from it: the event file beside it, the history, and the losses
 /// by which retention ranks checkpoints. A failed write is held back, as only one rank meets it.
@@ -50,6 +44,12 @@ class MetricsLog {
   History history_;
   double wall_time_ = wall_time_now();  // of the last record that had one
 };
+
+/// A field's name in TensorBoard and MLflow, as in train/loss and val/loss.
+std::string tag_of(const std::string& field);
+
+/// Of a log's whole lines. Empty if there is no such file.
+History read_history(const std::filesystem::path& path);
 
 /// Whether the log has anything after the lines of `step`.
 bool logs_beyond(const std::filesystem::path& path, int64_t step);

@@ -6,80 +6,22 @@
 
 #include "framework/base/format.h"
 #include "framework/telemetry/chart.h"
+#include "framework/telemetry/html.h"
 
 namespace trainer::telemetry {
 namespace {
 
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-:root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1b1f27; --faint: #5d6675;
-  --rule: #e2e5ea; --first: #2563c9; --second: #c9560c }
-@media (prefers-color-scheme: dark) { :root { --page: #111419; --card: #1a1e26; --ink: #e6e9ee;
-  --faint: #9aa3b2; --rule: #2d333f; --first: #6ea8ff; --second: #ffa25e } }
-body { margin: 0 auto; padding: 24px 16px; max-width: 1080px; background: var(--page);
-  color: var(--ink); font: 15px/1.45 system-ui, sans-serif; font-variant-numeric: tabular-nums }
-h1, dd, pre { overflow-wrap: anywhere }
-h1 { margin: 0; font-size: 24px }
-h2 { margin: 0 0 12px; font-size: 15px }
-p, dt, small, thead { color: var(--faint); font-weight: normal }
-p, dl, dd { margin: 0 }
-small { margin-left: 10px; font-size: 13px; white-space: nowrap }
-.row { display: grid; gap: 12px; margin-top: 12px;
-  grid-template-columns: repeat(auto-fit, minmax(min(var(--least, 300px), 100%), 1fr)) }
-.row > * { padding: 14px 16px; background: var(--card); border: 1px solid var(--rule);
-  border-radius: 8px; min-width: 0 }
-.figures { --least: 150px }
-.figures dd { font-size: 22px; font-weight: 600 }
-.chart { display: block; overflow: visible; margin: 18px 14px 24px 42px; height: 150px;
-  width: calc(100% - 56px) }
-.tall .chart { height: min(300px, 55vw) }
-.chart svg { overflow: visible }
-.chart line { stroke: var(--rule) }
-.chart text { fill: var(--faint); font-size: 12px }
-.x { text-anchor: middle }
-.y { text-anchor: end; dominant-baseline: middle }
-.line { color: var(--first) }
-.marks { color: var(--second) }
-polyline { fill: none; stroke: currentColor; stroke-width: 1.5; stroke-linejoin: round;
-  vector-effect: non-scaling-stroke }
-polygon { fill: currentColor; opacity: .2 }
-circle { fill: currentColor }
-table { width: 100%; border-collapse: collapse; table-layout: fixed }
-th, td { padding: 4px 12px 4px 0; text-align: left; vertical-align: top; font-weight: normal }
-th:first-child { width: 64px }
+using html::card;
+using html::escaped;
+using html::figure;
+using html::row;
+
+constexpr std::string_view kStyle = R"(table { font-size: 14px }
+td { width: 31%; white-space: nowrap }
+td:last-child { padding-right: 0 }
 .bar { height: 5px; border-radius: 2px; background: currentColor }
 .facts { display: grid; grid-template-columns: auto 1fr; gap: 6px 20px }
-pre { margin: 0; white-space: pre-wrap; font: 13px/1.5 ui-monospace, monospace }
-details, details pre, section > p { margin-top: 12px }
-summary { cursor: pointer }
-section > p { font-size: 13px }
-</style>
 )";
-
-std::string escaped(std::string_view text) {
-  std::string out;
-  for (const char c : text) {
-    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    out += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
-  }
-  return out;
-}
-
-std::string row(const std::string& cards, std::string_view style = "") {
-  return cards.empty() ? "" : fmt::format("<div class=\"row {}\">\n{}</div>\n", style, cards);
-}
-
-std::string card(std::string_view heading, const std::string& content) {
-  return fmt::format("<section><h2>{}</h2>{}</section>\n", heading, content);
-}
-
-std::string term(std::string_view name, std::string_view value) {
-  return fmt::format("<dt>{}</dt><dd>{}</dd>", escaped(name), escaped(value));
-}
 
 double median(const Curve& curve) {
   std::vector<double> means;
@@ -89,25 +31,34 @@ double median(const Curve& curve) {
 }
 
 std::string figures(const History& history) {
+  const auto at = [](int64_t step) { return "at step " + with_commas(step); };
   std::string out;
-  const auto add = [&](std::string_view name, const std::string& value) {
-    out += fmt::format("<dl>{}</dl>\n", term(name, value));
-  };
-  if (!history.loss.empty()) add("Last loss", fmt::format("{:.4f}", history.loss.last_value()));
-  if (!history.val_loss.empty())
-    add("Validation loss", fmt::format("{:.4f}", history.val_loss.last_value()));
+  if (const Curve& loss = history.loss; !loss.empty())
+    out += figure("Last loss", format_loss(loss.last_value()), at(loss.last_step()));
+  if (const Curve& loss = history.val_loss; !loss.empty()) {
+    out += figure("Last validation loss", format_loss(loss.last_value()), at(loss.last_step()));
+    out += figure("Best validation loss", format_loss(loss.lowest_value()), at(loss.lowest_step()));
+  }
   if (!history.tokens_per_s.empty()) {
-    add("Median tokens/s", with_commas(static_cast<int64_t>(median(history.tokens_per_s))));
-    add("Time in steps", clock_time(history.seconds_in_steps));
+    out +=
+        figure("Median tokens/s", with_commas(static_cast<int64_t>(median(history.tokens_per_s))));
+    out += figure("Time in steps", clock_time(history.seconds_in_steps));
   }
   return row(out, "figures");
+}
+
+std::string chart_of(const Curve& training, const Curve& validation) {
+  constexpr size_t kMaxDots = 40;
+  return to_svg({.series = {{.curve = &training},
+                            {.curve = &validation, .style = "marks", .max_dots = kMaxDots}},
+                 .from_zero = false});
 }
 
 std::string loss_chart(const History& history) {
   if (history.loss.empty()) return "";
   std::string heading = R"(Loss by step <small class="line">&#9473; training</small>)";
   if (!history.val_loss.empty()) heading += R"( <small class="marks">&#9679; validation</small>)";
-  std::string content = to_svg({history.loss, &history.val_loss, false});
+  std::string content = chart_of(history.loss, history.val_loss);
   if (const int64_t steps = history.loss.values_per_point(); steps > 1) {
     content += fmt::format("<p>Lines are means over {} steps, and bands show their range.</p>",
                            with_commas(steps));
@@ -117,42 +68,51 @@ std::string loss_chart(const History& history) {
 
 std::string small_charts(const History& history) {
   const auto chart = [](std::string_view heading, const Curve& curve) {
-    return curve.empty() ? "" : card(heading, to_svg({curve}));
+    return card(heading, to_svg({.series = {{.curve = &curve}}}));
   };
-  return row(chart("Learning rate", history.lr) + chart("Gradient norm", history.grad_norm) +
-             chart("Tokens per second", history.tokens_per_s));
+  std::string out = chart("Learning rate", history.lr) + chart("Gradient norm", history.grad_norm) +
+                    chart("Tokens per second", history.tokens_per_s);
+  for (const auto& [name, term] : history.terms)
+    out += card(escaped(name), chart_of(term.training, term.validation));
+  return row(out, "small");
 }
 
-std::string memory_table(const std::vector<ReportPage::Memory>& phases) {
+std::string memory_table(std::string_view label, const std::vector<ReportPage::Memory>& rows,
+                         std::string_view remark) {
+  if (rows.empty()) return {};
   int64_t most = 1;
-  for (const auto& phase : phases) most = std::max({most, phase.device_bytes, phase.host_bytes});
+  for (const auto& memory : rows) most = std::max({most, memory.device_bytes, memory.host_bytes});
   const auto cell = [&](int64_t bytes, std::string_view style) {
     return fmt::format(R"(<td>{}<div class="bar {}" style="width: {:.1f}%"></div>)",
                        format_bytes(bytes), style,
                        100 * static_cast<double>(bytes) / static_cast<double>(most));
   };
-  std::string out = "<table><thead><tr><th>Phase<th>Device<th>Host<tbody>";
-  for (const auto& phase : phases) {
-    out += fmt::format("<tr><th>{}{}{}", escaped(phase.phase), cell(phase.device_bytes, "line"),
-                       cell(phase.host_bytes, "marks"));
+  std::string out = fmt::format("<table><thead><tr><th>{}<th>Device<th>Host<tbody>", label);
+  for (const auto& memory : rows) {
+    out += fmt::format("<tr><th>{}{}{}", escaped(memory.name), cell(memory.device_bytes, "line"),
+                       cell(memory.host_bytes, "marks"));
   }
-  return card("Peak memory by phase",
-              out + "</table><p>Live tensors on the rank with the highest peak.</p>");
+  return fmt::format("{}</table><p>{}</p>", out, remark);
 }
 
 }  // namespace
 
 std::string to_html(const ReportPage& page) {
   std::string facts;
-  for (const auto& [name, value] : page.facts) facts += term(name, value);
+  for (const auto& [name, value] : page.facts) facts += html::term(name, value);
+  const std::string job =
+      card("Peak memory by phase",
+           memory_table("Phase", page.memory_by_phase,
+                        "Live tensors on the rank with the highest peak.")) +
+      card("Memory by use",
+           memory_table("Use", page.memory_by_use, "What each peak of training consists of.")) +
+      card("Job", "<dl class=\"facts\">" + facts + "</dl>");
   const std::string command =
       fmt::format("<pre>{}</pre><details><summary>The full config</summary><pre>{}</pre></details>",
                   escaped(page.command), escaped(page.config));
-  return fmt::format("{0}<title>{1}</title>\n<h1>{1}</h1>\n<p>{2}</p>\n", kHead,
-                     escaped(page.title), escaped(page.status)) +
-         figures(page.history) + loss_chart(page.history) + small_charts(page.history) +
-         row(memory_table(page.memory) + card("Job", "<dl class=\"facts\">" + facts + "</dl>")) +
-         row(card("Command", command)) + "</html>\n";
+  return html::page(page.title, page.status, kStyle,
+                    figures(page.history) + loss_chart(page.history) + small_charts(page.history) +
+                        row(job) + row(card("Command", command)));
 }
 
 }  // namespace trainer::telemetry

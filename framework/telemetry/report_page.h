@@ -1,19 +1,23 @@
 #pragma once
 
-#include "framework/telemetry/metrics.h"
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "framework/telemetry/history.h"
 
 namespace trainer::telemetry {
 
 /// What report.html shows. Any of its text may be a user's.
 struct ReportPage {
   struct Memory {
-    std::string phase;
+    std::string name;
     int64_t device_bytes, host_bytes;
   };
 
   std::string title, status;
   const History& history;
-  std::vector<Memory> memory;
+  std::vector<Memory> memory_by_phase, memory_by_use;
   std::vector<std::pair<std::string, std::string>> facts;
   std::string command, config;
 };

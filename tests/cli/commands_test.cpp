@@ -221,6 +221,23 @@ TEST_CASE_FIXTURE(Shell, "a sweep carries on past a failure, and ends with a tab
         "1    1         0.1       failed(1)  7     0.2500  0.3500    s/act.exit=1+optim.lr=0.1\n"
         "2    0         0.5       done       7     1.2500  1.7500    s/act.exit=0+optim.lr=0.5\n"
         "3    0         0.1       done       7     0.2500  0.3500    s/act.exit=0+optim.lr=0.1\n");
+  check_mentions(outcome.err, {"best: job 3 (act.exit=0 optim.lr=0.1)", "s/sweep.html"});
+  check_mentions(testing::read_file(path() / "s/sweep.csv"),
+                 {"\n1,1,0.1,failed(1),false,7,0.25,", "\n3,0,0.1,done,true,7,0.25,"});
+  check_mentions(testing::read_file(path() / "s/sweep.html"), {R"(<tr class="j3 best">)"});
+}
+
+TEST_CASE_FIXTURE(Shell, "a sweep stores its table beside its jobs, and over no user's file") {
+  REQUIRE(trainer("conf=demo -m note=x,y 'run.dir=own/${note}/run'").code == 0);
+  check_mentions(testing::read_file(path() / "own/sweep.csv"), {",x/run\n"});
+  REQUIRE(trainer("conf=demo -m run.dir=p,q").code == 0);
+  CHECK(fs::exists(fs::directory_iterator(path() / "outputs")->path() / "sweep.html"));
+
+  write("s/sweep.csv", "mine");
+  const Outcome outcome = trainer("conf=demo -m note=x,y run.dir=s");
+  CHECK(outcome.code == 0);
+  check_mentions(outcome.err, {"warning", "s/sweep.csv"});
+  CHECK(testing::read_file(path() / "s/sweep.csv") == "mine");
 }
 
 TEST_CASE_FIXTURE(Shell, "a sweep checks every job before it starts one") {
@@ -263,7 +280,7 @@ TEST_CASE_FIXTURE(Shell, "each job has one folder, however it is started") {
   CHECK(seen(root / "note=.._a").find("note")->text() == ".._a");
   REQUIRE(trainer(sweep).code == 0);
   CHECK(std::distance(fs::directory_iterator(path() / "outputs"), {}) == 1);
-  CHECK(std::distance(fs::directory_iterator(root), {}) == 3);
+  CHECK(std::distance(fs::directory_iterator(root), {}) == 5);  // with the table and the report
 
   REQUIRE(trainer("conf=demo -m note=x,y 'run.dir=own/${note}'").code == 0);
   CHECK(seen("own/y").find("note")->text() == "y");

@@ -18,6 +18,10 @@ foreach(source IN LISTS suites)
   trainer_test(system_${name} SOURCES ${source} LIBS trainer_harness)
 endforeach()
 
+target_sources(test_system_mlflow PRIVATE loopback_mlflow.cpp)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(test_system_mlflow PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(no_symlinks MODULE no_symlinks.cpp)
 target_compile_definitions(test_system_hub_faults PRIVATE
   TRAINER_NO_SYMLINKS="$<TARGET_FILE:no_symlinks>")

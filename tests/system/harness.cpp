@@ -39,11 +39,14 @@ std::string mpirun_program() { return TRAINER_MPIRUN; }
 
 Child::Child(const Words& command, const fs::path& folder, const Words& environment) {
   // Through env, to set variables, and to forget a scheduler that the tests themselves run under.
-  // No test may reach the real hub, or the user's cache and token.
+  // No test may reach the real hub, or the user's cache, tokens and MLflow server.
   const Words no_hub{"HF_HUB_OFFLINE=1",      "HF_HOME=" + (output_ / "hf").string(),
                      "HF_HUB_CACHE=",         "HF_TOKEN=",
                      "HF_TOKEN_PATH=",        "HF_ENDPOINT=",
                      "TRANSFORMERS_OFFLINE=", "HF_HUB_DISABLE_IMPLICIT_TOKEN="};
+  const Words no_mlflow{
+      "MLFLOW_TRACKING_URI=",      "MLFLOW_TRACKING_TOKEN=",  "MLFLOW_TRACKING_USERNAME=",
+      "MLFLOW_TRACKING_PASSWORD=", "MLFLOW_EXPERIMENT_NAME=", "MLFLOW_EXPERIMENT_ID="};
   const Words own_cache{"XDG_CACHE_HOME=" + (output_ / "cache").string()};
   Words words = Words{"env",
                       "-u",
@@ -54,7 +57,7 @@ Child::Child(const Words& command, const fs::path& folder, const Words& environm
                       "SLURM_RESTART_COUNT",
                       "-u",
                       "WORLD_SIZE"} +
-                no_hub + own_cache + environment + command;
+                no_hub + no_mlflow + own_cache + environment + command;
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);

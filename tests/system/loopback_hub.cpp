@@ -21,6 +21,14 @@ std::string head(const std::string& status_and_headers, size_t length = 0) {
                      status_and_headers, length);
 }
 
+bool is_complete(const std::string& request) {
+  const std::string field = "\r\nContent-Length: ";
+  const size_t end = request.find("\r\n\r\n");
+  if (end == std::string::npos) return false;
+  const size_t at = request.find(field);
+  return request.size() >= end + 4 + (at < end ? std::stoul(request.substr(at + field.size())) : 0);
+}
+
 std::string hash_of(const std::string& bytes, bool large) {
   const TempDir scratch;
   scratch.write("file", large ? bytes : fmt::format("blob {}{}{}", bytes.size(), '\0', bytes));
@@ -56,7 +64,7 @@ LoopbackServer::~LoopbackServer() {
 
 void LoopbackServer::serve(int client) {
   std::string request;
-  for (std::array<char, 4096> part{}; !request.ends_with("\r\n\r\n");) {
+  for (std::array<char, 4096> part{}; !is_complete(request);) {
     const ssize_t got = read(client, part.data(), part.size());
     if (got <= 0) return;
     request.append(part.data(), got);

@@ -12,7 +12,7 @@ namespace trainer::testing {
 /// An HTTP server on a free port of 127.0.0.1, which answers one request at a time.
 class LoopbackServer {
  public:
-  /// `answer` turns the head of a request into all the bytes of its response.
+  /// `answer` turns a request into all the bytes of its response.
   explicit LoopbackServer(std::function<std::string(const std::string&)> answer);
   LoopbackServer(const LoopbackServer&) = delete;
   LoopbackServer& operator=(const LoopbackServer&) = delete;

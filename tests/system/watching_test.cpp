@@ -120,17 +120,31 @@ TEST_CASE_FIXTURE(Job, "the report covers the whole run, and says how it ended")
   check_mentions(report_of(stopped), {"Stopped at step 3 of 6", "train.stop_at_step=3"});
 
   const Run run = space.train("run", job + Words{"launcher.nproc=2"});
-  check_mentions(report_of(run),
-                 {"Finished at step 6 of 6", "cpu, 2 ranks", "<th>load", "<th>train",
-                  fmt::format("<dd>{:.4f}</dd>", run.metric("loss").back()),
-                  fmt::format("step 0: {:.5g}<", run.metric("val_loss").front()),
-                  "trainer " + run.summary("version").text()});
+  check_mentions(report_of(run), {"Finished at step 6 of 6", "cpu, 2 ranks", "<th>load",
+                                  "<th>train", "<th>optimizer state", "Best validation loss",
+                                  fmt::format("<dd>{:.4f}</dd>", run.metric("loss").back()),
+                                  fmt::format("step 0: {:.5g}<", run.metric("val_loss").front()),
+                                  "trainer " + run.summary("version").text()});
 
   CHECK(space
             .run(job + Words{"run.dir=wild", "optim.lr=1000", "optim.weight_decay=1000",
                              "train.steps=30"})
             .code == 1);
   check_mentions(report_of(Run(space / "wild")), {"Diverged at step"});
+}
+
+TEST_CASE_FIXTURE(Job, "the extra terms of a mixture of experts reach TensorBoard and the report") {
+  const Run run = space.train(
+      "run", job + Words{"model.pretrained=null", "model.recipe=qwen3_moe", "model.vocab_size=512",
+                         "model.hidden_size=16", "model.num_hidden_layers=1", "model.head_dim=8",
+                         "model.num_attention_heads=2", "model.num_key_value_heads=2",
+                         "model.num_experts=4", "model.num_experts_per_tok=2",
+                         "model.moe_intermediate_size=16", "train.z_loss=1e-4"});
+  auto events = read_events(run);
+  for (const std::string name : {"aux_loss", "z_loss", "expert_load_max", "expert_load_min"}) {
+    CHECK(worst_difference(events["train/" + name].values, run.metric(name)) < 1e-7);
+    check_mentions(report_of(run), {fmt::format("<h2>{}</h2><svg", name)});
+  }
 }
 
 TEST_CASE_FIXTURE(Job, "a user's text stays text in the report") {

@@ -8,6 +8,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 # shellcheck source=tools/shell/packages.sh
 source "$root/tools/shell/packages.sh"
+unset MLFLOW_TRACKING_URI # The jobs of tests and checks do not belong on the user's server.
 
 # Prints the calling script's opening comment, and exits with the given status.
 usage() {

@@ -1,9 +1,10 @@
-#include "framework/hub/http.h"
+#include "framework/http/http.h"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <chrono>
+#include <filesystem>
 #include <memory>
 #include <thread>
 
@@ -12,7 +13,7 @@
 
 #include "framework/config/scalar.h"
 
-namespace trainer::hub {
+namespace trainer::http {
 namespace {
 
 template <auto Free>
@@ -23,7 +24,7 @@ using CurlText = std::unique_ptr<char, Freeing<curl_free>>;
 
 class Exchange {
  public:
-  explicit Exchange(const HttpRequest& request) : request_(request) {
+  explicit Exchange(const Request& request) : request_(request) {
     if (!curl_) throw std::runtime_error("libcurl does not start");
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_USERAGENT, "trainer");
@@ -35,12 +36,11 @@ class Exchange {
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_ERRORBUFFER, message_.data());
     if (request.first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
-    if (!request.token.empty()) {
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
-    }
-    if (const char* bundle = std::getenv("SSL_CERT_FILE"); bundle && *bundle)
-      set(CURLOPT_CAINFO, bundle);
+    if (!request.body.empty()) set(CURLOPT_POSTFIELDS, request.body.c_str());
+    for (const std::string& header : request.headers) add_header(header);
+    set(CURLOPT_HTTPHEADER, headers_.get());
+    set_credentials();
+    set_tls(request.tls);
     set(CURLOPT_HEADERFUNCTION, &on_header);
     set(CURLOPT_WRITEFUNCTION, &on_body);
     set(CURLOPT_XFERINFOFUNCTION, &on_tick);
@@ -49,7 +49,7 @@ class Exchange {
       set(data, this);
   }
 
-  HttpResponse perform() {
+  Response perform() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (failure_) std::rethrow_exception(failure_);
     if (code != CURLE_OK)
@@ -66,6 +66,35 @@ class Exchange {
   }
 
   void set(CURLoption option, auto value) { check(curl_easy_setopt(curl_.get(), option, value)); }
+
+  void add_header(const std::string& header) {
+    curl_slist* list = curl_slist_append(headers_.get(), header.c_str());
+    if (!list) throw std::bad_alloc();
+    if (!headers_) headers_.reset(list);
+  }
+
+  void set_credentials() {
+    if (!request_.user.empty() || !request_.password.empty()) {
+      set(CURLOPT_USERNAME, request_.user.c_str());
+      set(CURLOPT_PASSWORD, request_.password.c_str());
+    } else if (!request_.token.empty()) {
+      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+      set(CURLOPT_XOAUTH2_BEARER, request_.token.c_str());
+    }
+  }
+
+  void set_tls(const Tls& tls) {
+    if (std::error_code absent; !tls.authorities.empty()) {
+      set(std::filesystem::is_directory(tls.authorities, absent) ? CURLOPT_CAPATH : CURLOPT_CAINFO,
+          tls.authorities.c_str());
+    } else if (const char* bundle = std::getenv("SSL_CERT_FILE"); bundle && *bundle) {
+      set(CURLOPT_CAINFO, bundle);
+    }
+    if (!tls.client_certificate.empty()) set(CURLOPT_SSLCERT, tls.client_certificate.c_str());
+    if (tls.verifies) return;
+    set(CURLOPT_SSL_VERIFYPEER, 0L);
+    set(CURLOPT_SSL_VERIFYHOST, 0L);
+  }
 
   template <class T>
   T get(CURLINFO info) const {
@@ -99,7 +128,8 @@ class Exchange {
   static size_t on_body(char* bytes, size_t /*one*/, size_t count, void* exchange) {
     const auto pass_on = [&](Exchange& self) {
       const long status = self.get<long>(CURLINFO_RESPONSE_CODE);
-      if (status / 100 == 2) self.request_.receive(status, {bytes, count});
+      if (status / 100 == 2 || self.request_.receives_errors)
+        self.request_.receive(status, {bytes, count});
     };
     return succeeds(exchange, pass_on) ? count : 0;
   }
@@ -108,10 +138,11 @@ class Exchange {
     return succeeds(exchange, [](Exchange& self) { self.request_.tick(); }) ? 0 : 1;
   }
 
-  const HttpRequest& request_;
-  HttpResponse response_;
+  const Request& request_;
+  Response response_;
   std::exception_ptr failure_;
   std::array<char, CURL_ERROR_SIZE> message_{};
+  std::unique_ptr<curl_slist, Freeing<curl_slist_free_all>> headers_;
   std::unique_ptr<CURL, Freeing<curl_easy_cleanup>> curl_{curl_easy_init()};
 };
 
@@ -123,7 +154,7 @@ std::optional<int64_t> number_at(std::string_view text) {
 }
 
 /// The hub says when a rate limit ends as `RateLimit: "resolvers";r=0;t=55`.
-std::optional<int64_t> seconds_asked_for(const HttpResponse& response) {
+std::optional<int64_t> seconds_asked_for(const Response& response) {
   std::string limit = response.header("ratelimit");
   std::erase(limit, ' ');
   constexpr std::string_view kSpent = ";r=0;t=";
@@ -134,25 +165,23 @@ std::optional<int64_t> seconds_asked_for(const HttpResponse& response) {
 
 }  // namespace
 
-bool HttpResponse::is_transient() const {
-  return status == 408 || status == 429 || status / 100 == 5;
-}
+bool Response::is_transient() const { return status == 408 || status == 429 || status / 100 == 5; }
 
-std::string HttpResponse::header(const std::string& name) const {
+std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? "" : found->second;
 }
 
-HttpResponse send(const HttpRequest& request) {
+Response send(const Request& request) {
   if (origin_of(request.url).empty()) throw NetworkError("the address is not HTTP or HTTPS");
   return Exchange(request).perform();
 }
 
-HttpResponse send_with_retries(const HttpRequest& request,
-                               const std::function<void(const std::string&)>& note) {
+Response send_with_retries(const Request& request,
+                           const std::function<void(const std::string&)>& note) {
   constexpr int64_t kMaxSeconds = 600;  // twice the window of the hub's rate limits
   for (const int64_t backoff : {1, 2, 4, 8, 8}) {
-    HttpResponse response = send(request);
+    Response response = send(request);
     if (!response.is_transient()) return response;
     const int64_t seconds = std::min(seconds_asked_for(response).value_or(backoff), kMaxSeconds);
     note(fmt::format("{} answers with HTTP status {}; trying again in {} s", origin_of(request.url),
@@ -188,4 +217,13 @@ std::string escape_path(std::string_view path) {
   return escaped;
 }
 
-}  // namespace trainer::hub
+std::string unescape(std::string_view text) {
+  if (text.empty()) return {};  // libcurl would look for the text's end itself
+  int size = 0;
+  const CurlText plain(
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size));
+  if (!plain) throw std::bad_alloc();
+  return {plain.get(), static_cast<size_t>(size)};
+}
+
+}  // namespace trainer::http
