@@ -1,4 +1,4 @@
-# GPT-2 small from scratch, on 10 billion tokens. Set data.path to the token files.
+# GPT-2 small from scratch, on 10 billion tokens and 1 or more 8 GB GPUs. Set data.path to the token files.
 defaults:
   - model: gpt2_124m
   - _self_

@@ -1,4 +1,4 @@
-# Llama 3 70B from scratch. Set data.path to the token files.
+# Llama 3 70B from scratch, on 32 or more 80 GB GPUs. Set data.path to the token files.
 defaults:
   - model: llama3_70b
   - _self_

@@ -1,4 +1,4 @@
-# Llama 3 8B from scratch. Set data.path to the token files.
+# Llama 3 8B from scratch, on 4 or more 80 GB GPUs. Set data.path to the token files.
 defaults:
   - model: llama3_8b
   - _self_

@@ -72,8 +72,9 @@ void shard(const Runtime& runtime, const Resolved& spec, ShardedModel& model) {
 }  // namespace
 
 ShardedModel build(const Runtime& runtime, const Resolved& spec, telemetry::PhaseLog& phases) {
-  ShardedModel model{transforms::make_transforms(
-      spec.settings.transforms, spec.settings.train.recompute, spec.settings.train.freeze)};
+  ShardedModel model{transforms::make_transforms(spec.settings.transforms,
+                                                 spec.settings.train.recompute_policy(),
+                                                 spec.settings.train.freeze)};
   phases.measure("build", [&] { model.module = spec.recipe->build(); });
   runtime.world.agree([&] {
     check(runtime, spec, model);

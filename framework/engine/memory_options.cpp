@@ -9,7 +9,7 @@ void MemoryOptions::declare(config::Section section) {
       .add("limit", limit,
            "The device memory that a rank's tensors may take: a size such as 80GiB or 80GB, null "
            "for no limit, or auto for what the GPU has free, or the rank's share of the machine, "
-           "less a reserve; mode=plan takes a size as a budget, and finds overrides that fit")
+           "less a reserve; in a plan, auto is plan.gpu's memory less a reserve, or no limit")
       .transient();
 }
 

@@ -27,7 +27,7 @@ void check_needs_of_mode(const Reading& reading, config::Problems& problems) {
       !settings.model.pretrained) {
     problems.add("model: none is chosen; set model=NAME, model.recipe or model.pretrained");
   }
-  if (in_mode(Mode::Plan, {"launcher.nproc", "fsdp.shard_size"}) && settings.plan_world_size &&
+  if (in_mode(Mode::Plan, {"launcher.nproc", "fsdp.shard_size"}) && settings.plan.world_size &&
       settings.launcher.nproc == 1 &&
       settings.fsdp.sharding_strategy == parallel::Strategy::HybridShard &&
       !settings.fsdp.shard_size) {
@@ -118,16 +118,23 @@ void TrainOptions::declare(config::Section section) {
       .add("micro_batch_size", micro_batch_size,
            "Samples in one forward pass of a rank; the rest takes gradient accumulation. Records "
            "are packed, as many as fit in this many of full length. auto is what a rank's share of "
-           "a step needs, up to 8,192 tokens")
+           "a step needs, up to 8,192 tokens, or fewer if train.recompute=auto finds that faster")
       .automatic()
       .at_least(1)
       .at_most(1 << 24);
   section.choice("precision", precision, {"auto", "fp32", "bf16"},
                  "The compute dtype of activations and matmuls: bf16 is mixed precision; auto is "
                  "bf16 on CUDA and fp32 on the CPU");
-  section.choice("recompute", recompute, {"none", "selective", "full"},
+  section.choice("recompute", recompute, {"none", "selective", "full", "auto"},
                  "Activation checkpointing (gradient checkpointing): selective recomputes norms "
-                 "and activations in the backward pass, and full each block");
+                 "and activations in the backward pass, and full each block; auto is the fastest "
+                 "setting that fits memory.limit");
+  section
+      .add("recompute_layers", recompute_layers,
+           "With train.recompute=full, how many blocks run twice, evenly spaced, while the others "
+           "recompute selectively; auto is all")
+      .automatic()
+      .at_least(0);
   section.add("freeze", freeze,
               "Shell patterns of the names of tensors that are not trained, and get no gradient or "
               "optimizer state");
@@ -198,7 +205,8 @@ void CheckpointOptions::declare(config::Section section) {
 
 void Settings::declare(config::Section root) {
   root.choice("mode", mode, {"train", "eval", "generate", "plan", "verify", "export", "prepare"},
-              "Train or fine-tune (SFT), evaluate, generate, plan memory, verify a checkpoint, "
+              "Train or fine-tune (SFT), evaluate, generate, plan memory and time, verify a "
+              "checkpoint, "
               "export to Transformers, or tokenize data")
       .transient();
   root.add("seed", seed, "The seed of the initial weights, dropout and the order of the data");
@@ -228,12 +236,7 @@ void Settings::declare(config::Section root) {
   root.section("prepare")
       .add("output", prepare_output, "The HDF5 file that mode=prepare makes of data.path")
       .transient();
-  root.section("plan")
-      .add("world_size", plan_world_size, "The ranks to plan for; auto is launcher.nproc")
-      .automatic()
-      .at_least(1)
-      .at_most(1 << 20)
-      .transient();
+  plan.declare(root.section("plan"));
 }
 
 std::unique_ptr<Recipe> make_recipe(const Recipes& recipes, const std::string& name,

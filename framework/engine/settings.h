@@ -4,6 +4,7 @@
 #include "framework/comm/world.h"
 #include "framework/config/suggest.h"
 #include "framework/engine/memory_options.h"
+#include "framework/engine/plan_options.h"
 #include "framework/optim/options.h"
 #include "framework/parallel/options.h"
 #include "framework/recipe/recipe.h"
@@ -44,7 +45,8 @@ struct TrainOptions {
   int64_t global_batch_size = 8;
   std::optional<int64_t> micro_batch_size;
   Precision precision = Precision::Auto;
-  transforms::Recompute recompute = transforms::Recompute::None;
+  transforms::Recompute recompute = transforms::Recompute::Auto;
+  std::optional<int64_t> recompute_layers;
   std::vector<std::string> freeze;
   AttentionKernels attention = AttentionKernels::Auto;
   bool deterministic = true;
@@ -53,6 +55,7 @@ struct TrainOptions {
   objectives::Options objective;
 
   void declare(config::Section section);
+  transforms::RecomputePolicy recompute_policy() const { return {recompute, recompute_layers}; }
   /// Infinite if there is no limit.
   double time_limit_seconds() const;
 };
@@ -92,7 +95,7 @@ struct Settings {
   GenerateOptions generate;
   weights::ExportOptions exporting;
   std::optional<std::filesystem::path> prepare_output;
-  std::optional<int64_t> plan_world_size;
+  PlanOptions plan;
 
   void declare(config::Section root);
 };

@@ -9,8 +9,6 @@
 namespace trainer::engine {
 namespace {
 
-constexpr int64_t kMaxPlannedPasses = 1024;
-
 kernels::Collective* unless_alone(kernels::Collective& group) {
   return group.size() > 1 ? &group : nullptr;
 }
@@ -104,7 +102,7 @@ void Stepper::check_next_batch() const {
   if (bad_data_) std::rethrow_exception(bad_data_);
 }
 
-StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
+StepResult Stepper::step(double lr, const std::function<void()>& before_pass, int64_t max_passes) {
   check_next_batch();
   read_ahead(cursor_.samples + batching_.global_size);
   Device& device = runtime_.device;
@@ -130,10 +128,7 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass) {
   const Tensor grad_squares = totals.rows(totals.count() - 1, 1);
   context.loss_scale = static_cast<float>(1.0 / static_cast<double>(terms));
   context.target_scale = 1.0F / static_cast<float>(std::max<int64_t>(batch.totals().targets, 1));
-  // Once the pipeline is full, each micro-batch takes the same memory, but may leave other gaps.
-  const int64_t enough = runtime_.layout.stages + kMaxPlannedPasses;
-  const int64_t passes =
-      device.info().has_memory ? batch.micro_batches() : std::min(batch.micro_batches(), enough);
+  const int64_t passes = std::min(batch.micro_batches(), max_passes);
   {
     const Device::Charge charge(device, Use::Activations);
     parallel::accumulate(*model_.fsdp, context, passes, [&](int64_t index) {

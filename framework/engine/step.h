@@ -2,6 +2,8 @@
 
 // Running the loaded model, and a training step.
 
+#include <limits>
+
 #include "framework/engine/batches.h"
 #include "framework/engine/build.h"
 
@@ -37,9 +39,10 @@ class Stepper {
   /// Throws, on every rank, what went wrong in reading the next step's data.
   void check_next_batch() const;
   /// Takes the step after the cursor, and advances it.
-  /// On a meta device, it leaves out the passes beyond the first thousand or so.
+  /// A plan may leave out the micro-batches beyond `max_passes`.
   StepResult step(
-      double lr, const std::function<void()>& before_pass = [] {});
+      double lr, const std::function<void()>& before_pass = [] {},
+      int64_t max_passes = std::numeric_limits<int64_t>::max());
 
  private:
   void read_ahead(int64_t samples_before);

@@ -43,7 +43,7 @@ void try_layout(nn::Model& model, const engine::Reading& reading) {
     return;
   const auto per_node = static_cast<int>(settings.launcher.nproc);
   const auto ranks = static_cast<int>(
-      settings.mode == engine::Mode::Plan ? settings.plan_world_size.value_or(per_node) : per_node);
+      settings.mode == engine::Mode::Plan ? settings.plan.world_size.value_or(per_node) : per_node);
   config::Problems problems;
   problems.check([&] { parallel::check_layout(model, settings.parallel, ranks); });
   if (settings.parallel.fits(ranks) && reading.knows({"fsdp.shard_size"}))

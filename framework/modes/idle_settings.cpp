@@ -51,6 +51,8 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
   idle.when(!settings.data.val_path.empty() && is_typed(runtime, "data.val_fraction"),
             "data.val_fraction", "beside data.val_path");
   idle.when(settings.parallel.pipeline == 1, "parallel.interleave", "without parallel.pipeline");
+  idle.when(settings.train.recompute != transforms::Recompute::Full, "train.recompute_layers",
+            "without train.recompute=full");
   idle.when(settings.parallel.tensor == 1, "parallel.sequence", "without parallel.tensor");
   idle.when(settings.fsdp.sharding_strategy != parallel::Strategy::HybridShard, "fsdp.shard_size",
             "without fsdp.sharding_strategy=hybrid_shard");

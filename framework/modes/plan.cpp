@@ -1,105 +1,38 @@
 #include <algorithm>
+#include <cmath>
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "framework/base/format.h"
 #include "framework/engine/step.h"
 #include "framework/modes/idle_settings.h"
 #include "framework/modes/modes.h"
+#include "framework/modes/plan_tables.h"
 #include "framework/modes/summary.h"
-#include "framework/planner/search.h"
+#include "framework/planner/advice.h"
+#include "framework/planner/auto_recompute.h"
+#include "framework/planner/estimate.h"
 #include "framework/planner/self_test.h"
 
 namespace trainer::modes {
 namespace {
 
+using planner::Budget;
+using planner::Candidate;
+
+constexpr size_t kLayoutsShown = 5;
+
 std::string size_text(double bytes) { return format_bytes(std::llround(bytes)); }
-
-std::string stage_table(const std::vector<planner::Simulation>& stages) {
-  constexpr const char* kRow = "{:<8}{:>8}{:>18}{:>14}{:>14}{:>14}\n";
-  std::string table = fmt::format(fmt::runtime(kRow), "stage", "rank", "parameters", "device peak",
-                                  "host peak", "sent per step");
-  for (const planner::Simulation& stage : stages) {
-    table += fmt::format(
-        fmt::runtime(kRow), stage.layout.stage(), stage.layout.rank, with_commas(stage.parameters),
-        format_bytes(stage.peak_phase().device_peak_bytes),
-        format_bytes(
-            std::ranges::max(stage.phases, {}, &telemetry::Phase::host_peak_bytes).host_peak_bytes),
-        size_text(stage.traffic.sent_bytes));
-  }
-  return table + "\n";
-}
-
-/// A line for each run of shards that own equally many parameters.
-std::string shard_table(const planner::Simulation& rank) {
-  const parallel::Layout& layout = rank.layout;
-  const auto share_of = [&](int shard) {
-    int64_t count = 0;
-    const auto add = [&](const std::vector<Shape>& slices, const parallel::Layout& among) {
-      for (const Shape& shape : slices)
-        count += count_of(with_rows(shape, parallel::shard_of(shape[0], among).rows));
-    };
-    parallel::Layout owner = layout;
-    owner.rank = shard * layout.tensor;
-    add(rank.slices, owner);
-    add(rank.expert_slices, owner.of_experts());
-    return count;
-  };
-  std::string table = fmt::format(
-      "{:<16}{:>18}{}{}\n", "shard", "parameters",
-      layout.tensor > 1 ? fmt::format(" on tensor-parallel rank {}", layout.tensor_rank()) : "",
-      layout.stages > 1 ? fmt::format(" of stage {}", layout.stage()) : "");
-  for (int first = 0, last = 0; first < layout.shards; first = last + 1) {
-    const int64_t share = share_of(first);
-    // Shares never grow with the rank, so the end of a run can be searched for.
-    last = first;
-    for (int stride = layout.shards; stride > 0; stride /= 2) {
-      while (last + stride < layout.shards && share_of(last + stride) == share) last += stride;
-    }
-    table += fmt::format("{:<16}{:>18}\n",
-                         first == last ? std::to_string(first) : fmt::format("{}-{}", first, last),
-                         with_commas(share));
-  }
-  if (layout.replicas() > 1)
-    table += fmt::format("and the same in each of {} replicas\n", layout.replicas());
-  return table + "\n";
-}
-
-/// A column for each pool of each phase that has any tensor.
-std::string peak_table(const planner::Simulation& rank) {
-  std::vector<std::string> lines{fmt::format("rank {}", rank.layout.rank)};
-  lines.insert(lines.end(), kUseLabels.begin(), kUseLabels.end());
-  lines.insert(lines.end(), {"peak", "reserved"});
-  for (std::string& line : lines) line = fmt::format("{:<16}", line);
-  const auto add_column = [&](const std::string& title, const Usage& split, int64_t peak,
-                              int64_t reserved) {
-    std::vector<int64_t> cells(split.bytes.begin(), split.bytes.end());
-    cells.insert(cells.end(), {peak, reserved});
-    lines[0] += fmt::format("{:>15}", title);
-    for (size_t i = 0; i < cells.size(); ++i)
-      lines[i + 1] += fmt::format("{:>15}", cells[i] > 0 ? format_bytes(cells[i]) : "-");
-  };
-  for (const telemetry::Phase& phase : rank.phases) {
-    if (phase.device_peak_bytes + phase.host_peak_bytes == 0) continue;
-    add_column(phase.name + ": device", phase.device_split, phase.device_peak_bytes,
-               phase.device_reserved_bytes);
-    add_column(phase.name + ": host", phase.host_split, phase.host_peak_bytes,
-               phase.host_reserved_bytes);
-  }
-  std::string table;
-  for (const std::string& line : lines) table += line + "\n";
-  return table + "\n";
-}
 
 std::string step_text(const engine::Resolved& spec, const planner::Simulation& rank) {
   if (spec.total_steps == 0) return {};
   const engine::Batching batching = engine::batching_of(spec, rank.layout);
   return fmt::format(
       "In a step of {} micro-batches of {} samples, rank {} does {:.4g} FLOPs, sends {} to other "
-      "ranks, and "
-      "copies {} to and from its host.\n",
+      "ranks, and copies {} to and from its host.\n",
       batching.micro_batches, batching.micro_size, rank.layout.rank, rank.flops.total(),
-      size_text(rank.traffic.sent_bytes), size_text(rank.traffic.copied_bytes));
+      size_text(rank.step.sent_bytes), size_text(rank.step.copied_bytes));
 }
 
 int64_t checkpoint_bytes(const std::vector<planner::Simulation>& stages) {
@@ -119,29 +52,140 @@ std::string uncounted(const engine::Runtime& runtime) {
                "memory.\n";
 }
 
-/// Also adds the verdict to `record`.
-std::string judge(const planner::Subject& job, int64_t needed, Json& record) {
-  const std::optional<int64_t> limit = job.spec.settings.memory.limit_bytes();
-  if (!limit) return "To see whether it fits, add a budget such as memory.limit=80GiB.\n";
-  const bool fits = needed <= *limit;
-  record["limit"] = {{"bytes", *limit}, {"fits", fits}};
-  if (fits) {
-    return fmt::format("It fits in {}, with {} to spare.\n", format_bytes(*limit),
-                       format_bytes(*limit - needed));
-  }
-  const planner::Fit fit = planner::search_settings(job, *limit);
-  record["limit"]["overrides"] = fit.found ? Json(fit.overrides) : Json();
-  record["limit"]["trials"] = fit.trials;
-  return fmt::format("It needs {}, and does not fit in {}. {}\n", format_bytes(needed),
-                     format_bytes(*limit), fit.advice());
-}
-
 Json describe_stage(const planner::Simulation& stage) {
   Json rank = describe_rank(stage.layout.rank, stage.parameters, 0, stage.phases);
   rank["step"] = {{"flops", stage.flops.total()},
-                  {"sent_bytes", std::llround(stage.traffic.sent_bytes)},
-                  {"copied_bytes", std::llround(stage.traffic.copied_bytes)}};
+                  {"sent_bytes", std::llround(stage.step.sent_bytes)},
+                  {"copied_bytes", std::llround(stage.step.copied_bytes)}};
   return rank;
+}
+
+// Each of the next three returns a part of the plan's text, and adds the same to `record`.
+
+std::string tell_memory(const planner::Subject& job, const engine::Resolved& spec,
+                        const planner::Trial& trial, Json& record) {
+  for (const planner::Simulation& stage : trial.stages)
+    record["ranks"].push_back(describe_stage(stage));
+  const planner::Simulation& peak_rank =
+      *std::ranges::max_element(trial.stages, {}, &planner::Simulation::reserved_bytes);
+  const int64_t saved = checkpoint_bytes(trial.stages);
+  const int64_t on_node = planner::ranks_on_node(job) * trial.host_bytes;
+  record["fullest_rank"] = peak_rank.layout.rank;
+  record["checkpoint_bytes"] = saved;
+
+  std::string text = trial.stages.size() > 1 ? stage_table(trial.stages) : "";
+  text += shard_table(peak_rank) + peak_table(peak_rank) + step_text(spec, peak_rank);
+  if (saved > 0) text += fmt::format("A checkpoint's tensors take {}.\n", format_bytes(saved));
+  if (job.hardware.is_gpu()) {
+    record["node_host_bytes"] = on_node;
+    const int64_t ranks = planner::ranks_on_node(job);
+    text += fmt::format("A node with {} rank{} needs {} of host memory.\n", ranks,
+                        ranks == 1 ? "" : "s", format_bytes(on_node));
+  }
+  return text + uncounted(job.runtime) + "\n";
+}
+
+std::string tell_time(const planner::Subject& job, const Candidate& plan, Json& record) {
+  const planner::Estimate estimate = planner::estimate(job, plan.settings, plan.trial.stages);
+  const double step = estimate.step_seconds;
+  const int ranks = job.runtime.layout.ranks;
+  record["estimated_step_seconds"] = step;
+  Json& details = record["estimate"] = {{"device", job.hardware.device.name},
+                                        {"tokens_per_s", estimate.tokens_per_s}};
+  std::string text = fmt::format("Estimate for {} x {}, not a measurement: {} a step, {} tokens/s",
+                                 ranks, job.hardware.device.name, duration_text(step),
+                                 with_commas(std::llround(estimate.tokens_per_s)));
+  if (ranks > 1)
+    text += fmt::format(" ({} a rank)", with_commas(std::llround(estimate.tokens_per_s / ranks)));
+  if (estimate.mfu > 0) {
+    details["mfu"] = estimate.mfu;
+    text += fmt::format(", MFU {:.0f}%", 100 * estimate.mfu);
+  }
+
+  const kernels::meta::Tally& tally = estimate.slowest;
+  std::vector<std::string> shares;
+  for (const auto& [key, label, seconds] :
+       {std::tuple{"matmul", "matmuls", tally.matmul_seconds},
+        {"attention", "attention", tally.attention_seconds},
+        {"other_kernels", "other kernels", tally.other_seconds},
+        {"optimizer", "optimizer", tally.optimizer_seconds},
+        {"communication", "exposed communication", tally.communication_seconds},
+        {"copies", "exposed host copies", tally.copy_seconds},
+        {"bubble", "pipeline bubble", step - tally.seconds()}}) {
+    details["seconds"][key] = seconds;
+    if (seconds >= 0.005 * step)
+      shares.push_back(fmt::format("{} {:.0f}%", label, 100 * seconds / step));
+  }
+  text += fmt::format(".\nThe step's time: {}.\n", fmt::join(shares, ", "));
+
+  // Data that a plan does not read stands as one sample, which says nothing of an epoch's length.
+  if (!plan.settings.train.steps && job.spec.data.train->size() <= 1) return text + "\n";
+  const int64_t steps = std::max<int64_t>(job.spec.total_steps - job.origin.cursor.step, 0);
+  const double seconds = step * static_cast<double>(steps);
+  const double hours = seconds * ranks / 3600;
+  details["run_seconds"] = seconds;
+  details["device_hours"] = hours;
+  return text +
+         fmt::format("{} steps would take {}, or {} {}-hours, without validation and saves.\n\n",
+                     with_commas(steps), duration_text(seconds),
+                     hours < 100 ? fmt::format("{:.2g}", hours) : with_commas(std::llround(hours)),
+                     job.hardware.is_gpu() ? "GPU" : "rank");
+}
+
+std::string tell_verdict(const planner::Subject& job, const Budget& budget,
+                         const planner::Trial& trial, Json& record) {
+  const bool has_limit = budget.device_bytes != Budget::kUnlimited;
+  if (!has_limit && trial.fits()) return {};
+  record["limit"] = {{"bytes", has_limit ? Json(budget.device_bytes) : Json()},
+                     {"fits", trial.fits()}};
+  if (trial.fits()) {
+    return fmt::format("It fits in {}, with {} to spare.\n", format_bytes(budget.device_bytes),
+                       format_bytes(-trial.device_excess));
+  }
+  const planner::Advice advice = planner::advise(job, budget);
+  record["limit"]["overrides"] = advice.overrides ? Json(*advice.overrides) : Json();
+  record["limit"]["trials"] = advice.trials;
+  if (trial.device_excess <= 0) {
+    return fmt::format("It does not fit in a node's {} of host memory (plan.host_memory). {}\n",
+                       format_bytes(job.hardware.host_bytes), advice.text);
+  }
+  return fmt::format("It needs {}, and does not fit in {}. {}\n", format_bytes(trial.device_bytes),
+                     format_bytes(budget.device_bytes), advice.text);
+}
+
+/// The job's own layout, with what train.recompute=auto would choose in a run.
+Candidate plan_as_given(const planner::Subject& job, const Budget& budget) {
+  const auto attempt = [&](const engine::Settings& settings) {
+    return Candidate{settings, planner::try_stages(job, settings, job.runtime.layout, budget,
+                                                   planner::Depth::Exact)};
+  };
+  Candidate plain = attempt(job.spec.settings);
+  if (plain.trial.device_excess <= 0 || !planner::chooses_recomputation(job.spec)) return plain;
+  return attempt(planner::choose_for_plan(job, budget));
+}
+
+void check_searchable(const engine::Resolved& spec, const Budget& budget) {
+  if (budget.device_bytes == Budget::kUnlimited && !spec.settings.plan.gpu)
+    reject("plan.search: there is no device to search for; add plan.gpu=h100, or another GPU");
+  if (spec.total_steps == 0) reject("plan.search: the job takes no step; raise train.steps");
+}
+
+std::string tell_search(const planner::Subject& job, const planner::LayoutSearch& search,
+                        Json& record) {
+  record["search"]["trials"] = search.trials;
+  for (const auto& [settings, trial] : search.best) {
+    record["search"]["layouts"].push_back(
+        {{"overrides", planner::overrides_between(job.spec.settings, settings, true)},
+         {"estimated_step_seconds", trial.seconds},
+         {"device_bytes", trial.device_bytes},
+         {"node_host_bytes", planner::ranks_on_node(job) * trial.host_bytes}});
+  }
+  return fmt::format(
+      "\nThe fastest layouts that fit, with estimated times. The plan above is the first one's.\n"
+      "{}{}\n",
+      layout_table(job, search.best),
+      fmt::join(planner::overrides_between(job.spec.settings, search.best.front().settings, true),
+                " "));
 }
 
 }  // namespace
@@ -149,33 +193,45 @@ Json describe_stage(const planner::Simulation& stage) {
 ExitCode plan(const engine::Runtime& runtime, const engine::Settings& settings) {
   const bool writes_json = !runtime.folder.path().empty();
   if (writes_json) runs::check_holds_no_other_plan(runtime.folder.path());
+  const planner::Hardware hardware =
+      planner::planned_hardware(settings.plan, runtime.device.info());
   const engine::Origin origin = engine::find_origin(runtime, settings, {});
   const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Plan);
   telemetry::PhaseLog phases(runtime.device);
   engine::ShardedModel model = engine::build(runtime, spec, phases);
-  log_setup(runtime, spec, model);
+  if (!settings.plan.search) log_setup(runtime, spec, model);
   warn_of_idle_settings(runtime, spec);
   model.attention = planner::wanted_attention(runtime, spec);
-  const planner::Subject job{runtime, origin, spec, model.attention};
+  const planner::Subject job{runtime, origin, spec, model.attention, hardware};
+  const Budget budget = planner::planned_budget(settings, hardware, runtime.layout.ranks);
 
-  std::vector<planner::Simulation> stages;
-  Json record = describe_job(runtime, spec, model, {});
-  for (int stage = 0; stage < runtime.layout.stages; ++stage) {
-    stages.push_back(planner::simulate_stage(job, spec.settings, runtime.layout, stage));
-    record["ranks"].push_back(describe_stage(stages.back()));
+  planner::LayoutSearch search;
+  if (settings.plan.search) {
+    check_searchable(spec, budget);
+    search = planner::search_layouts(job, budget, kLayoutsShown);
+    if (search.best.empty()) throw std::runtime_error(planner::explain_failure(job, search));
   }
-  const planner::Simulation& peak_rank =
-      *std::ranges::max_element(stages, {}, &planner::Simulation::reserved_bytes);
-  const int64_t saved = checkpoint_bytes(stages);
-  record["fullest_rank"] = peak_rank.layout.rank;
-  record["checkpoint_bytes"] = saved;
+  const Candidate plan = settings.plan.search ? search.best.front() : plan_as_given(job, budget);
+  engine::Resolved planned = spec;
+  planned.settings = plan.settings;
+  Json record = describe_job(runtime, planned, model, {});
+  record["micro_batch_size"] = engine::batching_of(planned, plan.trial.stages[0].layout).micro_size;
 
   std::string text =
       fmt::format("{} parameters\n\n", with_commas(engine::count_parameters(*model.module)));
-  if (stages.size() > 1) text += stage_table(stages);
-  text += shard_table(peak_rank) + peak_table(peak_rank) + step_text(spec, peak_rank);
-  if (saved > 0) text += fmt::format("A checkpoint's tensors take {}.\n", format_bytes(saved));
-  text += uncounted(runtime) + "\n" + judge(job, peak_rank.reserved_bytes(), record);
+  text += tell_memory(job, planned, plan.trial, record);
+  if (!settings.plan.gpu && !settings.plan.search) {
+    text += fmt::format("{}To see {}how long it takes, add plan.gpu=h100, or another GPU.\n",
+                        hardware.is_gpu() ? "" : "This plan is for the CPU. ",
+                        settings.memory.limit_bytes() ? "" : "whether it fits and ");
+  } else if (spec.total_steps > 0) {
+    text += tell_time(job, plan, record);
+  }
+  if (const std::string choice = planner::describe_choice(spec.settings, plan.settings);
+      !settings.plan.search && !choice.empty())
+    text += fmt::format("train.recompute=auto comes to {}.\n", choice);
+  text += tell_verdict(job, budget, plan.trial, record);
+  if (settings.plan.search) text += tell_search(job, search, record);
   runtime.console.result(text);
 
   if (!writes_json) return kDone;

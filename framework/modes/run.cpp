@@ -11,6 +11,7 @@
 #include "framework/engine/origin.h"
 #include "framework/modes/continuation.h"
 #include "framework/modes/modes.h"
+#include "framework/planner/hardware.h"
 #include "framework/runs/command_line.h"
 
 namespace trainer::modes {
@@ -51,7 +52,7 @@ parallel::Layout layout_of(const engine::Settings& settings, const comm::World& 
   const bool plans = settings.mode == engine::Mode::Plan;
   const auto per_node = plans ? static_cast<int>(settings.launcher.nproc) : world.local_size();
   const auto ranks =
-      plans ? static_cast<int>(settings.plan_world_size.value_or(per_node)) : world.size();
+      plans ? static_cast<int>(settings.plan.world_size.value_or(per_node)) : world.size();
   // Some modes shard nothing. A layout that does not fit is refused once the model tells which do.
   if (settings.mode == engine::Mode::Export || settings.mode == engine::Mode::Prepare ||
       !settings.parallel.fits(ranks))
@@ -138,7 +139,7 @@ ExitCode run(const config::Node& config, const Recipes& recipes,
     }
     parallel::Layout layout;
     world.agree([&] { layout = layout_of(settings, world); });
-    device.emplace(engine::open_backend(settings, world));
+    device.emplace(engine::open_backend(planner::with_planned_device(settings), world));
     prepare_pools(*device, settings);
     log_placement(*device, layout);
 

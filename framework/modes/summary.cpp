@@ -1,8 +1,10 @@
 #include "framework/modes/summary.h"
 
+#include <array>
 #include <fstream>
 
 #include "framework/engine/devices.h"
+#include "framework/engine/step.h"
 #include "framework/runs/command_line.h"
 
 namespace trainer::modes {
@@ -38,6 +40,16 @@ Json describe_split(const Usage& usage) {
   return split;
 }
 
+/// What train.recompute=auto and train.micro_batch_size=auto came to.
+void describe_choice(const engine::Resolved& spec, const parallel::Layout& layout, Json& summary) {
+  constexpr std::array kNames{"none", "selective", "full", "none"};
+  const engine::TrainOptions& train = spec.settings.train;
+  summary["micro_batch_size"] = engine::batching_of(spec, layout).micro_size;
+  summary["recompute"] = kNames.at(static_cast<size_t>(train.recompute));
+  if (train.recompute == transforms::Recompute::Full && train.recompute_layers)
+    summary["recompute_layers"] = *train.recompute_layers;
+}
+
 }  // namespace
 
 void log_setup(const engine::Runtime& runtime, const engine::Resolved& spec,
@@ -62,6 +74,7 @@ Json describe_job(const engine::Runtime& runtime, const engine::Resolved& spec,
                {"version", TRAINER_VERSION},
                {"arguments", runs::recorded_arguments(runtime.command)},
                {"attention", model.attention.cudnn ? "cudnn" : "native"}};
+  if (spec.total_steps > 0) describe_choice(spec, runtime.layout, summary);
   for (const auto& transform : model.transforms) transform->describe(summary);
   if (!spec.lineage.commit.empty()) summary["pretrained_commit"] = spec.lineage.commit;
   summary["saves"] = Json::array();

@@ -16,6 +16,7 @@
 #include "framework/planner/preflight.h"
 #include "framework/planner/self_test.h"
 #include "framework/telemetry/progress.h"
+#include "framework/transforms/recompute.h"
 
 namespace trainer::modes {
 namespace {
@@ -127,7 +128,7 @@ ExitCode conclude(const engine::Runtime& runtime, const engine::Origin& origin,
 ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings) {
   runtime.folder.claim();
   engine::Origin origin = engine::find_origin(runtime, settings, {.trains = true});
-  const engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Train);
+  engine::Resolved spec = engine::resolve(runtime, settings, origin, DataUse::Train);
   if (settings.generate.after_training)
     runtime.world.agree([&] { spec.task().check_generation(settings.generate); });
   if (origin.resuming) {
@@ -146,7 +147,8 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
     runtime.console.warn(
         "lora.rank freezes weights that are random, as model.pretrained is not set");
   model.attention = planner::self_test(runtime, origin, spec);
-  planner::preflight({runtime, origin, spec, model.attention});
+  spec.settings.train = planner::preflight({runtime, origin, spec, model.attention});
+  transforms::checkpoint_activations(*model.module, spec.settings.train.recompute_policy());
 
   engine::Loaded loaded;
   phases.measure("load", [&] { loaded = engine::load(runtime, origin, spec, model); });

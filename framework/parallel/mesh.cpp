@@ -5,6 +5,7 @@
 
 #include "framework/comm/collective_watch.h"
 #include "framework/parallel/warm_up.h"
+#include "kernels/meta/backend.h"
 
 namespace trainer::parallel {
 
@@ -17,7 +18,7 @@ Mesh::Mesh(Device& device, const comm::World& world, const Layout& layout) : lay
   const auto connect = [&](int rank, int size, int stride, Stream stream) -> Group {
     const comm::Channel channel{groups++, {layout.rank - rank * stride, stride, size}};
     auto host_group = device.info().has_memory ? world.split(channel.members.first)
-                                               : std::make_unique<kernels::SilentGroup>(rank, size);
+                                               : kernels::meta::imagine_group({rank, size, stride});
     if (size == 1) return std::make_shared<kernels::SilentGroup>();
     auto group = device.backend().connect(std::move(host_group), stream);
     return watch_ ? watch_->watch(std::move(group), channel) : std::move(group);

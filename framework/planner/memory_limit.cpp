@@ -46,6 +46,32 @@ std::optional<MemoryLimit> machine_limit(const comm::World& world) {
 
 }  // namespace
 
+int64_t steady_gpu_bytes(int64_t total_bytes, int ranks) {
+  // Drivers and cards of one model differ by a few hundred MiB.
+  constexpr int64_t kGiB = int64_t{1} << 30;
+  if (total_bytes > 16 * kGiB) total_bytes -= total_bytes % kGiB;
+  // One more reserve is for the CUDA context, and two are for NCCL's buffers.
+  return total_bytes - (ranks > 1 ? 4 : 2) * reserve_of(total_bytes);
+}
+
+Budget planned_budget(const engine::Settings& settings, const Hardware& hardware, int ranks) {
+  const auto less_reserve = [](int64_t bytes) { return bytes - reserve_of(bytes); };
+  Budget budget;
+  if (const auto bytes = settings.memory.limit_bytes()) {
+    budget.device_bytes = *bytes;
+  } else if (settings.memory.is_auto() && settings.plan.gpu) {
+    budget.covers_host = !hardware.is_gpu();
+    budget.device_bytes = hardware.is_gpu() ? steady_gpu_bytes(hardware.memory_bytes, ranks)
+                                            : less_reserve(hardware.memory_bytes);
+  }
+  if (settings.memory.limit && hardware.is_gpu() &&
+      (settings.plan.gpu || settings.plan.host_memory)) {
+    budget.host_bytes =
+        less_reserve(hardware.host_bytes / std::min<int64_t>(ranks, hardware.speeds.node_size));
+  }
+  return budget;
+}
+
 std::optional<MemoryLimit> measure_limit(const engine::Runtime& runtime,
                                          const engine::MemoryOptions& options) {
   if (const auto bytes = options.limit_bytes()) return MemoryLimit{*bytes};

@@ -6,14 +6,47 @@
 
 #include "framework/base/format.h"
 #include "framework/comm/stop_request.h"
+#include "framework/engine/batches.h"
+#include "framework/planner/advice.h"
+#include "framework/planner/auto_recompute.h"
 #include "framework/planner/memory_limit.h"
-#include "framework/planner/search.h"
 #include "framework/planner/simulate.h"
 
 namespace trainer::planner {
 namespace {
 
-void check_limit(const Subject& job, const Simulation& own, MemoryLimit limit) {
+Budget budget_of(const MemoryLimit& limit, const std::optional<MemoryLimit>& host_limit = {}) {
+  return {limit.bytes, host_limit ? host_limit->bytes : Budget::kUnlimited, limit.covers_host};
+}
+
+/// Collective. A choice that depended on the GPU's free memory might not repeat, so it is judged by
+/// the total. Should less be free than that assumes, the micro-batch stays and only recomputation
+/// rises, which changes no bit of the results.
+engine::Settings choose_settings(const Subject& job, const std::optional<MemoryLimit>& limit,
+                                 RankTrials& trials) {
+  const engine::Settings& given = job.spec.settings;
+  if (!chooses_recomputation(job.spec) || !given.memory.limit) return given;
+  const Budget present = limit ? budget_of(*limit) : Budget{};
+  const auto gpu = job.runtime.device.backend().memory();
+  if (!gpu || !given.memory.is_auto()) return trials.choose(given, present);
+  const engine::Settings steady =
+      trials.choose(given, {steady_gpu_bytes(gpu->total_bytes, job.runtime.layout.ranks)});
+  engine::Settings pinned = steady;
+  pinned.train.micro_batch_size =
+      engine::Batching::choose(steady.train, job.runtime.layout, *job.spec.data.train).micro_size;
+  engine::Settings chosen = trials.choose(pinned, present);
+  if (describe_choice(pinned, chosen).empty()) return steady;
+  job.runtime.console.warn(
+      "a GPU has less memory free than its size suggests, so the job recomputes more and is "
+      "slower; "
+      "see nvidia-smi for other processes");
+  return chosen;
+}
+
+/// `choice` is what train.recompute=auto has already come to.
+void check_limit(const Subject& job, const Simulation& own, const std::string& choice,
+                 MemoryLimit limit, const std::optional<MemoryLimit>& host_limit) {
+  const Budget budget = budget_of(limit, host_limit);
   if (limit.covers_host) {
     const int64_t host_bytes = own.phases.back().host_reserved_bytes;
     limit.bytes -= host_bytes;
@@ -22,15 +55,19 @@ void check_limit(const Subject& job, const Simulation& own, MemoryLimit limit) {
   if (own.reserved_bytes() <= limit.bytes) return;
   limit.bytes = std::max<int64_t>(limit.bytes, 0);
   const telemetry::Phase& peak = own.peak_phase();
-  throw OutOfMemory(fmt::format(
-      "out of device memory: rank {} needs {}, and memory.limit is {}{}. Its {} phase peaks at {} "
-      "({}).\n{}",
-      own.layout.rank, format_bytes(own.reserved_bytes()), format_bytes(limit.bytes),
-      limit.origin.empty()
-          ? ""
-          : fmt::format(" (auto: {}; memory.limit=null tries anyway)", limit.origin),
-      peak.name, format_bytes(peak.device_peak_bytes), to_string(peak.device_split),
-      search_settings(job, limit.bytes).advice()));
+  Subject here = job;
+  here.hardware.speeds.node_size = job.runtime.world.local_size();
+  throw OutOfMemory(
+      fmt::format("out of device memory: rank {} needs {}{}, and memory.limit is {}{}. Its {} "
+                  "phase peaks at {} "
+                  "({}).\n{}",
+                  own.layout.rank, format_bytes(own.reserved_bytes()),
+                  choice.empty() ? "" : " with " + choice, format_bytes(limit.bytes),
+                  limit.origin.empty()
+                      ? ""
+                      : fmt::format(" (auto: {}; memory.limit=null tries anyway)", limit.origin),
+                  peak.name, format_bytes(peak.device_peak_bytes), to_string(peak.device_split),
+                  advise(here, budget).text));
 }
 
 /// On the CPU, the device's tensors are in the machine's memory too.
@@ -86,16 +123,19 @@ void preflight_weights(const Subject& job) {
   });
 }
 
-void preflight(const Subject& job) {
+engine::TrainOptions preflight(const Subject& job) {
   const std::optional<MemoryLimit> limit = measure_limit(job.runtime, job.spec.settings.memory);
   const std::optional<MemoryLimit> host_limit =
       measure_host_limit(job.runtime, job.spec.settings.memory);
+  RankTrials trials(job);
+  const engine::Settings chosen = choose_settings(job, limit, trials);
+  const std::string choice = describe_choice(job.spec.settings, chosen);
   std::string line;
   std::vector<int64_t> footprints(job.runtime.world.size());
   job.runtime.world.agree([&] {
     try {
-      const Simulation own = simulate(job, job.spec.settings, job.runtime.layout);
-      if (limit) check_limit(job, own, *limit);
+      const Simulation& own = trials.own(chosen);
+      if (limit) check_limit(job, own, choice, *limit, host_limit);
       if (limit && limit->covers_host) check_machine(own, *limit, true);
       if (host_limit) check_machine(own, *host_limit, false);
       job.runtime.device.device_pool().expect(own.placement);
@@ -108,8 +148,11 @@ void preflight(const Subject& job) {
   job.runtime.world.sum(footprints);
   const std::vector<std::string> lines = job.runtime.world.gather(line);
   const auto peak_rank = std::ranges::max_element(footprints);
+  if (!choice.empty())
+    job.runtime.console.info("to fit memory.limit, train.recompute=auto chose {}", choice);
   if (job.runtime.world.is_root() && *peak_rank > 0)
     job.runtime.console.info("{}", lines[peak_rank - footprints.begin()]);
+  return chosen.train;
 }
 
 }  // namespace trainer::planner

@@ -1,6 +1,7 @@
 #include "framework/planner/simulate.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "framework/checkpoint/writer.h"
 #include "framework/data/subset.h"
@@ -12,7 +13,20 @@
 namespace trainer::planner {
 namespace {
 
-using kernels::meta::Traffic;
+using kernels::meta::Tally;
+
+/// Once the pipeline is full, each micro-batch takes the same memory, but may leave other gaps.
+constexpr int64_t kMaxPlannedPasses = 1024;
+
+/// After how many micro-batches a full pipeline's schedule repeats.
+int64_t period_of(const parallel::Options& options) {
+  return options.chunks() > 1 ? options.pipeline : 1;
+}
+
+/// So that one period has neither the first nor the last pass of the step, and a full pipeline.
+int64_t fewest_passes(const parallel::Options& options) {
+  return options.chunks() > 1 ? 3 * options.pipeline + 1 : options.pipeline + 2;
+}
 
 /// Null if the job would not validate. A plan has not opened the data, and goes by the settings.
 std::shared_ptr<const data::Dataset> validation_like(const Subject& job) {
@@ -38,7 +52,8 @@ int64_t slack_for_other_shapes(const data::Dataset& dataset, const std::vector<P
 /// A job's model, built again on a meta device of its own.
 struct Twin {
   Twin(const Subject& job, const engine::Settings& settings, const parallel::Layout& layout)
-      : device(kernels::meta::make_backend(job.runtime.device.info().target, traffic)),
+      : device(kernels::meta::make_backend(job.runtime.device.info().target, tally,
+                                           job.hardware.speeds)),
         runtime{job.runtime.config,
                 job.runtime.recipes,
                 job.runtime.command,
@@ -63,7 +78,7 @@ struct Twin {
     model.attention = job.attention;
   }
 
-  std::shared_ptr<Traffic> traffic = std::make_shared<Traffic>();
+  std::shared_ptr<Tally> tally = std::make_shared<Tally>();
   comm::World alone;
   Console silent{false};
   std::vector<PoolEvent> events;
@@ -76,35 +91,52 @@ struct Twin {
   engine::ShardedModel model;
 };
 
-/// Each pass that the stepper leaves out would have moved what the last but one did: that one is
-/// neither the first nor the last of the step, and runs with the pipeline full.
-void take_step(const Twin& twin, engine::Stepper& stepper, Simulation& result) {
-  Traffic& traffic = *twin.traffic = {};
-  std::vector<Traffic> before_pass;
-  result.flops =
-      stepper.step(twin.spec.settings.optim.lr, [&] { before_pass.push_back(traffic); }).flops;
-  result.traffic = traffic;
-  const auto run = static_cast<double>(before_pass.size());
-  const auto all =
-      static_cast<double>(engine::batching_of(twin.spec, twin.runtime.layout).micro_batches);
-  if (run == all) return;
-  for (const auto type : {&kernels::Flops::fp32, &kernels::Flops::bf16, &kernels::Flops::fp8})
-    result.flops.*type = result.flops.*type / run * all;
-  for (const auto kind : {&Traffic::sent_bytes, &Traffic::copied_bytes})
-    result.traffic.*kind += (all - run) * (before_pass.back().*kind - before_pass.end()[-2].*kind);
+/// Whether these events free exactly the blocks that they allocate, and so leave the pool as they
+/// found it.
+bool is_self_contained(std::span<const PoolEvent> events) {
+  std::unordered_set<const std::byte*> live;
+  for (const PoolEvent& event : events) {
+    if (event.is_taken) live.insert(event.block);
+    if (!event.is_taken && live.erase(event.block) == 0) return false;
+  }
+  return live.empty();
 }
 
-void train_once(Twin& twin, Simulation& result) {
-  if (!twin.model.optimizer) return;
+/// The passes that the stepper leaves out would have moved, and lasted, as the period before the
+/// last pass did. Returns whether they would also have landed on that period's addresses.
+bool take_step(const Twin& twin, engine::Stepper& stepper, int64_t max_passes, Simulation& result) {
+  Tally& tally = *twin.tally = {};
+  std::vector<std::pair<Tally, size_t>> before_pass;
+  const auto note = [&] { before_pass.emplace_back(tally, twin.events.size()); };
+  result.flops = stepper.step(twin.spec.settings.optim.lr, note, max_passes).flops;
+  result.step = tally;
+  const int64_t micro_batches = engine::batching_of(twin.spec, twin.runtime.layout).micro_batches;
+  if (micro_batches <= max_passes) return true;
+  const auto run = static_cast<double>(max_passes);
+  const auto all = static_cast<double>(micro_batches);
+  for (const auto type : {&kernels::Flops::fp32, &kernels::Flops::bf16, &kernels::Flops::fp8})
+    result.flops.*type = result.flops.*type / run * all;
+  const int64_t length = period_of(twin.spec.settings.parallel);
+  const auto& [before, first_event] = before_pass.end()[-1 - length];
+  auto [period, end_event] = before_pass.back();
+  period.add(before, -1);
+  result.step.add(period, (all - run) / static_cast<double>(length));
+  return is_self_contained(std::span(twin.events).subspan(first_event, end_event - first_event));
+}
+
+/// Returns what take_step does.
+bool train_once(Twin& twin, int64_t max_passes, Simulation& result) {
+  if (!twin.model.optimizer) return true;
   engine::Stepper stepper(twin.runtime, twin.spec, twin.model, twin.origin.cursor);
-  take_step(twin, stepper, result);
+  const bool repeats = take_step(twin, stepper, max_passes, result);
   if (twin.spec.data.validation) engine::evaluate(twin.runtime, twin.spec, twin.model);
   const engine::CheckpointOptions& options = twin.spec.settings.checkpoint;
-  if (!options.enabled) return;
+  if (!options.enabled) return repeats;
   const State state{engine::state_pieces(twin.runtime, twin.model)};
   for (const Piece& piece : state.pieces)
     result.saved_tensors[piece.name] = count_of(piece.shape) * size_of(piece.dtype);
   checkpoint::Writer({.async = options.async}, twin.device, twin.alone).save(1, state);
+  return repeats;
 }
 
 }  // namespace
@@ -130,15 +162,28 @@ void list_kernels(const Subject& job, const std::function<void(const kernels::Ke
 }
 
 Simulation simulate(const Subject& job, const engine::Settings& settings,
-                    const parallel::Layout& layout) {
-  Twin twin(job, settings, layout);
+                    const parallel::Layout& layout, Depth depth) {
+  std::optional<Twin> attempt;
   Simulation result{layout};
-  twin.phases.measure("load",
-                      [&] { engine::load(twin.runtime, twin.origin, twin.spec, twin.model); });
-  twin.phases.measure("train", [&] { train_once(twin, result); });
-  result.placement = find_placement(twin.events);
-  result.placement.reserved_bytes += slack_for_other_shapes(*job.spec.data.train, twin.events);
+  const auto run = [&](int64_t passes) {
+    Twin& twin = attempt.emplace(job, settings, layout);
+    bool repeats = true;
+    twin.phases.measure("load",
+                        [&] { engine::load(twin.runtime, twin.origin, twin.spec, twin.model); });
+    twin.phases.measure("train", [&] { repeats = train_once(twin, passes, result); });
+    return repeats;
+  };
+  const int64_t fewest = fewest_passes(settings.parallel);
+  if (depth == Depth::Rough) {
+    run(fewest);
+  } else if (layout.stages > 1 || !run(fewest)) {
+    run(fewest + kMaxPlannedPasses);
+  }
+  const Twin& twin = *attempt;
   result.phases = twin.phases.phases();
+  result.placement = depth == Depth::Exact ? find_placement(twin.events)
+                                           : Placement{result.peak_phase().device_peak_bytes};
+  result.placement.reserved_bytes += slack_for_other_shapes(*job.spec.data.train, twin.events);
   result.phases.back().device_reserved_bytes = result.reserved_bytes();
   result.parameters = engine::count_own_parameters(*twin.model.module);
   for (const nn::Parameter* parameter : twin.model.module->parameters()) {
@@ -150,14 +195,14 @@ Simulation simulate(const Subject& job, const engine::Settings& settings,
 }
 
 Simulation simulate_stage(const Subject& job, const engine::Settings& settings,
-                          const parallel::Layout& layout, int stage) {
+                          const parallel::Layout& layout, int stage, Depth depth) {
   // Shards never grow with the rank.
   parallel::Layout rank = layout.at_stage(stage);
-  Simulation first = simulate(job, settings, rank);
+  Simulation first = simulate(job, settings, rank, depth);
   if (layout.tensor == 1 || !transforms::may_burden_last_tensor_rank(settings.transforms))
     return first;
   rank.rank += layout.tensor - 1;
-  Simulation last = simulate(job, settings, rank);
+  Simulation last = simulate(job, settings, rank, depth);
   const auto need = [](const Simulation& one) {
     return std::pair(one.reserved_bytes(), one.peak_phase().device_peak_bytes);
   };

@@ -2,6 +2,7 @@
 
 #include "framework/engine/resolve.h"
 #include "framework/memory/placement.h"
+#include "framework/planner/hardware.h"
 #include "framework/telemetry/phases.h"
 #include "kernels/meta/backend.h"
 
@@ -13,7 +14,12 @@ struct Subject {
   const engine::Origin& origin;
   const engine::Resolved& spec;
   kernels::AttentionChoice attention;
+  Hardware hardware = reference_hardware(runtime.device.info());
 };
+
+/// A rough simulation runs only enough micro-batches to fill the pipeline, and places no blocks.
+/// Its reserved memory is the peak, which an exact one's is never below.
+enum class Depth : uint8_t { Rough, Exact };
 
 /// What one rank would do.
 struct Simulation {
@@ -24,7 +30,7 @@ struct Simulation {
   std::vector<Shape> expert_slices;  ///< The same, of expert-parallel parameters.
   // Of one step, with all of its micro-batches.
   kernels::Flops flops;
-  kernels::meta::Traffic traffic;
+  kernels::meta::Tally step;
   /// The tensors of a checkpoint that it has a part of, with their whole sizes in bytes.
   std::map<std::string, int64_t> saved_tensors;
   Placement placement;
@@ -39,11 +45,11 @@ struct Simulation {
 /// its own, and takes it through a load, a step, a validation and a save. It reads no data and no
 /// weights, and does not communicate.
 Simulation simulate(const Subject& job, const engine::Settings& settings,
-                    const parallel::Layout& layout);
+                    const parallel::Layout& layout, Depth depth = Depth::Exact);
 
-/// the peak rank of a pipeline stage.
+/// Simulates the rank of a pipeline stage that needs the most memory.
 Simulation simulate_stage(const Subject& job, const engine::Settings& settings,
-                          const parallel::Layout& layout, int stage);
+                          const parallel::Layout& layout, int stage, Depth depth);
 
 /// Shows `visit` the kernels that a training step of `job` would launch on this rank. Their
 /// pointers lead nowhere.

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "kernels/api/cost.h"
 #include "kernels/api/flops.h"
 
 namespace trainer::telemetry {
@@ -27,53 +28,6 @@ std::string title_of(const kernels::Matmul& call) {
   return fmt::format("Matmul {}x{}x{} {}{} {}", call.out.rows, call.inner(), call.out.cols,
                      call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N',
                      name_of(call.a.dtype));
-}
-
-int64_t bytes_in(const Matrix& matrix) {
-  return matrix ? matrix.count() * size_of(matrix.dtype) : 0;
-}
-
-int64_t bytes_in(const kernels::CastInput& in) {
-  return bytes_in(in.matrix) + bytes_in(in.grad_out);
-}
-
-/// Operands are found by their usual names, so most kernels need no overload.
-template <class Call>
-int64_t traffic_of(const Call& call) {
-  int64_t bytes = 0;
-#define TRAINER_COUNT(operand) \
-  if constexpr (requires { bytes_in(call.operand); }) bytes += bytes_in(call.operand)
-  TRAINER_COUNT(in);
-  TRAINER_COUNT(out);
-  TRAINER_COUNT(grad_in);
-  TRAINER_COUNT(grad_out);
-  TRAINER_COUNT(residual);
-  TRAINER_COUNT(grad_residual);
-  TRAINER_COUNT(branch);
-  TRAINER_COUNT(sum);
-  TRAINER_COUNT(transposed);
-#undef TRAINER_COUNT
-  return bytes;
-}
-
-int64_t traffic_of(const kernels::Zero& call) { return call.bytes; }
-int64_t traffic_of(const kernels::Embedding& call) { return 2 * bytes_in(call.out); }
-int64_t traffic_of(const kernels::Rope& call) { return 2 * bytes_in(call.x); }
-int64_t traffic_of(const kernels::CrossEntropy& call) {
-  return (call.make_gradient ? 2 : 1) * bytes_in(call.logits);
-}
-int64_t traffic_of(const kernels::SumSquares& call) {
-  int64_t count = 0;
-  for (const auto& array : call.arrays) count += array.count;
-  return count * size_of(DType::F32);
-}
-int64_t traffic_of(const kernels::AdamW& call) {
-  int64_t count = 0;
-  for (const auto& tensor : call.tensors) count += tensor.count;
-  int64_t rounded = 0;
-  for (const auto& box : call.rounded) rounded += box.rows * box.cols;
-  // It reads the gradient, and reads and writes three arrays.
-  return (4 + 6 * 4) * count + (4 + 6 * 2) * rounded;
 }
 
 struct Total {
@@ -116,7 +70,11 @@ Span span_of(const kernels::Kernel& kernel) {
   flops.add(kernel);
   return std::visit(
       [&](const auto& call) {
-        return Span{Kind::Kernel, title_of(call), flops.total(), traffic_of(call)};
+        return Span{.kind = Kind::Kernel,
+                    .name = title_of(call),
+                    .flops = flops.total(),
+                    .bytes = kernels::traffic_of(kernel),
+                    .kernel_class = kernels::class_of(kernel)};
       },
       kernel);
 }
@@ -155,10 +113,10 @@ std::string trace_events(const std::vector<Span>& spans, int rank) {
   for (const Span& span : spans) {
     out += fmt::format(R"(,
 {{"ph":"X","pid":{},"tid":{},"cat":"{}","name":"{}","ts":{:.3f},"dur":{:.3f},)"
-                       R"("args":{{"flops":{:.0f},"bytes":{}}}}})",
+                       R"("args":{{"flops":{:.0f},"bytes":{},"class":"{}"}}}})",
                        rank, span.kind == Kind::Collective ? 2 : 1,
                        kCategories.at(static_cast<size_t>(span.kind)), span.name, 1e6 * span.start,
-                       1e6 * span.seconds, span.flops, span.bytes);
+                       1e6 * span.seconds, span.flops, span.bytes, span.kernel_class);
   }
   return out;
 }

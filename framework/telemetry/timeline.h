@@ -17,6 +17,7 @@ struct Span {
   double flops = 0;
   int64_t bytes = 0;  ///< The least that it must read and write; 0 if that is not known.
   double start = 0, seconds = 0;
+  std::string kernel_class;  ///< By which a plan prices it.
 };
 
 /// Names a kernel after its type, and a matmul after its shape too.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "framework/transforms/fp8/options.h"
 #include "framework/transforms/lora_options.h"
@@ -8,7 +9,13 @@
 
 namespace trainer::transforms {
 
-enum class Recompute : uint8_t { None, Selective, Full };
+/// Auto recomputes nothing, until the planner has replaced it.
+enum class Recompute : uint8_t { None, Selective, Full, Auto };
+
+struct RecomputePolicy {
+  Recompute kind = Recompute::None;
+  std::optional<int64_t> blocks;  ///< With Full, if only so many are to run twice.
+};
 
 /// The types in which the weights that a job starts from are stored.
 struct SourceTypes {

@@ -1,5 +1,7 @@
 #include "framework/transforms/recompute.h"
 
+#include <algorithm>
+
 namespace trainer::transforms {
 namespace {
 
@@ -36,12 +38,21 @@ Variable run_dropping(nn::Unit& unit, ops::Context& context, const nn::Batch& ba
 
 }  // namespace
 
-void recompute_cheap_values(nn::Model& model) {
-  for (nn::Unit* unit : model.units()) unit->set_runner(run_dropping);
+int64_t count_blocks(const nn::Model& model) {
+  return std::max<int64_t>(std::ssize(model.units()) - 2, 0);
 }
 
-void recompute_blocks(nn::Model& model) {
-  for (size_t i = 1; i + 1 < model.units().size(); ++i) model.units()[i]->set_runner(run_twice);
+void checkpoint_activations(nn::Model& model, const RecomputePolicy& policy) {
+  if (policy.kind != Recompute::Selective && policy.kind != Recompute::Full) return;
+  const int64_t all = count_blocks(model);
+  const int64_t twice =
+      policy.kind == Recompute::Full ? std::min(policy.blocks.value_or(all), all) : 0;
+  if (policy.kind == Recompute::Selective || twice < all) {
+    for (nn::Unit* unit : model.units()) unit->set_runner(run_dropping);
+  }
+  // Even spacing gives each pipeline stage its share. It spares the last block, whose activations
+  // the backward pass needs first.
+  for (int64_t i = 0; i < twice; ++i) model.units()[1 + i * all / twice]->set_runner(run_twice);
 }
 
 }  // namespace trainer::transforms

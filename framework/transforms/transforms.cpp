@@ -10,20 +10,19 @@ namespace {
 
 class ActivationCheckpointing final : public Transform {
  public:
-  explicit ActivationCheckpointing(Recompute recompute) : recompute_(recompute) {}
+  explicit ActivationCheckpointing(const RecomputePolicy& policy) : policy_(policy) {}
 
   void apply(nn::Model& model, Device& /*device*/, Console& /*console*/) override {
-    if (recompute_ == Recompute::Full) recompute_blocks(model);
-    if (recompute_ == Recompute::Selective) recompute_cheap_values(model);
+    checkpoint_activations(model, policy_);
   }
 
  private:
-  Recompute recompute_;
+  RecomputePolicy policy_;
 };
 
 }  // namespace
 
-Transforms make_transforms(const Options& options, Recompute recompute,
+Transforms make_transforms(const Options& options, const RecomputePolicy& recompute,
                            const std::vector<std::string>& freeze) {
   Transforms all;
   all.push_back(make_lora(options.lora, options.source_types));

@@ -11,7 +11,7 @@ namespace trainer::transforms {
 using Transforms = std::vector<std::unique_ptr<Transform>>;
 
 /// In the order in which they apply.
-Transforms make_transforms(const Options& options, Recompute recompute,
+Transforms make_transforms(const Options& options, const RecomputePolicy& recompute,
                            const std::vector<std::string>& freeze);
 
 /// Rejects options that this GPU cannot run.

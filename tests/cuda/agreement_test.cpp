@@ -165,7 +165,7 @@ std::function<void(Kernel&)> overlook(void (*clear)(Call&)) {
 }
 
 TEST_CASE("the self-test passes calls from the meta device, and sees an overlooked option") {
-  Device meta(meta::make_backend({DeviceKind::Cuda}, std::make_shared<meta::Traffic>()));
+  Device meta(meta::make_backend({DeviceKind::Cuda}));
   Device cpu(cpu::make_backend(1));
   const std::unique_ptr<Backend> gpu = open_cuda(0);
   std::set<size_t> launched;

@@ -1,0 +1,44 @@
+#pragma once
+
+// Choosing the recomputation and the micro-batch with which a given layout fits.
+
+#include "framework/planner/trial.h"
+
+namespace trainer::planner {
+
+struct Candidate {
+  engine::Settings settings;
+  Trial trial;
+};
+
+/// The size nearest to `most`, and no greater, that cuts a rank's samples with the least padding.
+int64_t even_micro_size(const engine::TrainOptions& train, const parallel::Layout& layout,
+                        int64_t most);
+
+/// Recomputation is a ladder: none, selective, more and more whole blocks, and full.
+class Fitter {
+ public:
+  Fitter(const Subject& job, Judge judge);
+
+  /// By rough trials, the lowest rung that fits, or else the top one. It gives up at a rung that
+  /// does not fit and is already slower than `too_slow`.
+  Candidate least_recomputation(engine::Settings settings, double too_slow = INFINITY) const;
+  /// Climbs until an exact trial fits, or the ladder ends.
+  Candidate confirm(engine::Settings settings) const;
+  /// The fastest setting that fits, or else the leanest. With `may_shrink`, it tries smaller
+  /// micro-batches too.
+  Candidate fastest(engine::Settings settings, const parallel::Layout& layout,
+                    bool may_shrink) const;
+
+ private:
+  const data::Dataset& dataset_;
+  Judge judge_;
+  int64_t blocks_;
+};
+
+/// The overrides that turn `given` into `chosen`. With `in_full`, they also repeat each key of the
+/// layout that is not at its default.
+std::vector<std::string> overrides_between(const engine::Settings& given,
+                                           const engine::Settings& chosen, bool in_full = false);
+
+}  // namespace trainer::planner
