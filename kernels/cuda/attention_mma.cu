@@ -44,12 +44,13 @@ struct Mma {
   __device__ __forceinline__ static void start_adding(WarpRows<Width>& sums,
                                                       const WarpOperand<Depth>& a,
                                                       SharedTile<Depth, Width>& b) {
+    const int own = unhoisted_thread() & (kWarp - 1);
 #pragma unroll
     for (int k = 0; k < Depth; k += 16) {
 #pragma unroll
       for (int n = 0; n < Width; n += 16) {
         uint32_t right[4];
-        load_matrices<true>(right, b.at(lane() % 16, n, lane() / 16 * 8) + k * b.kPanelCols);
+        load_matrices<true>(right, b.at(own % 16, n, own / 16 * 8) + k * b.kPanelCols);
         multiply_add(sums.at[n / 8], a.at[k / 16], right[0], right[1]);
         multiply_add(sums.at[n / 8 + 1], a.at[k / 16], right[2], right[3]);
       }
