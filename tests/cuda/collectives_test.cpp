@@ -1,6 +1,7 @@
 // NCCL groups between ranks, each with a GPU of its own. One plain process has a communicator of
 // one rank.
 
+#include <array>
 #include <future>
 
 #include "framework/comm/world.h"
@@ -81,6 +82,33 @@ TEST_CASE_FIXTURE(Rank, "all_reduce sums or takes the maximum, of floats and dou
     CHECK(result(floats) == combined(20001, reduction));
     CHECK(result(number) == combined(1, reduction));
   }
+}
+
+TEST_CASE_FIXTURE(Rank, "all_to_all delivers each pair's messages in order, a rank's own too") {
+  constexpr int kTurns = 5;
+  // Some are equally long, some empty and some long. Rank 2 sends rank 0 nothing.
+  const auto message = [](int from, int to, int turn) {
+    constexpr std::array<int64_t, kTurns> kCounts{3, 3, 0, 20001, 1};
+    return seeded_values(from == 2 && to == 0 ? 0 : kCounts.at((turn + from + 2 * to) % kTurns),
+                         (turn * 100 + from) * 100 + to);
+  };
+  std::vector<Tensor> sent, received;
+  std::vector<Values> expected;
+  std::vector<kernels::Message> outgoing, incoming;
+  for (int index = 0; index < kTurns * world().size(); ++index) {
+    // The sends go turn by turn, and the receives peer by peer.
+    const int to = index % world().size();
+    const int from = index / kTurns;
+    const Values values = message(world().rank(), to, index / world().size());
+    sent.push_back(upload(device, values, DType::F32, {std::ssize(values)}));
+    expected.push_back(message(from, world().rank(), index % kTurns));
+    received.push_back(filled(std::ssize(expected.back())));
+    outgoing.push_back({to, buffer_of(sent.back())});
+    incoming.push_back({from, buffer_of(received.back())});
+  }
+  group->all_to_all({}, {});
+  group->all_to_all(outgoing, incoming);
+  for (size_t i = 0; i < expected.size(); ++i) CHECK((result(received[i]) == expected[i]));
 }
 
 TEST_SUITE("two GPUs") {

@@ -59,6 +59,27 @@ TEST_SUITE("emulated") {
     }
   }
 
+  TEST_CASE_FIXTURE(TinyJob, "cuDNN is taken for heads of 256 only on a GPU where it has them") {
+    job = TinyModel(space, Family::Llama).from_scratch + precision("bf16") +
+          Words{"device=cuda",
+                "train.steps=1",
+                "train.global_batch_size=1",
+                "train.attention=cudnn",
+                "model.head_dim=256",
+                "model.num_hidden_layers=1",
+                "model.num_attention_heads=2"};
+    CHECK(attention_of("hopper", {}) == "cudnn");
+    space.environment = {"TRAINER_EMULATOR_CAPABILITY=80"};
+    space.refuses(job, {"train.attention", "Hopper"});
+  }
+
+  TEST_CASE_FIXTURE(TinyJob, "context parallelism takes the native kernels, which are tested") {
+    job = job + Words{"launcher.nproc=2", "parallel.context=2"};
+    space.refuses(job + Words{"train.attention=cudnn"}, {"train.attention", "context"});
+    break_part("mma:1");
+    check_mentions(space.run(job + Words{"run.dir=run"}).err, {"Attention", "packed", "rank 1"});
+  }
+
   TEST_CASE_FIXTURE(TinyJob, "row and block scales follow the CPU's, and only Hopper takes them") {
     for (const std::string recipe : {"rowwise", "blockwise"}) {
       const Words scaled = job + precision("fp8") + Words{"fp8.recipe=" + recipe, "train.steps=3"};
@@ -112,7 +133,8 @@ std::string learnable_tokens(int64_t count, uint32_t vocabulary) {
   return {reinterpret_cast<const char*>(narrow.data()), 2 * narrow.size()};
 }
 
-void check_main_job(const Words& model) {
+/// `in_fp8` is for the FP8 jobs alone.
+void check_main_job(const Words& model, const Words& in_fp8 = {}) {
   const Workspace space;
   space.write("tokens.bin", learnable_tokens(200000, 32000));
   const Words data{"data.path=tokens.bin", "data.seq_len=1024", "train.global_batch_size=8"};
@@ -124,9 +146,9 @@ void check_main_job(const Words& model) {
                     data;
   std::map<std::string, Words> jobs;
   for (const std::string name : {"fp32", "bf16", "fp8"}) {
-    jobs[name] = job + precision(name) + Words{"checkpoint.enabled=false"};
-    if (name != "fp32")
-      jobs[name + "-resumed"] = job + precision(name) + Words{"train.stop_at_step=3"};
+    const Words own = job + precision(name) + (name == "fp8" ? in_fp8 : Words{});
+    jobs[name] = own + Words{"checkpoint.enabled=false"};
+    if (name != "fp32") jobs[name + "-resumed"] = own + Words{"train.stop_at_step=3"};
   }
   for (const std::string recipe : {"rowwise", "blockwise"})
     jobs[recipe] = jobs["fp8"] + Words{"fp8.recipe=" + recipe};
@@ -167,6 +189,13 @@ TEST_SUITE("real sizes" * doctest::skip()) {
     check_main_job({"model=llama3_8b", "model.vocab_size=32000", "model.hidden_size=1536",
                     "model.intermediate_size=8960", "model.num_hidden_layers=2",
                     "model.num_attention_heads=12", "model.num_key_value_heads=2"});
+  }
+
+  TEST_CASE("Qwen3-MoE follows fp32 in bf16 and FP8, and repeats bit for bit across a stop") {
+    check_main_job({"model=qwen3_30b_a3b", "model.vocab_size=32000", "model.hidden_size=1024",
+                    "model.num_hidden_layers=2", "model.num_attention_heads=8",
+                    "model.num_experts=32", "model.moe_intermediate_size=384"},
+                   {"fp8.exclude=['*.experts.*']"});
   }
 }
 

@@ -39,6 +39,22 @@ std::vector<Variant> variants(int ranks) {
   return all;
 }
 
+/// Makes the tiny Llama's job one of a Qwen3-MoE. Its weights are large, so that experts matter.
+const Words kExperts{"model.pretrained=null",
+                     "model.recipe=qwen3_moe",
+                     "model.vocab_size=101",
+                     "model.hidden_size=32",
+                     "model.num_hidden_layers=2",
+                     "model.num_attention_heads=2",
+                     "model.num_key_value_heads=1",
+                     "model.head_dim=16",
+                     "model.num_experts=4",
+                     "model.num_experts_per_tok=2",
+                     "model.moe_intermediate_size=24",
+                     "model.router_aux_loss_coef=0.1",
+                     "model.initializer_range=0.1",
+                     "train.global_batch_size=4"};
+
 class Lab {
  public:
   explicit Lab(const Variant& variant)
@@ -130,6 +146,22 @@ void count_waits(const Variant& variant) {
 
 TEST_CASE("a run follows the CPU's, and resumes bit for bit") {
   for (const Variant& variant : variants(1)) train_and_resume(variant);
+}
+
+/// Two steps follow the CPU's, and repeat in the other order.
+void check_both_orders(Variant variant, const char* also = nullptr) {
+  variant.more.emplace_back("train.steps=2");
+  const Lab lab(variant);
+  const Run forward = lab.on_gpu("forward", "forward");
+  const Run cpu = lab.on_cpu("cpu");
+  lab.check_close(forward, cpu);
+  if (also) CHECK(worst_difference(forward.metric(also), cpu.metric(also)) <= 1e-2);
+  check_same(lab.on_gpu("reverse", "reverse"), forward, 2);
+}
+
+TEST_CASE("a mixture of experts follows the CPU's, and repeats bit for bit") {
+  check_both_orders({Family::Llama, "bf16", 1, kExperts}, "aux_loss");
+  if (long_run()) train_and_resume({Family::Llama, "fp32", 1, kExperts});
 }
 
 TEST_CASE("Muon follows the CPU's, resumes bit for bit and adds no host wait") {
@@ -255,6 +287,20 @@ TEST_SUITE("two GPUs") {
     }
   }
 
+  TEST_CASE("expert- and context-parallel ranks follow the CPU's, and repeat bit for bit") {
+    check_both_orders({Family::Llama, "fp32", 2, kExperts + Words{"parallel.expert=2"}},
+                      "aux_loss");
+    // Each rank has three query heads of two key-value heads, and so makes two attention calls.
+    check_both_orders(
+        {Family::Llama,
+         "bf16",
+         2,
+         {"parallel.context=2", "model.pretrained=null", "model.recipe=llama",
+          "model.vocab_size=101", "model.hidden_size=48", "model.intermediate_size=64",
+          "model.num_hidden_layers=1", "model.num_attention_heads=6", "model.num_key_value_heads=3",
+          "model.initializer_range=0.1"}});
+  }
+
   TEST_CASE("every strategy and way of loading gives one result in both orders") {
     const std::vector<std::pair<Words, Words>> choices{
         {{"fsdp.sharding_strategy=no_shard"}, {"fsdp.sync_module_states=false"}},
@@ -275,6 +321,23 @@ TEST_SUITE("emulated") {
   TEST_CASE("the host waits once a step, and each rank keeps to its own GPU") {
     count_waits({Family::Gpt2, "bf16", 1});
     count_waits({Family::Llama, "fp8", 2});
+  }
+
+  TEST_CASE("a layer of experts adds no host wait, or with expert parallelism one") {
+    for (const int ranks : {1, 2}) {
+      const Lab lab(
+          {Family::Llama, "bf16", ranks,
+           kExperts + Words{setting("parallel.expert", ranks), "model.num_hidden_layers=3",
+                            setting("train.global_batch_size", 2 * ranks)}});
+      const auto waits_in = [&](int steps) {
+        const std::string name = std::to_string(steps);
+        lab.on_gpu(name, "forward", {setting("train.steps", steps)});
+        const config::Node report = lab.reports(name).at(0);
+        CHECK(report.find("late_connections")->integer() == 0);
+        return report.find("synchronisations")->integer();
+      };
+      CHECK(waits_in(2) - waits_in(1) == (ranks == 1 ? 1 : 1 + 3));
+    }
   }
 
   TEST_CASE("shards and replicas together give one result in both orders") {

@@ -102,6 +102,15 @@ TEST_CASE_FIXTURE(Gpu, "staging buffers are not given up while a copy reads them
   CHECK(download(device, target) == kSeven);
 }
 
+TEST_CASE_FIXTURE(Gpu, "a queued write waits for nothing, and keeps its staging memory") {
+  const Tensor earlier = seven_on_its_way();
+  const Tensor target = device.empty(DType::F32, {1});
+  device.queue_write(target, kSeven.data());
+  CHECK(*earlier.data<float>() == 0);
+  device.zero(device.host(DType::F32, {1}));
+  CHECK(download(device, target) == kSeven);
+}
+
 TEST_CASE_FIXTURE(Gpu, "staging that has finished has nothing queued") {
   weights::Staging staging(device, 16, 4);
   const Tensor earlier = seven_on_its_way();
