@@ -324,11 +324,13 @@ TEST_SUITE("emulated") {
   }
 
   TEST_CASE("a layer of experts adds no host wait, or with expert parallelism one") {
+    // Every logit is zero, so all tokens pick the first rank's experts, and the second has no rows.
+    const Words skewed =
+        kExperts + Words{"model.num_hidden_layers=3", "model.initializer_range=1e-30"};
     for (const int ranks : {1, 2}) {
-      const Lab lab(
-          {Family::Llama, "bf16", ranks,
-           kExperts + Words{setting("parallel.expert", ranks), "model.num_hidden_layers=3",
-                            setting("train.global_batch_size", 2 * ranks)}});
+      const Lab lab({Family::Llama, "bf16", ranks,
+                     skewed + Words{setting("parallel.expert", ranks),
+                                    setting("train.global_batch_size", 2 * ranks)}});
       const auto waits_in = [&](int steps) {
         const std::string name = std::to_string(steps);
         lab.on_gpu(name, "forward", {setting("train.steps", steps)});
