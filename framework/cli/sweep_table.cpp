@@ -107,6 +107,8 @@ void SweepTable::end(size_t job, int exit_code) {
   if (exit_code != kBadInput) read_metrics(job);
   if (!result.is_done && !folders_[job].empty())
     result.error = first_error(log_of(folders_[job]), log_bytes_);
+  if (exit_code == kBadInput && result.error.empty())
+    result.error = "its input was refused, for a reason that the sweep's stderr gives";
   // So that a sweep that is killed leaves its table, and one of many short jobs is not held up.
   constexpr double kWorkPerStore = 20;
   if (since_stored_.seconds() >= kWorkPerStore * seconds_to_store_) store();
@@ -159,8 +161,8 @@ void SweepTable::conclude() {
   if (const std::vector<size_t> ranking = results_.ranking(); !ranking.empty()) {
     const size_t best = ranking[0];
     print_to_stderr(fmt::format("best: job {} ({}), with {} {}\n", best, results_.describe(best),
-                                results_.ranks_by_validation() ? "val_loss" : "loss",
-                                telemetry::format_loss(results_.deciding_loss(best).last_value())));
+                                results_.ranks_by_validation() ? "val_loss" : "recent_loss",
+                                telemetry::format_loss(results_.deciding_loss(best))));
   }
   if (!is_stored) return;
   print_to_stderr(fmt::format("the table is in {}, and the report in {}\n",

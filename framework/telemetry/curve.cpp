@@ -32,6 +32,15 @@ void Curve::add(int64_t step, double value) {
   points_.push_back(point);
 }
 
+double Curve::recent_mean() const {
+  int64_t count = 0;
+  for (const Point& point : points_) count += point.count;
+  Point recent = points_.back();
+  for (size_t i = points_.size() - 1; 10 * recent.count < count;)
+    recent = merged(points_[--i], recent);
+  return recent.mean;
+}
+
 void Curve::thin_to(size_t max_points) {
   while (points_.size() > std::max<size_t>(max_points, 1)) {
     std::vector<Point> fewer;

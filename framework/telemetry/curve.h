@@ -30,6 +30,8 @@ class Curve {
   int64_t first_step() const { return first_step_; }
   int64_t last_step() const { return last_step_; }
   double last_value() const { return last_value_; }
+  /// Over the last tenth of the values, rounded up to whole points. The curve must not be empty.
+  double recent_mean() const;
   /// The lowest value, and the first step that had it.
   double lowest_value() const { return lowest_value_; }
   int64_t lowest_step() const { return lowest_step_; }

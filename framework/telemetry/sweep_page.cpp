@@ -91,8 +91,8 @@ class Page {
     const size_t index = order_[0];
     return row(html::figure("Best job", std::to_string(index), name_of(index)) +
                    html::figure(results_.ranks_by_validation() ? "Its last validation loss"
-                                                               : "Its last training loss",
-                                format_loss(results_.deciding_loss(index).last_value()),
+                                                               : "Its recent training loss",
+                                format_loss(results_.deciding_loss(index)),
                                 "the lowest among the jobs that are done"),
                "figures");
   }
@@ -146,8 +146,8 @@ class Page {
     if (!has_best_) return {};
     const bool validates = results_.ranks_by_validation();
     Chart end = chart([&](const History& run) { return validates ? &run.val_loss : &run.loss; });
-    const Curve& best = results_.deciding_loss(order_[0]);
-    const auto& points = best.points();
+    const History& best = results_.jobs[order_[0]].history;
+    const auto& points = (validates ? best.val_loss : best.loss).points();
     if (points.size() < 4) return {};
     end.from_step = points[(points.size() - 1) / 2].step;
     for (size_t place = kColours; place < end.series.size(); ++place)
@@ -210,7 +210,8 @@ class Page {
     };
     const Curve& val = job.history.val_loss;
     add(job.step() >= 0, with_commas(job.step()));
-    add(!job.history.loss.empty(), format_loss(job.history.loss.last_value()));
+    const Curve& loss = job.history.loss;
+    add(!loss.empty(), loss.empty() ? "" : format_loss(loss.recent_mean()));
     if (validates) {
       add(!val.empty(), format_loss(val.last_value()));
       add(!val.empty(), format_loss(val.lowest_value()));
@@ -228,7 +229,7 @@ class Page {
         results_.jobs, [](const Job& job) { return !job.history.val_loss.empty(); });
     std::string out = R"(<div class="scroll"><table><thead><tr><th>Job)";
     for (const std::string& key : results_.keys) out += "<th>" + escaped(key);
-    out += R"(<th>Status<th class="number">Step<th class="number">Loss)";
+    out += R"(<th>Status<th class="number">Step<th class="number">Recent loss)";
     if (validates) {
       out += R"(<th class="number">Validation<th class="number">Best validation)"
              R"(<th class="number">at step)";
@@ -236,7 +237,8 @@ class Page {
     out += "<tbody>\n";
     for (size_t place = 0; place < order_.size(); ++place) out += table_row(place, validates);
     return out +
-           "</table></div><p>The best jobs come first. Point at a row to pick out its curves, or "
+           "</table></div><p>The best jobs come first. The recent loss is the mean of the last "
+           "tenth of the steps. Point at a row to pick out its curves, or "
            "follow its number to its own report. A job whose loss blew up may leave the "
            "charts.</p>";
   }

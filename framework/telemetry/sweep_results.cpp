@@ -40,8 +40,9 @@ bool SweepResults::ranks_by_validation() const {
       jobs, [](const Job& job) { return job.is_done && !job.history.val_loss.empty(); });
 }
 
-const Curve& SweepResults::deciding_loss(size_t job) const {
-  return ranks_by_validation() ? jobs[job].history.val_loss : jobs[job].history.loss;
+double SweepResults::deciding_loss(size_t job) const {
+  const History& history = jobs[job].history;
+  return history.val_loss.empty() ? history.loss.recent_mean() : history.val_loss.last_value();
 }
 
 std::vector<size_t> SweepResults::ranking() const {
@@ -50,9 +51,8 @@ std::vector<size_t> SweepResults::ranking() const {
   for (size_t index = 0; index < jobs.size(); ++index) {
     if (jobs[index].is_done && !(jobs[index].history.*loss).empty()) ranked.push_back(index);
   }
-  std::ranges::sort(ranked, {}, [&](size_t index) {
-    return std::pair((jobs[index].history.*loss).last_value(), index);
-  });
+  std::ranges::sort(ranked, {},
+                    [&](size_t index) { return std::pair(deciding_loss(index), index); });
   return ranked;
 }
 
@@ -66,9 +66,9 @@ std::string SweepResults::describe(size_t job) const {
 
 std::string to_csv(const SweepResults& results) {
   const std::vector<size_t> ranking = results.ranking();
-  std::string out = csv_line(
-      "job", results.keys,
-      {"status", "best", "step", "loss", "val_loss", "best_val_loss", "best_val_step", "folder"});
+  std::string out = csv_line("job", results.keys,
+                             {"status", "best", "step", "loss", "recent_loss", "val_loss",
+                              "best_val_loss", "best_val_step", "folder"});
   for (size_t index = 0; index < results.jobs.size(); ++index) {
     const SweepResults::Job& job = results.jobs[index];
     const auto cell = [](bool exists, auto value) {
@@ -79,6 +79,7 @@ std::string to_csv(const SweepResults& results) {
     out += csv_line(std::to_string(index), job.values,
                     {job.status, cell(true, !ranking.empty() && ranking[0] == index),
                      cell(job.step() >= 0, job.step()), cell(!loss.empty(), loss.last_value()),
+                     loss.empty() ? "" : cell(true, loss.recent_mean()),
                      cell(!val.empty(), val.last_value()), cell(!val.empty(), val.lowest_value()),
                      cell(!val.empty(), val.lowest_step()), job.folder});
   }

@@ -25,10 +25,10 @@ struct SweepResults {
   std::vector<std::string> keys;
   std::vector<Job> jobs;
 
-  /// Whether jobs are ranked by their last validation loss, and not their last training loss.
+  /// Whether jobs are ranked by their last validation loss, and not their recent training loss.
   bool ranks_by_validation() const;
-  /// The curve whose last value ranks a job.
-  const Curve& deciding_loss(size_t job) const;
+  /// Of a job that has a rank.
+  double deciding_loss(size_t job) const;
   /// The jobs that are done and have that loss, best first.
   std::vector<size_t> ranking() const;
   /// As in "optim.lr=0.1 seed=2".

@@ -124,7 +124,9 @@ TEST_CASE_FIXTURE(Job, "what an outage held back is sent by a later job, even on
   mlflow.set_down(true);
   space.train("run", job);
   mlflow.set_down(false);
-  CHECK(check_mirrors(space.train("run", job), "FINISHED").experiment == "1");
+  const auto stored = check_mirrors(space.train("run", job), "FINISHED");
+  CHECK(stored.experiment == "1");
+  for (const auto& [key, value] : stored.tags) CHECK_MESSAGE(!key.starts_with("changed."), key);
 }
 
 TEST_CASE_FIXTURE(Job, "a request whose answer is lost doubles no run and no point") {

@@ -81,13 +81,16 @@ TEST_CASE("a sweep ranks the jobs that are done, by validation if any has it") {
                job_of("c", curve_of({0}), curve_of({0}), false), job_of("d", curve_of({0.5}), {})}};
   CHECK(results.ranking() == std::vector<size_t>{1, 0});
   CHECK(to_csv(results) ==
-        "job,key,status,best,step,loss,val_loss,best_val_loss,best_val_step,folder\n"
-        "0,-1,done,false,2,1,3,1,1,a b\n"
-        "1,\"'=a,\"\"b\"\"\",done,true,2,4,2,2,2,a b\n"
-        "2,c,failed(1),false,1,0,0,0,1,a b\n"
-        "3,d,done,false,1,0.5,,,,a b\n");
+        "job,key,status,best,step,loss,recent_loss,val_loss,best_val_loss,best_val_step,folder\n"
+        "0,-1,done,false,2,1,1,3,1,1,a b\n"
+        "1,\"'=a,\"\"b\"\"\",done,true,2,4,4,2,2,2,a b\n"
+        "2,c,failed(1),false,1,0,0,0,0,1,a b\n"
+        "3,d,done,false,1,0.5,0.5,,,,a b\n");
   for (auto& job : results.jobs) job.history.val_loss = {};
   CHECK(results.ranking() == std::vector<size_t>{3, 0, 1});
+  results.jobs[1].history.loss = curve_of({9, 9, 9, 9, 9, 9, 9, 9, 9, 1.5, 0});
+  CHECK(results.ranking() == std::vector<size_t>{3, 1, 0});
+  CHECK(results.deciding_loss(1) == 0.75);
 }
 
 TEST_CASE("a sweep's report has every curve, at the scale of those that did not blow up") {
