@@ -62,9 +62,8 @@ void Linear::make_row_parallel(const Slice& slice) {
   if (adapter_) adapter_->make_row_parallel(slice);
 }
 
-Parameter Linear::weight_of_rank(const Slice& slice, const Slice& of_experts) const {
-  Parameter weight(weight_->parts(), Parameter::Precision::Activations);
-  if (experts_ > 0) weight.keep_experts(of_experts);
+Parameter Linear::weight_of_rank(const Slice& slice, std::vector<NamedTensor> parts) const {
+  Parameter weight(std::move(parts), Parameter::Precision::Activations);
   if (divided_ == Side::Outputs) weight.split(output_axis(), slice, sections_);
   if (divided_ == Side::Inputs) weight.split(1 - output_axis(), slice);
   return weight;

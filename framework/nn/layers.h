@@ -51,8 +51,9 @@ class Linear final : public Module {
   const Sections& sections() const { return sections_; }
   /// The weight's axis of output features.
   size_t output_axis() const { return projection_.input_major ? 1 : 0; }
-  /// A copy of the weight's description, with the slice and the experts that another rank has.
-  Parameter weight_of_rank(const Slice& slice, const Slice& of_experts) const;
+  /// A description of some of the weight's parts, with the slice that another tensor-parallel rank
+  /// has.
+  Parameter weight_of_rank(const Slice& slice, std::vector<NamedTensor> parts) const;
 
   void set_matmul(std::unique_ptr<ops::LinearMatmul> matmul);
   /// Before any split. The adapter takes part in operator() alone, and not in the projection.

@@ -47,7 +47,8 @@ class Muon final : public Optimizer {
     for (const nn::Linear* layer : hidden_layers(model)) {
       if (std::erase(others, &layer->weight()) == 0) continue;  // frozen, or of another stage
       weights_.push_back(&layer->weight());
-      for (const LayerMatrix& matrix : LayerMatrix::all_of(*layer)) matrices_.push_back(matrix);
+      for (const LayerMatrix& matrix : LayerMatrix::all_of(*layer, mesh_.layout().expert))
+        matrices_.push_back(matrix);
     }
     adamw_ = std::make_unique<AdamW>(options, max_grad_norm, std::move(others), device);
     // A round lasts as long as its dearest matrix, so like ones go together.

@@ -89,11 +89,13 @@ struct Assembly {
 
 }  // namespace
 
-std::vector<LayerMatrix> LayerMatrix::all_of(const nn::Linear& layer) {
+std::vector<LayerMatrix> LayerMatrix::all_of(const nn::Linear& layer, int expert_ranks) {
+  const size_t ranks = layer.experts() > 0 ? expert_ranks : 1;
   std::vector<LayerMatrix> matrices;
   const std::vector<nn::NamedTensor>& parts = layer.weight().parts();
   const size_t axis = layer.output_axis();
-  for (size_t part = 0; part < parts.size(); ++part) {
+  for (size_t turn = 0; turn < parts.size(); ++turn) {
+    const size_t part = turn % ranks * (parts.size() / ranks) + turn / ranks;
     Box box = Box::full(parts[part].shape);
     if (layer.sections().empty()) matrices.push_back({&layer, part, box});
     for (const int64_t length : layer.sections()) {
@@ -106,11 +108,21 @@ std::vector<LayerMatrix> LayerMatrix::all_of(const nn::Linear& layer) {
 }
 
 LayerMatrix::Share LayerMatrix::share_of(const parallel::Layout& rank) const {
-  nn::Parameter weight =
-      layer->weight_of_rank({rank.tensor_rank(), rank.tensor}, {rank.expert_rank(), rank.expert});
-  weight.shard = parallel::shard_of(weight.shape()[0], parallel::layout_for(weight, rank));
+  // A stack of experts has hundreds of parts of one shape, so only this one is described.
+  const bool is_stack = layer->experts() > 0;
+  const std::vector<nn::NamedTensor>& parts = layer->weight().parts();
+  nn::Parameter weight = layer->weight_of_rank({rank.tensor_rank(), rank.tensor},
+                                               is_stack ? std::vector{parts[part]} : parts);
+  const int64_t rows = weight.shape()[0];
+  if (is_stack) {
+    const int64_t each = std::ssize(parts) / rank.expert;
+    weight.shard = parallel::shard_of(each * rows, rank.of_experts());
+    weight.shard.first_row += (rank.expert_rank() * each - static_cast<int64_t>(part)) * rows;
+  } else {
+    weight.shard = parallel::shard_of(rows, rank);
+  }
   for (const nn::Parameter::Segment& segment : weight.segments_in(0, weight.shard.rows)) {
-    if (segment.part != part) continue;
+    if (!is_stack && segment.part != part) continue;
     const Box common = segment.box.intersect(box);
     if (common.count() == 0) continue;
     return {{{common.offset[0] - box.offset[0], common.offset[1] - box.offset[1]}, common.extent},

@@ -23,7 +23,9 @@ struct LayerMatrix {
   size_t part;  ///< The named tensor,
   Box box;      ///< and what it is of that.
 
-  static std::vector<LayerMatrix> all_of(const nn::Linear& layer);
+  /// Neighbours in the list belong to different expert-parallel ranks, which then send side by
+  /// side.
+  static std::vector<LayerMatrix> all_of(const nn::Linear& layer, int expert_ranks);
   Share share_of(const parallel::Layout& rank) const;
 };
 
