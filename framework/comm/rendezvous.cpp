@@ -115,7 +115,7 @@ class Reception {
     try {
       wait_for_all(timeout_seconds);
     } catch (const StoppedAtStart&) {
-      fault_ = kStop;
+      fault_ = static_cast<char>(kStop);
     }
     if (fault_.empty()) return;
     for (const Guest& guest : guests_) tell_if_possible(guest.socket, fault_);
