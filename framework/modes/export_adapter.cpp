@@ -1,10 +1,14 @@
 #include "framework/modes/export_adapter.h"
 
+#include <cmath>
 #include <set>
 
 #include "framework/hub/id.h"
+#include "framework/nn/moe.h"
 #include "framework/nn/token_tables.h"
 #include "framework/transforms/saved_lora.h"
+#include "framework/weights/fallback.h"
+#include "framework/weights/initializer.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/peft_adapter.h"
 #include "framework/weights/pretrained.h"
@@ -18,6 +22,50 @@ constexpr std::string_view kOwnPrefix = "model.";
 
 std::string under(const std::string& prefix, const std::string& name) {
   return name.starts_with(kOwnPrefix) ? prefix + name.substr(kOwnPrefix.size()) : name;
+}
+
+std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+
+/// Transformers 5 calls every mixture of experts `mlp`, and PEFT renames only an adapter's factors.
+std::string in_memory(std::string name, nn::Model& model) {
+  const std::vector<nn::Moe*> moes = nn::Moe::all_of(model);
+  if (moes.empty()) return name;
+  const std::string published = last_part(moes.front()->spec().name);
+  const size_t at = name.find(published);
+  return at == std::string::npos ? name : name.replace(at, published.size(), "mlp");
+}
+
+/// PEFT loads the factors of an expert's gate or up layer only if all three layers have some.
+transforms::LoraOptions exported_lora(const transforms::Saved& saved, nn::Model& model) {
+  transforms::LoraOptions options = transforms::saved_lora(saved);
+  const std::vector<nn::Moe*> moes = nn::Moe::all_of(model);
+  if (moes.empty()) return options;
+  const nn::Moe::Spec& moe = moes.front()->spec();
+  std::vector<std::string>& targets = options.targets;
+  if (std::ranges::count(targets, moe.gate) + std::ranges::count(targets, moe.up) > 0)
+    targets.insert(targets.end(), {moe.gate, moe.up, moe.down});
+  return options;
+}
+
+/// The factors that those other layers would have begun with, which change nothing.
+std::unique_ptr<weights::Source> idle_factors(const transforms::Saved& saved, nn::Model& model) {
+  const transforms::LoraOptions options = exported_lora(saved, model);
+  std::vector<weights::FreshTensor> factors;
+  for (const transforms::LoraTarget& target : transforms::find_lora_targets(model, options)) {
+    for (const nn::NamedTensor& weight : target.linear->weight().parts()) {
+      const std::string layer = weight.name.substr(0, weight.name.rfind('.'));
+      const std::string name = saved.prefix + layer;
+      if (std::ranges::count(target.layers, layer) == 0 ||
+          saved.tensors->shape_of(name + nn::Adapter::kUp))
+        continue;
+      const int64_t in = weight.shape[1];
+      factors.push_back(
+          {name + nn::Adapter::kDown, {options.rank, in}, InitRule::normal(1 / std::sqrt(3 * in))});
+      factors.push_back(
+          {name + nn::Adapter::kUp, {weight.shape[0], options.rank}, InitRule::constant(0)});
+    }
+  }
+  return weights::make_initializer(0, std::move(factors), 1);
 }
 
 /// The checkpoint's tensors that were trained in full.
@@ -40,7 +88,9 @@ std::optional<nn::TokenTables> saved_tied_tables(const transforms::Saved& saved,
 
 Node modules_to_save(const transforms::Saved& saved, nn::Model& model) {
   const transforms::LoraOptions options = transforms::saved_lora(saved);
-  Node::List modules(options.modules_to_save.begin(), options.modules_to_save.end());
+  Node::List modules;
+  for (const std::string& module : options.modules_to_save)
+    modules.emplace_back(in_memory(module, model));
   if (const std::optional<nn::TokenTables> tables = saved_tied_tables(saved, model)) {
     for (const std::string& tensor : {tables->embedding, tables->head}) {
       if (!transforms::is_saved_in_full(tensor, options))
@@ -76,12 +126,14 @@ void name_base(const Node& saved, const Lineage& lineage, Console& console, Node
 std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, nn::Model& model,
                                                const std::string& prefix) {
   const std::set<std::string> in_full = saved_tensors(saved, model);
-  auto source =
-      weights::renamed(saved.tensors, [&](const std::string& name) -> std::optional<std::string> {
+  auto source = weights::renamed(
+      weights::with_fallback(saved.tensors, idle_factors(saved, model)),
+      [&](const std::string& name) -> std::optional<std::string> {
         if (!name.starts_with(saved.prefix)) return std::nullopt;
         const std::string tensor = name.substr(saved.prefix.size());
         if (!transforms::is_added(tensor) && !in_full.contains(tensor)) return std::nullopt;
-        return weights::kPeftPrefix + under(prefix, tensor);
+        return weights::kPeftPrefix +
+               under(prefix, in_full.contains(tensor) ? in_memory(tensor, model) : tensor);
       });
   const std::optional<nn::TokenTables> tied = saved_tied_tables(saved, model);
   if (!tied) return source;
@@ -92,14 +144,24 @@ std::unique_ptr<weights::Source> open_adapters(const transforms::Saved& saved, n
 
 Node describe_adapters(const transforms::Saved& saved, nn::Model& model, const Node& model_config,
                        const Lineage& lineage, Console& console) {
-  const transforms::LoraOptions options = transforms::saved_lora(saved);
-  std::set<std::string> targets(options.targets.begin(), options.targets.end());
+  const transforms::LoraOptions options = exported_lora(saved, model);
+  for (const nn::Linear* linear : transforms::linears_of(model)) {
+    if (linear->experts() == 0 ||
+        !transforms::is_saved_in_full(linear->layer_names().front(), options))
+      continue;
+    reject(
+        "export.lora=adapter: lora.modules_to_save has the experts of {}, which PEFT cannot load "
+        "from an adapter; use export.lora=merged",
+        linear->name());
+  }
+  std::set<std::string> targets;
+  for (const std::string& target : options.targets) targets.insert(in_memory(target, model));
   const bool is_all = targets.erase(transforms::LoraOptions::kAllLinear) > 0;
   bool input_major = false;
   for (const transforms::LoraTarget& target : transforms::find_lora_targets(model, options)) {
     input_major = target.linear->projection().input_major;
     for (const std::string& layer : target.layers) {
-      if (is_all) targets.insert(layer.substr(layer.rfind('.') + 1));
+      if (is_all) targets.insert(last_part(layer));
     }
   }
   const Node* architecture = model_config.find("architectures.0");

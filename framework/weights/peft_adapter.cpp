@@ -33,9 +33,9 @@ bool is_on(const Node* value) {
 void check_is_plain_lora(const Node& config, const fs::path& file) {
   const Node* type = config.child("peft_type");
   if (!type || type->text() != "LORA") refuse(file, "only the peft_type LORA is implemented");
-  for (const char* key : {"use_dora", "use_qalora", "lora_bias", "rank_pattern", "alpha_pattern",
-                          "layer_replication", "target_parameters", "trainable_token_indices",
-                          "alora_invocation_tokens", "arrow_config"}) {
+  for (const char* key : {"use_dora", "use_qalora", "lora_bias", "target_parameters",
+                          "rank_pattern", "alpha_pattern", "layer_replication",
+                          "trainable_token_indices", "alora_invocation_tokens", "arrow_config"}) {
     if (is_on(config.child(key))) refuse(file, fmt::format("{} is not implemented", key));
   }
   // The others, such as PiSSA, change the base weights as the adapter is loaded.

@@ -119,6 +119,27 @@ TEST_CASE("Phi-3's adapters have the names of its fused layers") {
   CHECK(tensors.at("model/model.layers.1.self_attn.qkv_proj.lora_B.weight").size() == 64 * 2);
 }
 
+TEST_CASE("an adapter of experts is exported as PEFT takes it, and is the same model") {
+  const Workspace space;
+  const RecordedModel model(space, "mixtral");
+  const Words job = model.finetune + Words{"lora.rank=2", "train.steps=2", "optim.lr=1e-2"};
+  const Words export_adapter{"mode=export", "export.lora=adapter", "export.dir=peft"};
+  space.train("whole", job + Words{"lora.modules_to_save=w2"});
+  space.refuses(Words{"conf=whole/config.yaml"} + export_adapter,
+                {"lora.modules_to_save", "export.lora=merged"});
+
+  space.train("run", job + Words{"lora.targets=w1", "lora.modules_to_save=gate"});
+  REQUIRE(space.run(Words{"conf=run/config.yaml"} + export_adapter).code == 0);
+  CHECK(json::parse(read_file(space / "peft/adapter_config.json")).at("target_modules") ==
+        json{"w1", "w2", "w3"});
+  const json tensors = WeightFile(space / "peft/adapter_model.safetensors").header;
+  CHECK(tensors.contains(
+      "base_model.model.model.layers.1.block_sparse_moe.experts.3.w3.lora_B.weight"));
+  CHECK(tensors.contains("base_model.model.model.layers.1.mlp.gate.weight"));
+  CHECK(loss_of(space, model.finetune + Words{"model.pretrained=peft"}) ==
+        doctest::Approx(loss_of(space, {"conf=run/config.yaml"})).epsilon(1e-6));
+}
+
 TEST_CASE("the text model of a multimodal Gemma 3 trains, and is exported alone") {
   const Workspace space;
   const RecordedModel model(space, "gemma3");
