@@ -50,8 +50,8 @@ json MlflowClient::call(std::string_view endpoint, const std::string& query,
       .patience_seconds = kSilentSeconds,
       .receive =
           [&](long /*status*/, std::string_view bytes) {
-            if ((text += bytes).size() > kMaxAnswerBytes)
-              throw MlflowError("its answer has no end");
+            text += bytes;
+            if (text.size() > kMaxAnswerBytes) throw MlflowError("its answer has no end");
           },
       .tick =
           [&] {

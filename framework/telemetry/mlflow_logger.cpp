@@ -5,6 +5,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <utility>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>

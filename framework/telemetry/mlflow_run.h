@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <optional>
 
 #include "framework/telemetry/mlflow_client.h"
 #include "framework/telemetry/mlflow_link.h"

@@ -252,6 +252,8 @@ TEST_CASE_FIXTURE(Shell, "a sweep stops with its job, and says how to go on") {
   CHECK(outcome.code == 75);
   check_mentions(outcome.out, {"stopped", "waiting"});
   check_mentions(outcome.err, {"conf=demo -m act.exit=75,0 run.dir=y2"});
+  check_mentions(trainer("conf=demo -m act.exit=75,0 note=http://me:secret@host").err,
+                 {"'note=http://***@host'"});
 }
 
 TEST_CASE_FIXTURE(Shell,

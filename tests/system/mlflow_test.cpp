@@ -235,15 +235,16 @@ TEST_CASE_FIXTURE(Job, "credentials reach the server, and nothing that a run or 
 TEST_CASE_FIXTURE(Job, "credentials reach no plan, no printed config and no error") {
   const std::string address = with_password(url);
   const std::string key = "run.mlflow_uri=";
+  const std::string argument = key + address;
   for (const Words& more :
        {Words{"mode=plan", "run.dir=plan"}, Words{"--cfg", "job"}, Words{"--explain", "run"}}) {
-    const Finished finished = space.run(untracked + Words{key + address} + more);
+    const Finished finished = space.run(untracked + Words{argument} + more);
     CHECK(finished.code == 0);
     check_keeps_secret(finished);
   }
   for (const Words& bad :
        {Words{"run.mlfow_uri=" + address}, Words{address}, Words{key + "[" + address + "]"},
-        Words{key + address + "\r"}, Words{key + "postgresql://me:s3cr3t@127.0.0.1/runs"},
+        Words{argument + "\r"}, Words{key + "postgresql://me:s3cr3t@127.0.0.1/runs"},
         Words{key + "me:s3cr3t@127.0.0.1"}, Words{key + "'" + url + "?token=s3cr3t'"},
         Words{key + with_password(url, "a(s3cr3t")}, Words{key + with_password(url, "s3cr3t/a")},
         Words{key + with_password(url, "s3cr3t,a")},
