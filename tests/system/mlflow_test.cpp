@@ -243,11 +243,11 @@ TEST_CASE_FIXTURE(Job, "credentials reach no plan, no printed config and no erro
     check_keeps_secret(finished);
   }
   for (const Words& bad :
-       {Words{"run.mlfow_uri=" + address}, Words{address}, Words{key + "[" + address + "]"},
-        Words{argument + "\r"}, Words{key + "postgresql://me:s3cr3t@127.0.0.1/runs"},
-        Words{key + "me:s3cr3t@127.0.0.1"}, Words{key + "'" + url + "?token=s3cr3t'"},
-        Words{key + with_password(url, "a(s3cr3t")}, Words{key + with_password(url, "s3cr3t/a")},
-        Words{key + with_password(url, "s3cr3t,a")},
+       {Words{"run.mlfow_uri=" + address}, Words{address},
+        Words{fmt::format("{}[{}]", key, address)}, Words{argument + "\r"},
+        Words{key + "postgresql://me:s3cr3t@127.0.0.1/runs"}, Words{key + "me:s3cr3t@127.0.0.1"},
+        Words{key + "'" + url + "?token=s3cr3t'"}, Words{key + with_password(url, "a(s3cr3t")},
+        Words{key + with_password(url, "s3cr3t/a")}, Words{key + with_password(url, "s3cr3t,a")},
         Words{"-m", key + with_password(url, "s3cr3t,a")},
         Words{"+" + key + with_password(url, kSecret + std::string(300, 'x')), "seed=x"}}) {
     const Finished finished = space.run(untracked + bad);
