@@ -128,7 +128,7 @@ std::string tell_time(const planner::Subject& job, const Candidate& plan, Json& 
   return text +
          fmt::format("{} steps would take {}, or {} {}-hours, without validation and saves.\n\n",
                      with_commas(steps), duration_text(seconds),
-                     hours < 100 ? fmt::format("{:.2g}", hours) : with_commas(std::llround(hours)),
+                     hours < 10 ? fmt::format("{:.2g}", hours) : with_commas(std::llround(hours)),
                      job.hardware.is_gpu() ? "GPU" : "rank");
 }
 

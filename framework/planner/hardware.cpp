@@ -202,7 +202,8 @@ Hardware named_hardware(const std::string& name) {
   try {
     return read_figures(config::FileCache().load(path).body);
   } catch (const InputError& error) {
-    reject("plan.gpu: in {}: {}", path.string(), error.what());
+    const std::string_view fault = error.what();
+    reject("plan.gpu: {}{}", fault.starts_with(path.string()) ? "" : path.string() + ": ", fault);
   }
 }
 

@@ -75,7 +75,9 @@ class Preloaded final : public Source {
 void stream_own(Source* source, const Piece& piece, Staging& staging, Device& device) {
   if (device.info().has_memory) holder_of(source, piece.name, piece.shape);
   const Tensor storage = target_of(piece, device);
-  const int64_t limit = staging.capacity() / size_of(piece.dtype);
+  // A plan copies nothing, so it takes all at once.
+  const int64_t limit = device.info().has_memory ? staging.capacity() / size_of(piece.dtype)
+                                                 : std::max<int64_t>(piece.box.count(), 1);
   for_each_chunk(piece.box, limit, [&](const Box& chunk, int64_t first) {
     staging.upload(storage.view(first, chunk.extent), [&](std::span<std::byte> bytes) {
       source->read(piece.name, chunk, piece.dtype, bytes);

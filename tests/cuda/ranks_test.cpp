@@ -131,11 +131,19 @@ TEST_SUITE("emulated") {
       return Words{fmt::format("TRAINER_EMULATOR_TAKEN={}", usable - bytes)};
     };
     succeeds({leaving(needed), {}}, larger);
-    const std::string log = exits(1, {leaving(needed - 1), {}}, larger);
-    check_mentions(log, {"rank 0", "memory.limit", "auto", "free", "train.micro_batch_size=2"});
+    const Run run(space / "run");
+    const std::vector<double> losses = run.metric("loss");
+    CHECK(run.summary("recompute").text() == "none");
+    const Words pinned = larger + Words{"train.recompute=none"};
+    const std::string log = exits(1, {leaving(needed - 1), {}}, pinned);
+    check_mentions(log, {"rank 0", "memory.limit", "auto", "free", "overrides fit"});
     CHECK(!fs::exists(space / "run/metrics.jsonl"));
-    for (const std::string remedy : {"train.micro_batch_size=2", "memory.limit=null"})
-      succeeds({leaving(needed - 1), {}}, larger + Words{remedy});
+    succeeds({leaving(needed - 1), {}}, pinned + Words{"memory.limit=null"});
+    // What is free may raise recomputation, but it never changes the micro-batch, or the results.
+    succeeds({leaving(needed - 1), {}}, larger + Words{"train.micro_batch_size=auto"});
+    CHECK(run.summary("recompute").text() != "none");
+    CHECK(run.summary("micro_batch_size").integer() == 4);
+    CHECK(run.metric("loss") == losses);
   }
 
   TEST_CASE_FIXTURE(Cluster, "ranks that each see only their own GPU do without peer-to-peer") {

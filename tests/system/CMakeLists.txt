@@ -27,3 +27,7 @@ target_compile_definitions(test_system_hub_faults PRIVATE
   TRAINER_NO_SYMLINKS="$<TARGET_FILE:no_symlinks>")
 add_dependencies(test_system_hub_faults no_symlinks)
 target_link_libraries(test_system_family_features PRIVATE nlohmann_json::nlohmann_json)
+
+
+target_compile_definitions(test_system_planning PRIVATE
+  TRAINER_CONF_FOLDER="${PROJECT_SOURCE_DIR}/conf")

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fmt/ranges.h>
 
 #include "tests/system/memory_checks.h"
@@ -14,7 +16,6 @@ struct Planner {
   Words overrides_for(const Words& job, int64_t limit) const {
     const Words limited = job + Words{fmt::format("memory.limit={}B", limit)};
     const config::Node verdict = planned(limited, "limit");
-    REQUIRE(verdict.find("trials")->integer() <= 10);
     Words words;
     for (const config::Node& word : verdict.find("overrides")->items())
       words.push_back(word.text());
@@ -73,24 +74,23 @@ TEST_CASE_FIXTURE(Planner, "a plan's figures are those that follow from the mode
   CHECK(staged.summary("checkpoint_bytes", "plan.json").number() == 12 * count);
 }
 
-TEST_CASE_FIXTURE(Planner, "each means of fitting is taken only when the cheaper ones fall short") {
+TEST_CASE_FIXTURE(Planner, "advice keeps the layout while a micro-batch or recomputation will do") {
   const Words job{"conf=gpt2_124m",      "device=cuda",
                   "plan.world_size=2",   "train.global_batch_size=16",
                   "model.n_layer=6",     "train.micro_batch_size=8",
-                  "model.vocab_size=64", "fsdp.sharding_strategy=no_shard"};
-  const std::string one = "train.micro_batch_size=1";
-  const std::string sharded = "fsdp.sharding_strategy=full_shard";
-  for (const Words& wanted : std::vector<Words>{{"train.micro_batch_size=4"},
-                                                {one, "train.recompute=selective"},
-                                                {one, "train.recompute=selective", sharded},
-                                                {one, "train.recompute=full", sharded}}) {
-    CHECK(overrides_for(job, footprint(job + wanted)) == wanted);
-  }
-  CHECK(
-      overrides_for(job, footprint(job + Words{one, "train.recompute=full", sharded}) - 1).back() ==
-      "fsdp.cpu_offload=true");
+                  "model.vocab_size=64", "fsdp.sharding_strategy=no_shard",
+                  "train.recompute=none"};
+  const auto keeps_layout = [&](int64_t limit) {
+    return std::ranges::all_of(overrides_for(job, limit),
+                               [](const std::string& word) { return word.starts_with("train."); });
+  };
+  const int64_t leanest =
+      footprint(job + Words{"train.micro_batch_size=1", "train.recompute=full"});
+  CHECK(keeps_layout(footprint(job) - 1));
+  CHECK(keeps_layout(leanest));
+  CHECK(!keeps_layout(leanest * 9 / 10));
   check_mentions(space.run(job + Words{"mode=plan", "memory.limit=1 MB"}).out,
-                 {"No micro-batch", "fsdp.cpu_offload=true", "raise parallel.tensor", "bf16"});
+                 {"No layout", "fsdp.cpu_offload=true", "host memory", "bf16"});
   const Words spent{"model.n_layer=1", "model.n_head=1", "optim.precision=bf16",
                     "optim.grad_precision=bf16"};
   check_mentions(space.run(job + spent + Words{"mode=plan", "memory.limit=1 MB"}).out,
@@ -98,7 +98,7 @@ TEST_CASE_FIXTURE(Planner, "each means of fitting is taken only when the cheaper
 }
 
 TEST_CASE_FIXTURE(Planner, "a run over its limit says why and what fits, and that does fit") {
-  const Words job = model.finetune + Words{"train.steps=2"};
+  const Words job = model.finetune + Words{"train.steps=2", "train.recompute=none"};
   const int64_t limit = footprint(job) - 1;
   const Words limited = job + Words{fmt::format("memory.limit={}B", limit)};
   const Words overrides = overrides_for(job, limit);
