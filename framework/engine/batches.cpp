@@ -205,6 +205,10 @@ parallel::MicroBatch RankBatch::micro_batch(int64_t index) const {
                    .target_slots = on_device(PackedBatch::kTargetSlots, batch.rows),
                    .host_target_rows = on_host(PackedBatch::kTargetRows, batch.targets),
                    .sample_keys = batch.keys};
+  // Without bounds, a full micro-batch of full samples may go to cuDNN.
+  if (!dataset_.is_packed() && batch.sequences == batching_.micro_size &&
+      batch.sequences * dataset_.seq_len() == batch.rows * layout_.context)
+    micro.packing.cu_seqlens = {};
   return micro;
 }
 

@@ -158,7 +158,7 @@ class Trainer {
     const double seconds = watch.seconds();
     if (!std::isfinite(result.loss) || !std::isfinite(result.grad_norm)) {
       diverge(fmt::format("step {} has loss {} and gradient norm {}, so it was not applied", step,
-                          result.loss, result.grad_norm));
+                          std::abs(result.loss), std::abs(result.grad_norm)));  // not "-nan"
     }
     is_sound_ = true;
 

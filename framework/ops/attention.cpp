@@ -57,7 +57,7 @@ Variable attend(Context& context, const Variable& qkv, const HeadShare& share, c
                  {run.query, run.key_value, heads.width, heads.scale}, out, log_sum_exp);
     call.out = call.out.col_range(run.first_query * heads.width, call.q.cols);
     call.log_sum_exp += run.first_query * rows;
-    if (packing) {
+    if (packing.cu_seqlens) {
       call.batch = packing.sequences;
       call.seq_len = packing.longest;
       call.cu_seqlens = packing.cu_seqlens.data<int32_t>();

@@ -1,6 +1,7 @@
 #include "framework/planner/self_test.h"
 
 #include <algorithm>
+#include <array>
 
 #include "framework/base/host_name.h"
 #include "framework/engine/devices.h"
@@ -32,12 +33,13 @@ std::string_view reason_against_cudnn(const engine::Resolved& spec) {
 /// What a step launches on this rank.
 struct Workload {
   selftest::KnownAnswerTest test;
-  std::map<int64_t, kernels::Attention> attention_by_window;  // a model's layers differ in no more
+  /// By window and numbers of heads: a rank's calls differ in no more.
+  std::map<std::array<int64_t, 3>, kernels::Attention> attention;
 };
 
 /// Why this rank cannot use cuDNN; empty if it can.
 std::string try_cudnn(const Workload& workload, Device& gpu) {
-  for (const auto& [window, call] : workload.attention_by_window) {
+  for (const auto& [shape, call] : workload.attention) {
     if (const auto obstacle = kernels::cuda::cudnn_obstacle(call); !obstacle.empty())
       return std::string(obstacle);
     if (const auto fault = selftest::find_cudnn_fault(gpu, call)) return *fault;
@@ -62,7 +64,7 @@ bool may_use_cudnn(const engine::Runtime& runtime, const engine::Resolved& spec,
     runtime.console.info("attention: native ({})", error.what());
     return false;
   }
-  const bool whole = std::ranges::all_of(workload.attention_by_window, [](const auto& entry) {
+  const bool whole = std::ranges::all_of(workload.attention, [](const auto& entry) {
     return kernels::cuda::CudnnSlice::of(entry.second).has_value();
   });
   runtime.console.info("attention: cudnn{}",
@@ -89,7 +91,8 @@ kernels::AttentionChoice self_test(const engine::Runtime& runtime, const engine:
     list_kernels({runtime, origin, spec, attention}, [&](const kernels::Kernel& kernel) {
       workload.test.add(kernel);
       if (const auto* call = std::get_if<kernels::AttentionBackward>(&kernel))
-        workload.attention_by_window.try_emplace(call->forward.window, call->forward);
+        workload.attention.try_emplace(
+            {call->forward.window, call->forward.heads, call->forward.kv_heads}, call->forward);
     });
     Device cpu(kernels::cpu::make_backend(1));
     if (const auto mismatch = workload.test.find_mismatch(gpu, cpu)) {

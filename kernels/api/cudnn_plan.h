@@ -13,7 +13,7 @@ namespace trainer::kernels::cuda {
 /// Why cuDNN cannot serve this call; empty if it can.
 inline std::string_view cudnn_obstacle(const Attention& call) {
   if (call.q.dtype != DType::BF16) return "cuDNN's attention takes bf16";
-  if (call.cu_seqlens) return "cuDNN is not used for packed sequences or context parallelism";
+  if (call.cu_seqlens) return "cuDNN is not used for packed sequences";
   if (call.dropout.active()) return "cuDNN's dropout masks would differ from the CPU's";
   // Above 128 it depends on the GPU, which a job finds out by trying.
   if (call.head_dim % 8 != 0 || call.head_dim > 256)

@@ -73,9 +73,15 @@ TEST_SUITE("emulated") {
     space.refuses(job, {"train.attention", "Hopper"});
   }
 
-  TEST_CASE_FIXTURE(TinyJob, "context parallelism takes the native kernels, which are tested") {
+  TEST_CASE_FIXTURE(TinyJob, "context parallelism takes cuDNN unless it pads the samples") {
     job = job + Words{"launcher.nproc=2", "parallel.context=2"};
-    space.refuses(job + Words{"train.attention=cudnn"}, {"train.attention", "context"});
+    const Words even{"data.seq_len=256", "model.max_position_embeddings=256",
+                     "train.global_batch_size=1"};
+    CHECK(attention_of("even", even) == "cudnn");
+    CHECK(worst_difference(
+              Run(space / "even").metric("grad_norm"),
+              space.train("cpu", job + even + Words{"device=cpu"}).metric("grad_norm")) < 2e-2);
+    space.refuses(job + Words{"train.attention=cudnn"}, {"train.attention", "packed"});
     break_part("mma:1");
     check_mentions(space.run(job + Words{"run.dir=run"}).err, {"Attention", "packed", "rank 1"});
   }
