@@ -28,6 +28,5 @@ target_compile_definitions(test_system_hub_faults PRIVATE
 add_dependencies(test_system_hub_faults no_symlinks)
 target_link_libraries(test_system_family_features PRIVATE nlohmann_json::nlohmann_json)
 
-
 target_compile_definitions(test_system_planning PRIVATE
   TRAINER_CONF_FOLDER="${PROJECT_SOURCE_DIR}/conf")
