@@ -20,8 +20,8 @@ class Fitter {
  public:
   Fitter(const Subject& job, Judge judge);
 
-  /// By rough trials, the lowest rung that fits, or else the top one. It gives up at a rung that
-  /// does not fit and is already slower than `too_slow`.
+  /// By rough trials, the lowest rung that fits, or else the top one. If selective recomputation
+  /// is already slower than `too_slow`, it tries no other.
   Candidate least_recomputation(engine::Settings settings, double too_slow = INFINITY) const;
   /// Climbs until an exact trial fits, or the ladder ends.
   Candidate confirm(engine::Settings settings) const;

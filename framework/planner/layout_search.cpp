@@ -300,7 +300,11 @@ class Search {
         continue;
       passes += more;
       visit.confirmed = true;
-      Candidate exact = fitter_.confirm(visit.candidate.settings);
+      Settings settings = visit.candidate.settings;
+      // One that was given up as too slow to win may not need its recomputation.
+      if (!fitting.empty() && settings.train.recompute == transforms::Recompute::Selective)
+        settings = fitter_.least_recomputation(settings).settings;
+      Candidate exact = fitter_.confirm(settings);
       if (exact.trial.fits()) fitting.push_back({visit.point, std::move(exact)});
     }
     std::erase_if(visits_, [](const Visit& visit) { return visit.confirmed; });
