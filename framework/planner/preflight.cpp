@@ -29,7 +29,7 @@ engine::Settings choose_settings(const Subject& job, const std::optional<MemoryL
   const Budget present = limit ? budget_of(*limit) : Budget{};
   const auto gpu = job.runtime.device.backend().memory();
   if (!gpu || !given.memory.is_auto()) return trials.choose(given, present);
-  const engine::Settings steady =
+  engine::Settings steady =
       trials.choose(given, {steady_gpu_bytes(gpu->total_bytes, job.runtime.layout.ranks)});
   engine::Settings pinned = steady;
   pinned.train.micro_batch_size =

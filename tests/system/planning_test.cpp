@@ -61,7 +61,8 @@ struct Planning {
 TEST_CASE_FIXTURE(Planning, "auto recomputes no more than it must, as planned and bit for bit") {
   for (const Words& layout :
        {Words{"launcher.nproc=1"}, Words{"launcher.nproc=2", "parallel.pipeline=2"}}) {
-    const Words job = deep + layout + Words{"train.micro_batch_size=2"};
+    const Words job =
+        deep + layout + Words{"train.global_batch_size=12", "train.micro_batch_size=2"};
     const Run roomy = space.train("roomy-" + layout[0].substr(15), job);
     CHECK(roomy.summary("recompute").text() == "none");
     const int64_t selective = footprint(job + Words{"train.recompute=selective"});
@@ -77,7 +78,10 @@ TEST_CASE_FIXTURE(Planning, "auto recomputes no more than it must, as planned an
     CHECK(layers == planned(job + limit_of(limit), "recompute_layers").integer());
     CHECK(footprint(job + Words{"train.recompute=full",
                                 setting("train.recompute_layers", layers - 3)}) > limit);
-    CHECK(run.summary("ranks.0.phases.train.device_footprint_bytes").integer() <= limit);
+    // Without stages, the plan has run only three of the six micro-batches.
+    const std::string reserved = "ranks.0.phases.train.device_footprint_bytes";
+    CHECK(run.summary(reserved) == planned(job + limit_of(limit), reserved));
+    CHECK(run.summary(reserved).integer() <= limit);
     check_mentions(run.log, {setting("train.recompute_layers", layers)});
     check_mentions(read_file(run.folder() / "config.yaml"), {"recompute: auto"});
     check_same_training(run, roomy);
