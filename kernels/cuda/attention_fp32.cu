@@ -10,7 +10,8 @@ constexpr int kTile = 32;
 constexpr int kLanesPerRow = kTile / kPack;
 constexpr int kSliceTiles = 4;
 constexpr int kSlice = kSliceTiles * kTile;
-constexpr int kBlocksAtOnce = 2;  // left to itself, the compiler spills registers to fit more
+// Left to itself, the compiler spills registers to fit more.
+[[maybe_unused]] constexpr int kBlocksAtOnce = 2;
 constexpr int kAttentionThreads = kTile * kLanesPerRow;
 
 struct Scratch {

@@ -52,8 +52,10 @@ template <class Call>
 void cover(void (*whole)(Call, int64_t), void (*any)(Call, int64_t), const Call& call,
            Queue queue) {
   const int64_t packs = ceil_div(call.out.cols, kPack);
-  launch(WholePacks::suit({call.in, call.out}) ? whole : any,
-         {ceil_div(call.out.rows * packs, kThreads)}, queue, call, packs);
+  // nvcc misreads a braced list of dependent members.
+  const Matrix in = call.in, out = call.out;
+  launch(WholePacks::suit({in, out}) ? whole : any, {ceil_div(call.out.rows * packs, kThreads)},
+         queue, call, packs);
 }
 
 }  // namespace
