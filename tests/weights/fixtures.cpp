@@ -45,8 +45,8 @@ class StrictBackend final : public kernels::Backend {
     }
   }
 
-  std::unique_ptr<kernels::Collective> connect(
-      std::unique_ptr<kernels::Collective> host_group) override {
+  std::unique_ptr<kernels::Collective> connect(std::unique_ptr<kernels::Collective> host_group,
+                                               kernels::Stream /*stream*/) override {
     return host_group;
   }
 
