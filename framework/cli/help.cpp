@@ -28,7 +28,7 @@ constexpr std::string_view kUsage =
   mode=eval             print the validation loss
   mode=generate         continue generate.prompt
   mode=export           write a Transformers folder to export.dir
-  mode=plan             print each rank's memory, and with plan.gpu=h100 the step time
+  mode=plan             print each rank's memory and, with plan.gpu, the time
   mode=prepare          download a model, or tokenize data to prepare.output
   mode=verify           check a checkpoint's checksums
 

@@ -93,6 +93,13 @@ constexpr Spelling kSpellings[] = {
     {"Transformers", "gradient_checkpointing", "train.recompute"},
     {"Transformers", "model_name_or_path", "model.pretrained"},
     {"Transformers", "output_dir", "run.dir"},
+    {"Transformers", "output_router_logits", "model.router_aux_loss_coef"},
+    {"Transformers 4", "rope_scaling.type", "model.rope_scaling.rope_type"},
+    {"Qwen3-MoE", "model.num_experts", "model.num_local_experts"},
+    {"short", "parallel.tp", "parallel.tensor"},
+    {"short", "parallel.pp", "parallel.pipeline"},
+    {"short", "parallel.cp", "parallel.context"},
+    {"short", "parallel.ep", "parallel.expert"},
     {"Hydra", "hydra.run.dir", "run.dir"},
     {"Hydra", "hydra.sweep.dir", "run.dir"},
 };

@@ -77,6 +77,9 @@ struct Resolver {
     for (const auto& [key, value] : config::leaves(runtime.config)) {
       if (!value.is_null()) explicit_keys.set(key, value);
     }
+    if (config::Node* overrides = explicit_keys.find("model");
+        overrides && theirs.find("model") && !origin.resuming)
+      spec.recipe->complete_overrides(*theirs.find("model"), *overrides);
     schema.bind_known(explicit_keys);
     if (continues_training()) return;  // the rules of resuming apply instead
     for (const auto& [key, ours] : config::leaves(schema.dump())) {
@@ -127,6 +130,8 @@ struct Resolver {
       read_settings(named, runtime.recipes);  // now that the recipe is known, so are its keys
       bind_inherited(*inherited);
     } else {
+      if (!origin.resuming)
+        spec.recipe->complete_overrides(config::Node::map(), *named.find("model"));
       schema.bind(named);
       if (origin.resuming)
         schema.bind_known(under_model(keys_settled_by_data(spec.inherited_model, runtime.config)));

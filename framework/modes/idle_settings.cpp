@@ -59,6 +59,7 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
   for (const char* key : {"checkpoint.every", "checkpoint.keep", "checkpoint.keep_every"})
     idle.when(!settings.checkpoint.enabled, key, "with checkpoint.enabled=false");
   if (runtime.is_simulated()) return;  // which has not opened the data
+  idle.when(true, "plan", "without mode=plan");
   idle.when(!spec.data.validation, "train.eval_every",
             "without validation data; set data.val_path or data.val_fraction");
   idle.when(settings.launcher.nproc != runtime.world.size() &&

@@ -75,17 +75,22 @@ void check_context_and_experts(nn::Model& model, const Options& options, int64_t
   }
 }
 
-/// A line for each number of tensor-parallel ranks, with the stages that go with it.
-std::string working_layouts(const nn::Model& model, int ranks) {
+/// A line of overrides for each, which also narrows the other axes if they no longer fit.
+std::string working_layouts(const nn::Model& model, const Options& options, int ranks) {
   std::string lines;
   for (int tensor = 1; tensor <= std::min(ranks, kMaxTensorRanks); ++tensor) {
     if (ranks % tensor != 0 || !split_obstacle(model, tensor).empty()) continue;
-    std::vector<int> choices;
     for (int stages = 1; stages <= max_stages(model); ++stages) {
-      if (ranks / tensor % stages == 0) choices.push_back(stages);
+      if (ranks / tensor % stages != 0) continue;
+      lines += fmt::format("\n  parallel.tensor={} parallel.pipeline={}", tensor, stages);
+      for (const auto& [key, size] :
+           {std::pair{"context", options.context}, {"expert", options.expert}}) {
+        const int64_t fitting = std::gcd<int64_t>(size, ranks / tensor / stages);
+        if (fitting != size) lines += fmt::format(" parallel.{}={}", key, fitting);
+      }
+      if (stages > 1 && stages * options.interleave > max_stages(model))
+        lines += " parallel.interleave=1";
     }
-    lines += fmt::format("\n  parallel.tensor={} parallel.pipeline={}", tensor,
-                         fmt::join(choices, " or "));
   }
   return lines;
 }
@@ -113,7 +118,7 @@ int max_stages(const nn::Model& model) {
 void check_layout(nn::Model& model, const Options& options, int ranks) {
   if (const std::string reason = obstacle(model, options, ranks); !reason.empty()) {
     reject("{}; on {} rank{}, use one of:{}", reason, ranks, ranks == 1 ? "" : "s",
-           working_layouts(model, ranks));
+           working_layouts(model, options, ranks));
   }
   check_context_and_experts(model, options, ranks / (options.tensor * options.pipeline));
   // One stage has no use for the list, so a pipelined run's config also serves a single rank.

@@ -50,9 +50,10 @@ std::string explain_failure(const Subject& job, const LayoutSearch& search) {
   }
   const int ranks = job.runtime.layout.ranks;
   return fmt::format(
-      "No layout, micro-batch, recomputation or offloading fits on {} rank{}{}.\nAdd ranks, {}or "
+      "No layout, micro-batch, recomputation or offloading fits on {} rank{}{}.\nAdd ranks{}, {}or "
       "lower data.seq_len.",
-      ranks, ranks == 1 ? "" : "s", even, other_means(job));
+      ranks, ranks == 1 ? "" : "s", even, job.runtime.is_simulated() ? " with plan.world_size" : "",
+      other_means(job));
 }
 
 Advice advise(const Subject& job, const Budget& budget) {

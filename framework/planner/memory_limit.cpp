@@ -58,7 +58,8 @@ Budget planned_budget(const engine::Settings& settings, const Hardware& hardware
   const auto less_reserve = [](int64_t bytes) { return bytes - reserve_of(bytes); };
   Budget budget;
   if (const auto bytes = settings.memory.limit_bytes()) {
-    budget.device_bytes = *bytes;
+    budget.device_bytes =
+        settings.plan.gpu && hardware.is_gpu() ? std::min(*bytes, hardware.memory_bytes) : *bytes;
   } else if (settings.memory.is_auto() && settings.plan.gpu) {
     budget.covers_host = !hardware.is_gpu();
     budget.device_bytes = hardware.is_gpu() ? steady_gpu_bytes(hardware.memory_bytes, ranks)

@@ -33,6 +33,9 @@ class Architecture {
   virtual void translate(config::Node& pretrained) const = 0;
   /// Whether a key may differ from the pretrained model's, as a dropout rate may.
   virtual bool is_adjustable(const std::string& key) const = 0;
+  /// Completes a new run's overrides of the `inherited` keys, or rejects them as incomplete.
+  virtual void complete_overrides(const config::Node& /*inherited*/,
+                                  config::Node& /*overrides*/) const {}
   /// Our name for a tensor of a pretrained file, or nothing if it is to be skipped.
   virtual std::optional<std::string> parameter_name(const std::string& stored) const = 0;
   /// What PEFT has in place of "model." in our names, as the pretrained model may be a larger one.

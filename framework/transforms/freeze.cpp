@@ -67,7 +67,7 @@ class Freeze final : public Transform {
     reject(
         "train.freeze matches {}, but not {}, and they are one fused tensor; match all of them, or "
         "keep some as they are with 'optim.groups=[{{match: PATTERN, lr_scale: 0}}]'",
-        fmt::join(named, " and "), fmt::join(others, " or "));
+        nn::list_names(named), nn::list_names(others));
   }
 
   std::vector<std::string> patterns_;

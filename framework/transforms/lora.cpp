@@ -5,6 +5,8 @@
 
 #include <fmt/ranges.h>
 
+#include "framework/nn/name_patterns.h"
+
 namespace trainer::transforms {
 namespace {
 
@@ -124,7 +126,7 @@ std::set<nn::Parameter*> find_saved_parameters(nn::Model& model, const LoraOptio
     const auto count = std::ranges::count_if(modules, is_saved);
     if (count > 0 && count < std::ssize(modules))
       reject("lora.modules_to_save: {} are one fused layer; name all of them or none",
-             fmt::join(modules, ", "));
+             nn::list_names(modules));
     if (count > 0) saved.insert(parameter);
   }
   for (const nn::Linear* linear : linears_of(model)) {

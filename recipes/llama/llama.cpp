@@ -57,6 +57,21 @@ bool Llama::is_adjustable(const std::string& key) const {
          key == "resid_pdrop" || key.starts_with("router_");
 }
 
+// A factor belongs to its type of scaling: another type would silently take it, or take 1.
+void Llama::complete_overrides(const config::Node& inherited, config::Node& overrides) const {
+  const config::Node* type = overrides.find("rope_scaling.rope_type");
+  const config::Node* before = inherited.find("rope_scaling.rope_type");
+  if (!type || (before && before->text() == type->text()) || overrides.find("rope_scaling.factor"))
+    return;
+  const std::string name = type->text();
+  if (name == "default") overrides.set("rope_scaling.factor", 1.0);
+  if (name != "linear" && name != "llama3" && name != "yarn") return;
+  reject(
+      "model.rope_scaling.rope_type={} needs the factor by which it stretches the context; add it, "
+      "as in model.rope_scaling.factor=4",
+      name);
+}
+
 void Llama::check() const {
   const ops::Heads heads = config_.heads();
   if (heads.query % heads.key_value != 0) {

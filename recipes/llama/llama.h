@@ -10,6 +10,7 @@ class Llama : public LanguageModel {
  public:
   void declare(config::Section model) final;
   bool is_adjustable(const std::string& key) const override;
+  void complete_overrides(const config::Node& inherited, config::Node& overrides) const override;
   std::unique_ptr<nn::Model> build() const override;
   std::optional<std::string> parameter_name(const std::string& stored) const override;
 

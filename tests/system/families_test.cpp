@@ -174,6 +174,18 @@ TEST_CASE("YaRN can be turned on, and stretches the pretrained model's context")
                     R"("rope_scaling": {"type": "yarn", "factor": 4.0, "attention_factor": 1})")));
 }
 
+TEST_CASE("another type of RoPE scaling does not take the pretrained model's factor, or 1") {
+  const Edited qwen("qwen2");
+  const Words yarn{"model.rope_scaling.rope_type=yarn"};
+  const double unscaled = loss_of(qwen.space, qwen.model.finetune);
+  qwen.space.refuses(qwen.model.finetune + yarn, {"model.rope_scaling.factor"});
+  qwen.space.refuses({"conf=llama3_8b", "mode=plan", yarn.front()}, {"model.rope_scaling.factor"});
+  const Words linear = qwen.adding(R"("rope_scaling": {"type": "linear", "factor": 4.0})");
+  qwen.space.refuses(linear + yarn, {"model.rope_scaling.factor"});
+  CHECK(loss_of(qwen.space, linear + Words{"model.rope_scaling.rope_type=linear"}) != unscaled);
+  CHECK(loss_of(qwen.space, linear + Words{"model.rope_scaling.rope_type=default"}) == unscaled);
+}
+
 TEST_CASE("Phi-3's LongRoPE is read and written as both versions of Transformers have it") {
   const Edited phi("phi3");
   const double loss = loss_of(phi.space, phi.model.finetune);
@@ -184,7 +196,8 @@ TEST_CASE("Phi-3's LongRoPE is read and written as both versions of Transformers
   CHECK(config.find("rope_scaling")->entries().size() == 3);
   CHECK(config.find("original_max_position_embeddings")->integer() == 16);
 
-  phi.space.refuses(phi.model.finetune + Words{"model.rope_scaling.rope_type=yarn"},
+  phi.space.refuses(phi.model.finetune +
+                        Words{"model.rope_scaling.rope_type=yarn", "model.rope_scaling.factor=2"},
                     {"rope_type", "longrope"});
   phi.space.refuses(phi.with("[3, 5, 9]", "[3, 5]"), {"long_factor has 2", "3 pairs"});
   phi.space.refuses(phi.with("short_factor", "other"), {"rope_scaling.short_factor"});

@@ -128,6 +128,14 @@ TEST_CASE_FIXTURE(Moe, "LoRA adapts every expert, on quantized weights too") {
   refuses(job + Words{"lora.targets=[experts.1.up_proj]"}, {"lora.targets", "every expert"});
 }
 
+TEST_CASE_FIXTURE(Moe, "the routers can be frozen, but not a part of the experts") {
+  refuses(model.finetune + Words{"train.freeze=[gate]"}, {"'*.gate.*'"});
+  refuses(model.finetune + Words{"train.freeze=['*gate*']"}, {"experts.0.gate_proj", "and 1 more"});
+  const std::string router = "model/model.layers.1.mlp.gate.weight";
+  CHECK(train_with(model.finetune + Words{"train.freeze=['*.gate.*']"}).tensors(10).at(router) ==
+        model.weights.at(router));
+}
+
 TEST_CASE_FIXTURE(Moe, "FP8 is refused on experts, and runs in the other layers once told to") {
   const Words job = model.finetune + precision("fp8");
   const std::string remedy = "fp8.exclude=['lm_head','*.experts.*']";
@@ -141,6 +149,8 @@ TEST_CASE_FIXTURE(Moe, "a number of expert-parallel ranks that cannot be is refu
           {"parallel.expert=3", "4 experts", "1, 2"});
   refuses(model.finetune + Words{"parallel.expert=2"},
           {"parallel.expert=2", "1 data-parallel rank"});
+  refuses(model.finetune + kTensor + Words{"parallel.context=2", "launcher.nproc=1"},
+          {"parallel.tensor=1 parallel.pipeline=1 parallel.context=1 parallel.expert=1"});
   refuses(RecordedModel(*this, "llama3").finetune + kTwo, {"parallel.expert=2", "no experts"});
 }
 

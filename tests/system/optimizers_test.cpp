@@ -112,7 +112,7 @@ TEST_CASE("a faulty group is refused by its key") {
   const auto with = [&](const std::string& groups) {
     return job + Words{"optim.groups=" + groups};
   };
-  space.refuses(with("[{match:c_fc}]"), {"optim.groups", "'*c_fc*'"});
+  space.refuses(with("[{match:c_fc}]"), {"optim.groups", "'*.c_fc.*'"});
   space.refuses(with("[{match:'*'},{match:'*.q_proj.*'}]"), {"optim.groups", "*.q_proj.*"});
   space.refuses(with("[{lr_scale:2}]"), {"optim.groups.0.match"});
   space.train("run", with("[{lr_scale:2}]") + Words{"optim.groups.0.match='*'", "train.steps=1"});

@@ -335,9 +335,8 @@ TEST_CASE("a layout that cannot work is refused, with those that can") {
   const Lab lab(Family::Llama);
   const Words plan = lab.job + Words{"mode=plan", "plan.world_size=8"};
   const std::string choices =
-      "on 8 ranks, use one of:\n  parallel.tensor=1 parallel.pipeline=1 or 2 or 4\n"
-      "  parallel.tensor=2 parallel.pipeline=1 or 2 or 4\n  parallel.tensor=4 parallel.pipeline=1 "
-      "or 2\n";
+      "\n  parallel.tensor=2 parallel.pipeline=4\n  parallel.tensor=4 parallel.pipeline=1\n"
+      "  parallel.tensor=4 parallel.pipeline=2\n";
   lab.space.refuses(plan + Words{"parallel.tensor=8"}, {"12 key and value heads", choices});
   lab.space.refuses(plan + Words{"parallel.pipeline=8"}, {"5 layers", choices});
   lab.space.refuses(plan + Words{"parallel.tensor=3"}, {"multiple of 3 ranks", choices});

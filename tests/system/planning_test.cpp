@@ -172,6 +172,9 @@ TEST_CASE_FIXTURE(Planning, "plan.gpu plans for that GPU, and faults in its figu
   const Words job = blocks + Words{"plan.gpu=L40S"};
   check_mentions(plan(job).log, {"bfloat16", "cuda"});
   CHECK(planned(job, "limit.bytes").integer() == int64_t{42} << 30);
+  CHECK(planned(job + Words{"memory.limit=120GiB"}, "limit.bytes").integer() == int64_t{44} << 30);
+  const Words forgetful = TinyModel(space, Family::Llama).finetune + Words{"plan.gpu=h100"};
+  check_mentions(space.train("forgetful", forgetful).log, {"plan.gpu", "mode=plan"});
   const Words planning = blocks + Words{"mode=plan"};
   space.refuses(planning + Words{"plan.gpu=h1000"}, {"plan.gpu", "h100", "b200"});
   space.refuses(planning + Words{"plan.gpu=h100", "device=cpu"}, {"device=auto"});
