@@ -59,7 +59,9 @@ void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& s
   for (const char* key : {"checkpoint.every", "checkpoint.keep", "checkpoint.keep_every"})
     idle.when(!settings.checkpoint.enabled, key, "with checkpoint.enabled=false");
   if (runtime.is_simulated()) return;  // which has not opened the data
-  idle.when(true, "plan", "without mode=plan");
+  for (const char* key : {"plan.gpu", "plan.search", "plan.world_size"}) {
+    if (is_typed(runtime, key)) runtime.console.warn("{} has no effect without mode=plan", key);
+  }
   idle.when(!spec.data.validation, "train.eval_every",
             "without validation data; set data.val_path or data.val_fraction");
   idle.when(settings.launcher.nproc != runtime.world.size() &&
