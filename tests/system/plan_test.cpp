@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Planner, "advice keeps the layout while a micro-batch or recom
   const Words spent{"model.n_layer=1", "model.n_head=1", "optim.precision=bf16",
                     "optim.grad_precision=bf16"};
   check_mentions(space.run(job + spent + Words{"mode=plan", "memory.limit=1 MB"}).out,
-                 {"Add ranks, or lower data.seq_len."});
+                 {"plan.world_size", "data.seq_len"});
 }
 
 TEST_CASE_FIXTURE(Planner, "a run over its limit says why and what fits, and that does fit") {
