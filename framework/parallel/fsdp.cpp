@@ -145,32 +145,31 @@ void Fsdp::release_weights() {
 
 // The backward pass is steered by tape nodes at the units' edges, which run whether or not any
 // gradient crosses them, so all ranks always make the same calls.
-Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x, size_t index) {
-  Chunk& chunk = chunks_[index];
+Variable Fsdp::forward(ops::Context& context, const nn::Batch& batch, Variable x, size_t chunk) {
+  Chunk& own = chunks_[chunk];
   const Device::Charge charge(device_, Use::Activations);
-  const bool turns_back = context.training() && ends_model(index);
+  const bool turns_back = context.training() && ends_model(chunk);
   all_gather(root_, context);
-  all_gather(chunk.groups.front(), context);
+  all_gather(own.groups.front(), context);
   await(root_);
-  for (size_t unit = 0; unit < chunk.groups.size(); ++unit) {
-    const bool last = unit + 1 == chunk.groups.size();
-    if (!last) all_gather(chunk.groups[unit + 1], context);
-    if (unit + 2 < chunk.groups.size()) fetch(chunk.groups[unit + 2]);
-    await(chunk.groups[unit]);
+  for (size_t unit = 0; unit < own.groups.size(); ++unit) {
+    const bool last = unit + 1 == own.groups.size();
+    if (!last) all_gather(own.groups[unit + 1], context);
+    if (unit + 2 < own.groups.size()) fetch(own.groups[unit + 2]);
+    await(own.groups[unit]);
     if (context.training()) {
-      context.tape->paused = std::cmp_less(unit, chunk.frozen_units);
-      context.tape->record([this, &chunk, unit] {
-        if (release_after_use_) release(chunk.groups[unit]);
-        reduce_scatter(chunk.groups[unit]);
+      context.tape->paused = std::cmp_less(unit, own.frozen_units);
+      context.tape->record([this, &own, unit] {
+        if (release_after_use_) release(own.groups[unit]);
+        reduce_scatter(own.groups[unit]);
       });
     }
-    x = (*chunk.units[unit])(context, batch, x);
+    x = (*own.units[unit])(context, batch, x);
     if (context.training())
-      context.tape->record(
-          [this, &chunk, unit, &context] { before_backward(chunk, unit, context); });
-    if (release_after_use_ && !(last && turns_back)) release(chunk.groups[unit]);
+      context.tape->record([this, &own, unit, &context] { before_backward(own, unit, context); });
+    if (release_after_use_ && !(last && turns_back)) release(own.groups[unit]);
   }
-  if (std::ssize(chunk.groups) <= chunk.frozen_units) x.grad = nullptr;
+  if (std::ssize(own.groups) <= own.frozen_units) x.grad = nullptr;
   return x;
 }
 

@@ -1,5 +1,7 @@
 // Mixtures of experts: the auxiliary loss, expert parallelism, and the transforms and optimizers.
 
+#include <span>
+
 #include <fmt/ranges.h>
 
 #include "tests/system/chat_model.h"
