@@ -7,6 +7,7 @@
 
 #include <unistd.h>
 
+#include "framework/base/environment.h"
 #include "framework/base/error.h"
 #include "framework/comm/gloo_transport.h"
 #include "framework/comm/mpi_transport.h"
@@ -18,13 +19,7 @@ constexpr int kMaxRanks = 1 << 16;
 constexpr int kMaxPort = 65535;
 constexpr int kDefaultPort = 29500;  // PyTorch's
 
-/// Empty if it is not set.
-std::string text_of(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text ? text : "";
-}
-
-bool is_set(const char* variable) { return !text_of(variable).empty(); }
+bool is_set(const char* variable) { return !environment(variable).empty(); }
 
 std::optional<int> parse_number(std::string_view text) {
   int number = 0;
@@ -33,12 +28,14 @@ std::optional<int> parse_number(std::string_view text) {
   return number;
 }
 
-bool is_several(const char* variable) { return parse_number(text_of(variable)).value_or(0) > 1; }
+bool is_several(const char* variable) {
+  return parse_number(environment(variable)).value_or(0) > 1;
+}
 
 int number_in(const char* variable, int least, int most) {
-  const std::optional<int> number = parse_number(text_of(variable));
+  const std::optional<int> number = parse_number(environment(variable));
   if (!number || *number < least || *number > most)
-    reject("{}={}: set it to a number from {} to {}", variable, text_of(variable), least, most);
+    reject("{}={}: set it to a number from {} to {}", variable, environment(variable), least, most);
   return *number;
 }
 
@@ -70,7 +67,7 @@ std::vector<std::string> words_in(const std::string& path) {
 
 /// Two jobs may be given one address by mistake, and then only their arguments tell them apart.
 std::string identify_job(const std::string& launchers_id) {
-  if (is_set("TRAINER_JOB_ID")) return text_of("TRAINER_JOB_ID");
+  if (is_set("TRAINER_JOB_ID")) return environment("TRAINER_JOB_ID");
   const std::vector<std::string> command = words_in("/proc/self/cmdline");
   std::string job = launchers_id;
   for (size_t index = 1; index < command.size(); ++index) job += '\0' + command[index];
@@ -84,17 +81,18 @@ Invitation invitation_of_variables() {
         "WORLD_SIZE={} says that this is one of several ranks, but {} is not set; set RANK, "
         "MASTER_ADDR and MASTER_PORT for each of them, or unset WORLD_SIZE to run alone or with "
         "launcher.nproc",
-        text_of("WORLD_SIZE"), variable);
+        environment("WORLD_SIZE"), variable);
   }
   const int size = number_in("WORLD_SIZE", 1, kMaxRanks);
   const bool is_torchrun = is_set("TORCHELASTIC_RUN_ID");
-  return {.rank = index_in("RANK", "WORLD_SIZE", size),
-          .size = size,
-          .host = text_of("MASTER_ADDR"),
-          .ports = {port_in("MASTER_PORT")},
-          .port_is_store = text_of("TORCHELASTIC_USE_AGENT_STORE") == "True",
-          .is_one_machine = is_torchrun && text_of("LOCAL_WORLD_SIZE") == text_of("WORLD_SIZE"),
-          .job = identify_job(text_of("TORCHELASTIC_RUN_ID"))};
+  return {
+      .rank = index_in("RANK", "WORLD_SIZE", size),
+      .size = size,
+      .host = environment("MASTER_ADDR"),
+      .ports = {port_in("MASTER_PORT")},
+      .port_is_store = environment("TORCHELASTIC_USE_AGENT_STORE") == "True",
+      .is_one_machine = is_torchrun && environment("LOCAL_WORLD_SIZE") == environment("WORLD_SIZE"),
+      .job = identify_job(environment("TORCHELASTIC_RUN_ID"))};
 }
 
 Invitation invitation_of_srun() {
@@ -104,11 +102,12 @@ Invitation invitation_of_srun() {
   Invitation invitation{
       .rank = index_in("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", size),
       .size = size,
-      .host = is_set("MASTER_ADDR") ? text_of("MASTER_ADDR")
-                                    : first_host(text_of("SLURM_STEP_NODELIST")),
-      .is_one_machine = text_of("SLURM_STEP_NUM_NODES") == "1",
-      .job = fmt::format("{} {}.{} {}", text_of("SLURM_CLUSTER_NAME"), text_of("SLURM_JOB_ID"),
-                         text_of("SLURM_STEP_ID"), text_of("SLURM_RESTART_COUNT"))};
+      .host = is_set("MASTER_ADDR") ? environment("MASTER_ADDR")
+                                    : first_host(environment("SLURM_STEP_NODELIST")),
+      .is_one_machine = environment("SLURM_STEP_NUM_NODES") == "1",
+      .job =
+          fmt::format("{} {}.{} {}", environment("SLURM_CLUSTER_NAME"), environment("SLURM_JOB_ID"),
+                      environment("SLURM_STEP_ID"), environment("SLURM_RESTART_COUNT"))};
   if (invitation.host.empty())
     reject("SLURM_STEP_NODELIST is not set; set MASTER_ADDR to the node of the first task");
   if (is_set("MASTER_PORT")) {
@@ -123,7 +122,7 @@ Invitation invitation_of_srun() {
 
 /// Kubeflow writes a fixed number of nodes as "2" or as "2:2".
 std::optional<int> fixed_node_count() {
-  const std::string text = text_of("PET_NNODES");
+  const std::string text = environment("PET_NNODES");
   const size_t colon = text.find(':');
   const std::optional<int> least = parse_number(text.substr(0, colon));
   return colon == std::string::npos || least == parse_number(text.substr(colon + 1)) ? least
@@ -147,7 +146,7 @@ Launcher find_launcher() {
     return Launcher::PerNode;
   // RANK alone may be a user's own variable.
   if (is_set("WORLD_SIZE") && is_set("RANK") && is_set("MASTER_ADDR") &&
-      (text_of("WORLD_SIZE") != "1" || text_of("RANK") != "0"))
+      (environment("WORLD_SIZE") != "1" || environment("RANK") != "0"))
     return Launcher::Variables;
   if (is_several("SLURM_STEP_NUM_TASKS")) return Launcher::Srun;
   return is_several("WORLD_SIZE") ? Launcher::Variables : Launcher::None;
@@ -162,7 +161,7 @@ void check_launcher() {
         "PMI_SIZE={0} says that the launcher of another MPI started {0} copies, which cannot find "
         "each other and would each work alone; start the ranks with launcher.nproc, srun or the "
         "mpirun of this build's MPI, or unset PMI_SIZE if this is the only copy",
-        text_of("PMI_SIZE"));
+        environment("PMI_SIZE"));
   }
   if (launcher == Launcher::None || launcher == Launcher::Mpi) return;
   if (launcher == Launcher::PerNode) {
@@ -181,13 +180,13 @@ NodePlace read_node_place() {
   const int nodes = fixed_node_count().value_or(0);
   if (nodes < 1 || nodes > kMaxRanks) {
     reject("PET_NNODES={}: set it to one number of nodes, or start an elastic job with torchrun",
-           text_of("PET_NNODES"));
+           environment("PET_NNODES"));
   }
   NodePlace place{.nodes = nodes,
-                  .host = text_of(either("PET_MASTER_ADDR", "MASTER_ADDR")),
+                  .host = environment(either("PET_MASTER_ADDR", "MASTER_ADDR")),
                   .port = port_in(either("PET_MASTER_PORT", "MASTER_PORT"))};
   // It may also be a word, such as "auto".
-  if (parse_number(text_of("PET_NPROC_PER_NODE")))
+  if (parse_number(environment("PET_NPROC_PER_NODE")))
     place.ranks_per_node = number_in("PET_NPROC_PER_NODE", 1, 1024);
   if (nodes == 1) return place;
   if (place.host.empty() || !is_set(either("PET_NODE_RANK", "RANK"))) {
@@ -201,7 +200,7 @@ NodePlace read_node_place() {
 }
 
 bool torchrun_limited_threads() {
-  if (find_launcher() != Launcher::Torchrun || text_of("OMP_NUM_THREADS") != "1") return false;
+  if (find_launcher() != Launcher::Torchrun || environment("OMP_NUM_THREADS") != "1") return false;
   // This file has the variables that torchrun was started with, and not those that it added.
   const std::vector<std::string> given = words_in(fmt::format("/proc/{}/environ", getppid()));
   for (const std::string& variable : given) {

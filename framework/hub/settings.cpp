@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "framework/base/environment.h"
 #include "framework/base/error.h"
 #include "framework/config/scalar.h"
 #include "framework/http/http.h"
@@ -12,17 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string variable(const char* name, const std::string& otherwise = {}) {
-  const char* value = std::getenv(name);
-  return value && *value ? value : otherwise;
-}
-
 fs::path path_variable(const char* name, const fs::path& otherwise) {
-  return fs::absolute(config::expand_home(variable(name, otherwise)));
+  return fs::absolute(config::expand_home(environment(name, otherwise)));
 }
 
 bool is_set(const char* name) {
-  const std::string value = config::lower_case(variable(name));
+  const std::string value = config::lower_case(environment(name));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
@@ -34,14 +30,14 @@ std::string find_offline_variable() {
 }
 
 long seconds_variable(const char* name) {
-  const config::Node value = config::argument_scalar(variable(name, "10"));
+  const config::Node value = config::argument_scalar(environment(name, "10"));
   if (!value.is_number() || !(value.number() > 0))
     reject("{} is '{}'; make it a number of seconds above 0", name, value.text());
   return static_cast<long>(std::clamp(value.number(), 1.0, 86400.0));  // libcurl has a limit
 }
 
 std::string find_token(const fs::path& file) {
-  std::string token = variable("HF_TOKEN");
+  std::string token = environment("HF_TOKEN");
   const std::string source = token.empty() ? file.string() : "HF_TOKEN";
   if (std::ifstream stream(file); token.empty()) std::getline(stream, token);
   std::erase_if(token, [](unsigned char byte) { return std::isspace(byte); });
@@ -53,7 +49,7 @@ std::string find_token(const fs::path& file) {
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
-  std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
+  std::string endpoint = environment("HF_ENDPOINT", "https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
   if (http::origin_of(endpoint).empty())
     reject("HF_ENDPOINT is not a URL; write it as https://HOST");

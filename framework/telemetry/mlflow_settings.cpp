@@ -5,20 +5,16 @@
 #include <cstdlib>
 
 #include "framework/base/credentials.h"
+#include "framework/base/environment.h"
 #include "framework/base/error.h"
 #include "framework/config/scalar.h"
 
 namespace trainer::telemetry {
 namespace {
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 /// Of a variable that goes into a header, where a line end would begin another.
 std::string header_variable(const char* name) {
-  std::string value = variable(name);
+  std::string value = environment(name);
   while (value.ends_with('\n') || value.ends_with('\r')) value.pop_back();
   if (!std::ranges::all_of(value, [](unsigned char byte) { return std::isprint(byte) != 0; }))
     reject("{} has characters that HTTP cannot carry; set it again, in plain ASCII", name);
@@ -26,15 +22,15 @@ std::string header_variable(const char* name) {
 }
 
 http::Tls find_tls() {
-  const std::string insecure = config::lower_case(variable("MLFLOW_TRACKING_INSECURE_TLS"));
-  http::Tls tls{.client_certificate = variable("MLFLOW_TRACKING_CLIENT_CERT_PATH")};
+  const std::string insecure = config::lower_case(environment("MLFLOW_TRACKING_INSECURE_TLS"));
+  http::Tls tls{.client_certificate = environment("MLFLOW_TRACKING_CLIENT_CERT_PATH")};
   // The last two are those of Requests, through which MLflow's own client talks.
   for (const char* name :
        {"MLFLOW_TRACKING_SERVER_CERT_PATH", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
-    if (tls.authorities.empty()) tls.authorities = variable(name);
+    if (tls.authorities.empty()) tls.authorities = environment(name);
   }
   tls.verifies = insecure != "true" && insecure != "1";
-  if (!tls.verifies && !variable("MLFLOW_TRACKING_SERVER_CERT_PATH").empty()) {
+  if (!tls.verifies && !environment("MLFLOW_TRACKING_SERVER_CERT_PATH").empty()) {
     reject(
         "MLFLOW_TRACKING_INSECURE_TLS and MLFLOW_TRACKING_SERVER_CERT_PATH exclude each other; "
         "unset one");
@@ -76,17 +72,17 @@ MlflowUri parse_mlflow_uri(std::string_view text, std::string_view source) {
 
 std::optional<MlflowSettings> MlflowSettings::find(
     const std::optional<std::string>& configured_uri) {
-  const std::string uri = configured_uri.value_or(variable("MLFLOW_TRACKING_URI"));
+  const std::string uri = configured_uri.value_or(environment("MLFLOW_TRACKING_URI"));
   if (uri.empty()) return std::nullopt;
   MlflowSettings settings{
       .server = parse_mlflow_uri(uri, configured_uri ? "run.mlflow_uri" : "MLFLOW_TRACKING_URI"),
       .token = header_variable("MLFLOW_TRACKING_TOKEN"),
       .workspace = header_variable("MLFLOW_WORKSPACE"),
-      .experiment_name = variable("MLFLOW_EXPERIMENT_NAME"),
-      .experiment_id = variable("MLFLOW_EXPERIMENT_ID"),
+      .experiment_name = environment("MLFLOW_EXPERIMENT_NAME"),
+      .experiment_id = environment("MLFLOW_EXPERIMENT_ID"),
       .tls = find_tls()};
-  const std::string user = variable("MLFLOW_TRACKING_USERNAME");
-  const std::string password = variable("MLFLOW_TRACKING_PASSWORD");
+  const std::string user = environment("MLFLOW_TRACKING_USERNAME");
+  const std::string password = environment("MLFLOW_TRACKING_PASSWORD");
   if (MlflowUri& server = settings.server;
       server.user.empty() && server.password.empty() && !user.empty() && !password.empty()) {
     server.user = user;

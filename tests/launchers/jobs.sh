@@ -1,22 +1,8 @@
 # shellcheck shell=bash
-# What the tests of launchers share: a small job, a scratch folder, and ways to wait and to check.
+# What the tests of launchers share: a small job, a scratch folder, and a check of exit codes.
 
-skip() {
-  echo "Skipped: $1"
-  exit 77
-}
-
-# expect COMMAND...
-expect() { "$@" || { echo "Failed: $*" && return 1; }; }
-
-# wait_until COMMAND...
-wait_until() {
-  local deadline=$((SECONDS + 120))
-  until "$@"; do
-    ((SECONDS < deadline)) || { echo "It has not come true: $*" && return 1; }
-    sleep 0.1
-  done
-}
+# shellcheck source=tests/support/checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../support/checks.sh"
 
 # exits CODE PID
 exits() {
@@ -24,8 +10,6 @@ exits() {
   wait "$2" || status=$?
   expect test "$status" = "$1"
 }
-
-losses() { grep -o '"step":[0-9]*,"loss":[^,]*' "$1/metrics.jsonl"; }
 
 # enter_scratch_folder TRAINER: sets `job`. A failure prints the ends of the folder's *.out files.
 enter_scratch_folder() {

@@ -1,10 +1,8 @@
 # shellcheck shell=bash
 # A Slurm cluster of one node, on the loopback of namespaces that end with the test.
 
-skip() {
-  echo "Skipped: $1"
-  exit 77
-}
+# shellcheck source=tests/support/checks.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../support/checks.sh"
 
 # Runs this script again as the first process of new namespaces, so no daemon can outlive it.
 enter_namespaces() {
@@ -16,15 +14,6 @@ enter_namespaces() {
   done
   "${isolate[@]}" true || skip "it takes root, and the right to make namespaces"
   exec "${isolate[@]}" env --ignore-environment PATH="$PATH" LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-}" "$0" "$@"
-}
-
-# wait_until COMMAND...
-wait_until() {
-  local deadline=$((SECONDS + 120))
-  until "$@"; do
-    ((SECONDS < deadline)) || { echo "It has not come true: $*" && return 1; }
-    sleep 0.1
-  done
 }
 
 node_is_idle() { [[ $(sinfo --noheader --partition low --format %t) == idle ]]; }
