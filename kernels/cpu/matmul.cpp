@@ -56,7 +56,7 @@ Grid choose_grid(const Matmul& call, int threads, InstructionSet isa) {
 
 /// Lays a block of B out as panels of [depth][kTileCols], the last one padded with zeros.
 template <class S, class T>
-void pack_b(const Matrix& b, float* packed) {
+void pack_b(const Matrix b, float* packed) {
   constexpr int kCols = kTileCols<S>;
   const int64_t whole = b.cols / kCols * kCols;
   for (int64_t k = 0; k < b.rows; ++k) {
@@ -95,33 +95,57 @@ void pack_b_transposed(const Matrix& b, float* packed, float* wide) {
 
 /// Lays a block of A's transpose out as panels of [depth][kTileRows].
 template <class T>
-void pack_a_transposed(const Matrix& a, float* slab) {
+void pack_a_transposed(const Matrix a, float* slab) {
+  const int64_t whole = a.cols / kTileRows * kTileRows;
   float wide[kSlabRows] = {};
   for (int64_t k = 0; k < a.rows; ++k) {
     const T* row = a.row<T>(k);
-    for (int64_t i = 0; i < kSlabRows; i += 64 / sizeof(T)) {
-      __builtin_prefetch(row + 8 * a.stride + i);
-      __builtin_prefetch(row + kSlabRows + i, 0, 2);
-    }
+    for (int64_t i = 0; i <= kSlabRows; i += 64 / sizeof(T))
+      __builtin_prefetch(row + 6 * a.stride + i);
     const float* from = wide;
-    if (a.cols < kSlabRows) {
-      convert_row(row, wide, a.cols);
-    } else if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, float>) {
       from = row;
     } else {
-      convert_row(row, wide, kSlabRows);
+      convert_row(row, wide, a.cols);
     }
-#pragma GCC unroll 8
-    for (int64_t first = 0; first < kSlabRows; first += kTileRows) {
-      std::memcpy(slab + first * a.rows + k * kTileRows, from + first, kTileRows * sizeof(float));
+    float* to = slab + k * kTileRows;
+    for (int64_t first = 0; first < whole; first += kTileRows, to += kTileRows * a.rows)
+      std::memcpy(to, from + first, kTileRows * sizeof(float));
+#pragma GCC unroll 5
+    for (int i = 0; i < kTileRows - 1; ++i) {
+      if (whole + i < a.cols) to[i] = from[whole + i];
     }
   }
 }
 
-/// Rows of A against a packed block of B. `tile` describes the first tile.
+/// Brings the block that will be packed next into L2, a few rows before each tile, so that the wait
+/// for it hides behind arithmetic.
+class Prefetcher {
+ public:
+  Prefetcher(const Matrix& block, int64_t tiles)
+      : row_(static_cast<const char*>(block.data)),
+        bytes_(block.cols * size_of(block.dtype)),
+        stride_(block.stride * size_of(block.dtype)),
+        left_(block.rows),
+        per_tile_(ceil_div(block.rows, tiles)) {}
+
+  void advance() {
+    for (int64_t i = 0; i < per_tile_ && left_ > 0; ++i, --left_, row_ += stride_) {
+      for (int64_t byte = 0; byte < bytes_; byte += 64) __builtin_prefetch(row_ + byte, 0, 2);
+    }
+  }
+
+ private:
+  const char* row_;
+  int64_t bytes_, stride_, left_, per_tile_;
+};
+
+/// Rows of A against a packed block of B. `tile` describes the first tile, and `next` is the slab
+/// of a transposed A that follows.
 template <class S, int AStep>
-void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
+void multiply_slab(Tile tile, int64_t rows, int64_t cols, const Matrix& next) {
   constexpr int kCols = kTileCols<S>;
+  Prefetcher ahead(next, ceil_div(rows, kTileRows) * ceil_div(cols, kCols));
   const int64_t depth = tile.depth;
   const int64_t a_row = AStep == 1 ? tile.a_row : 1;
   const int64_t a_panel = kTileRows * (AStep == 1 ? a_row : depth);
@@ -138,6 +162,7 @@ void multiply_slab(Tile tile, int64_t rows, int64_t cols) {
           if constexpr (AStep == 1) __builtin_prefetch(a + a_panel + r * a_row + col + i, 0, 2);
         }
       }
+      if constexpr (AStep != 1) ahead.advance();
       Tile one{depth, a, a_row,      AStep, tile.b + col * depth,
                kCols, c, tile.c_row, start, tile.start_row};
       const int64_t width = cols - col;
@@ -281,10 +306,23 @@ class Task {
     }
     fetch_slab(tile, row, rows, first);
     if (call_.transpose_a) {
-      vectorized(isa_, [&]<class S>(S) { multiply_slab<S, kTileRows>(tile, rows, out_.cols); });
+      const Matrix next = transposed_slab_after(row, first);
+      vectorized(isa_,
+                 [&]<class S>(S) { multiply_slab<S, kTileRows>(tile, rows, out_.cols, next); });
     } else {
-      vectorized(isa_, [&]<class S>(S) { multiply_slab<S, 1>(tile, rows, out_.cols); });
+      vectorized(isa_, [&]<class S>(S) { multiply_slab<S, 1>(tile, rows, out_.cols, {}); });
     }
+  }
+
+  Matrix transposed_slab_after(int64_t row, int64_t first) const {
+    row += kSlabRows;
+    if (row >= out_.rows) {
+      row = 0;
+      first += step_;
+    }
+    if (first >= call_.inner()) return {};
+    return call_.a.block(first, first_row_ + row, std::min(step_, call_.inner() - first),
+                         std::min(kSlabRows, out_.rows - row));
   }
 
   const Matmul& call_;

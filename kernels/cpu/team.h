@@ -35,13 +35,14 @@ template <class Body>
 }
 
 #ifdef __x86_64__
+// Without prfchw, a prefetch for writing leaves the line shared, and each store waits to own it.
 template <class Body>
-[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const Body& body) {
+[[gnu::flatten, gnu::target("prfchw,avx2,fma")]] void run_avx2(const Body& body) {
   body(Simd<8>{});
 }
 
 template <class Body>
-[[gnu::flatten, gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq")]] void run_avx512(
+[[gnu::flatten, gnu::target("prfchw,avx2,fma,avx512f,avx512vl,avx512bw,avx512dq")]] void run_avx512(
     const Body& body) {
   body(Simd<16>{});
 }
