@@ -14,8 +14,12 @@ if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # sm_90 keeps its PTX, which the driver can compile for later GPUs.
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;89-real;90" CACHE STRING "GPUs to compile for")
+  # sm_90 keeps its PTX, which the driver can compile for any later GPU.
+  set(architectures 80-real 89-real 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPUs to compile for")
 endif()
 enable_language(CUDA)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which first knows nvcc's flag for C++20

@@ -3,17 +3,17 @@
 #include "kernels/cuda/attention_bf16.cuh"
 
 namespace trainer::kernels::cuda {
-namespace {
 
-template <int Width>
+template <int Width, int Threads>
 struct Mma {
   static constexpr int kWidth = Width;
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = Threads;
   // Any more would spill registers or, at a width of 256, overflow shared memory.
-  static constexpr Tiling kForward = Width == 256 ? Tiling{32, 1} : Tiling{64, Width == 64 ? 3 : 2};
-  static constexpr Tiling kQueries{4096 / Width, Width == 256 ? 1 : 2};
+  static constexpr int kBlocks = Width == 256 ? 1 : 256 / Threads;
+  static constexpr Tiling kForward{Width == 256 ? 32 : 64, Width == 64 ? 3 : kBlocks};
+  static constexpr Tiling kQueries{4096 / Width, kBlocks};
   static constexpr Tiling kKeys = kQueries;
-  static constexpr int kMaxSharedBytes = 99 << 10;  // of sm_86 and sm_89
+  static constexpr int kMaxSharedBytes = 99 << 10;  // of sm_86, sm_89 and sm_120
 
   __device__ __forceinline__ static void publish_tiles() {}
   template <int Pending, class... Sums>
@@ -58,13 +58,32 @@ struct Mma {
   }
 };
 
-}  // namespace
+// Where two blocks of four warps would overflow that shared memory, one block of eight shares its
+// streamed tiles. A multiprocessor then has eight warps to hide latency with, on any GPU.
+template <int Width>
+using Forward = Mma<Width, Width == 128 ? 256 : 128>;
+template <int Width>
+using Backward = Mma<Width, Width <= 128 ? 256 : 128>;
+/// For generation, where all warps but one would have no query.
+template <int Width>
+using FewQueries = Mma<Width, 128>;
 
-void attend_with_mma(const Attention& call, Queue queue) { attend_on<Mma>(call, queue); }
+template <class Cores, class Scratch>
+constexpr int kResidentWarps = (100 << 10) / (sizeof(Scratch) + 1024) * Cores::kThreads / kWarp;
+template <int Width>
+constexpr bool kHasEightWarps =
+    kResidentWarps<Forward<Width>, ForwardScratch<Forward<Width>>> >= 8 &&
+    kResidentWarps<Backward<Width>, QueryScratch<Backward<Width>>> >= 8 &&
+    kResidentWarps<Backward<Width>, KeyScratch<Backward<Width>>> >= 8;
+static_assert(kHasEightWarps<64> && kHasEightWarps<128>);
+
+void attend_with_mma(const Attention& call, Queue queue) {
+  call.seq_len <= 64 ? attend_on<FewQueries>(call, queue) : attend_on<Forward>(call, queue);
+}
 
 void attend_with_mma(const AttentionBackward& call, const float* corrections, int splits,
                      Queue queue) {
-  attend_on<Mma>(call, corrections, splits, queue);
+  attend_on<Backward>(call, corrections, splits, queue);
 }
 
 }  // namespace trainer::kernels::cuda
