@@ -9,30 +9,44 @@ namespace {
 
 using data::PackedBatch;
 
-/// With this many micro-batches, stages are idle for less than a fifth of a step.
-int64_t fewest_micro_batches(const parallel::Layout& layout) {
-  return std::max(1, 4 * (layout.stages - 1));
+int64_t share_of_rank(const TrainOptions& train, const parallel::Layout& layout) {
+  return ceil_div(train.global_batch_size, layout.data_ranks());
 }
 
 }  // namespace
 
-Batching Batching::choose(const TrainOptions& train, const parallel::Layout& layout,
-                          const data::Dataset& dataset) {
-  constexpr int64_t kAutomaticTokens = 8192;
-  const int64_t share = ceil_div(train.global_batch_size, layout.data_ranks());
-  const int64_t wanted = ceil_div(share, fewest_micro_batches(layout));
-  const int64_t most = train.micro_batch_size.value_or(
-      std::clamp<int64_t>(kAutomaticTokens * layout.context / dataset.max_length(), 1, wanted));
-  int64_t size =
-      train.micro_batch_size ? std::min(most, share) : ceil_div(share, ceil_div(share, most));
-  if (dataset.is_packed() && !train.micro_batch_size) {
+int64_t fewest_micro_batches(const parallel::Layout& layout) {
+  return std::max(1, 4 * (layout.stages - 1));
+}
+
+int64_t even_micro_size(const TrainOptions& train, const parallel::Layout& layout, int64_t most) {
+  const int64_t share = share_of_rank(train, layout);
+  return ceil_div(share, ceil_div(share, std::max<int64_t>(most, 1)));
+}
+
+int64_t useful_micro_size(const TrainOptions& train, const parallel::Layout& layout,
+                          const data::Dataset& dataset, int64_t tokens) {
+  const int64_t wanted = ceil_div(share_of_rank(train, layout), fewest_micro_batches(layout));
+  const int64_t most =
+      std::clamp<int64_t>(tokens * layout.context / dataset.max_length(), 1, wanted);
+  if (dataset.is_packed()) {
     // Most steps then fit, and no memory is reserved for a batch of nothing but the longest sample.
     constexpr double kHeadroom = 1.5;
     const double typical = kHeadroom * dataset.mean_length() * static_cast<double>(wanted);
     const auto enough = std::ceil(typical / static_cast<double>(dataset.max_length()));
     if (enough < static_cast<double>(wanted))
-      size = std::clamp<int64_t>(static_cast<int64_t>(enough), 1, most);
+      return std::clamp<int64_t>(static_cast<int64_t>(enough), 1, most);
   }
+  return even_micro_size(train, layout, most);
+}
+
+Batching Batching::choose(const TrainOptions& train, const parallel::Layout& layout,
+                          const data::Dataset& dataset) {
+  constexpr int64_t kUsualTokens = 8192;
+  const int64_t share = share_of_rank(train, layout);
+  const int64_t size = train.micro_batch_size
+                           ? std::min(*train.micro_batch_size, share)
+                           : useful_micro_size(train, layout, dataset, kUsualTokens);
   return {train.global_batch_size, size, ceil_div(share, size)};
 }
 

@@ -18,6 +18,16 @@ struct Batching {
                          const data::Dataset& dataset);
 };
 
+/// With this many micro-batches, stages are idle for less than a fifth of a step.
+int64_t fewest_micro_batches(const parallel::Layout& layout);
+
+/// The size nearest to `most`, and no greater, that cuts a rank's samples with the least padding.
+int64_t even_micro_size(const TrainOptions& train, const parallel::Layout& layout, int64_t most);
+
+/// The micro-batch size that a step can put to use, up to `tokens` on each rank.
+int64_t useful_micro_size(const TrainOptions& train, const parallel::Layout& layout,
+                          const data::Dataset& dataset, int64_t tokens);
+
 /// Of a whole global batch.
 struct BatchTotals {
   int64_t weight = 0, tokens = 0, targets = 0, samples = 0;

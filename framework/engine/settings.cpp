@@ -118,7 +118,8 @@ void TrainOptions::declare(config::Section section) {
       .add("micro_batch_size", micro_batch_size,
            "Samples in one forward pass of a rank; the rest takes gradient accumulation. Records "
            "are packed, as many as fit in this many of full length. auto is what a rank's share of "
-           "a step needs, up to 8,192 tokens, or fewer if train.recompute=auto finds that faster")
+           "a step needs, up to 8,192 tokens; train.recompute=auto may lower that to fit, or raise "
+           "it up to 32,768 on a GPU")
       .automatic()
       .at_least(1)
       .at_most(1 << 24);

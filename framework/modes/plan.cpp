@@ -160,8 +160,10 @@ Candidate plan_as_given(const planner::Subject& job, const Budget& budget) {
                                                    planner::Depth::Exact)};
   };
   Candidate plain = attempt(job.spec.settings);
-  if (plain.trial.device_excess <= 0 || !planner::chooses_recomputation(job.spec)) return plain;
-  return attempt(planner::choose_for_plan(job, budget));
+  if (!planner::chooses_recomputation(job.spec)) return plain;
+  const engine::Settings chosen =
+      planner::choose_for_plan(job, budget, plain.trial.device_excess <= 0);
+  return planner::describe_choice(plain.settings, chosen).empty() ? plain : attempt(chosen);
 }
 
 void check_searchable(const engine::Resolved& spec, const Budget& budget) {

@@ -146,8 +146,10 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
   if (spec.settings.transforms.lora.enabled() && !origin.pretrained_name && !origin.checkpoint)
     runtime.console.warn(
         "lora.rank freezes weights that are random, as model.pretrained is not set");
-  model.attention = planner::self_test(runtime, origin, spec);
-  spec.settings.train = planner::preflight({runtime, origin, spec, model.attention});
+  const planner::Choices choices =
+      planner::preflight({runtime, origin, spec, planner::wanted_attention(runtime, spec)});
+  spec.settings.train = choices.train;
+  model.attention = choices.attention;
   transforms::checkpoint_activations(*model.module, spec.settings.train.recompute_policy());
 
   engine::Loaded loaded;

@@ -14,18 +14,31 @@ namespace trainer::planner {
 using engine::Settings;
 using transforms::Recompute;
 
+namespace {
+
+Settings choose_by(const Judge& judge, const Subject& job, const Settings& given,
+                   const Budget& budget, bool fits) {
+  const bool is_automatic = !given.train.micro_batch_size;
+  if (!fits) return Fitter(job, judge).fastest(given, job.runtime.layout, is_automatic).settings;
+  // A CPU gains nothing from larger matmuls, and shares its memory with other programs.
+  if (!is_automatic || !job.hardware.is_gpu() || budget.device_bytes == Budget::kUnlimited)
+    return given;
+  return Fitter(job, judge).enlarge(given, job.runtime.layout);
+}
+
+}  // namespace
+
 bool chooses_recomputation(const engine::Resolved& spec) {
   return spec.settings.train.recompute == Recompute::Auto && spec.total_steps > 0;
 }
 
-Settings choose_for_plan(const Subject& job, const Budget& budget) {
+Settings choose_for_plan(const Subject& job, const Budget& budget, bool fits) {
   const Subject as_in_run{job.runtime, job.origin, job.spec, job.attention,
                           reference_hardware(job.hardware.device)};
-  const Fitter fitter(job, [&](const Settings& settings, Depth depth) {
+  const Judge by_stages = [&](const Settings& settings, Depth depth) {
     return try_stages(as_in_run, settings, job.runtime.layout, budget, depth);
-  });
-  const Settings& given = job.spec.settings;
-  return fitter.fastest(given, job.runtime.layout, !given.train.micro_batch_size).settings;
+  };
+  return choose_by(by_stages, job, job.spec.settings, budget, fits);
 }
 
 const Simulation& RankTrials::own(const Settings& settings) {
@@ -33,7 +46,7 @@ const Simulation& RankTrials::own(const Settings& settings) {
   const Key key{
       engine::Batching::choose(train, job_.runtime.layout, *job_.spec.data.train).micro_size,
       train.recompute == Recompute::Auto ? Recompute::None : train.recompute,
-      train.recompute_layers};
+      train.recompute_layers, job_.attention.cudnn};
   if (!latest_ || latest_->first != key)
     return latest_.emplace(key, simulate(job_, settings, job_.runtime.layout)).second;
   return latest_->second;
@@ -78,10 +91,7 @@ Settings RankTrials::choose(const Settings& given, const Budget& budget) {
   const Judge by_all_ranks = [&](const Settings& settings, Depth depth) {
     return judge(settings, budget, depth);
   };
-  if (by_all_ranks(given, Depth::Exact).fits()) return given;
-  return Fitter(job_, by_all_ranks)
-      .fastest(given, job_.runtime.layout, !given.train.micro_batch_size)
-      .settings;
+  return choose_by(by_all_ranks, job_, given, budget, by_all_ranks(given, Depth::Exact).fits());
 }
 
 std::string describe_choice(const Settings& given, const Settings& chosen) {

@@ -9,8 +9,8 @@ namespace trainer::planner {
 /// Whether the settings leave anything to choose.
 bool chooses_recomputation(const engine::Resolved& spec);
 
-/// For a plan whose job does not fit as it is: the fastest setting that does, or else the leanest.
-engine::Settings choose_for_plan(const Subject& job, const Budget& budget);
+/// The fastest setting that fits, or else the leanest. `fits` is whether the job does as it is.
+engine::Settings choose_for_plan(const Subject& job, const Budget& budget, bool fits);
 
 /// Judges settings for a running job, whose ranks each simulate only themselves.
 class RankTrials {
@@ -19,13 +19,13 @@ class RankTrials {
 
   /// Exact. The latest is kept, so a job that fits as it is simulates itself once.
   const Simulation& own(const engine::Settings& settings);
-  /// Collective, with each rank's own budget. `given` if that fits, else as choose_for_plan.
+  /// Collective, with each rank's own budget. It chooses as choose_for_plan does.
   engine::Settings choose(const engine::Settings& given, const Budget& budget);
 
  private:
   Trial judge(const engine::Settings& settings, const Budget& budget, Depth depth);
 
-  using Key = std::tuple<int64_t, transforms::Recompute, std::optional<int64_t>>;
+  using Key = std::tuple<int64_t, transforms::Recompute, std::optional<int64_t>, bool>;
 
   const Subject& job_;
   std::optional<std::pair<Key, Simulation>> latest_;

@@ -51,7 +51,7 @@ StageTime time_of(const Subject& job, const engine::TrainOptions& train, const S
       engine::Batching::choose(train, rank.layout, *job.spec.data.train).micro_batches);
   const kernels::meta::Tally tally = average_step(job, train, rank);
   // Records are dealt into enough micro-batches to fill the pipeline.
-  const double dealt = std::clamp(4.0 * (rank.layout.stages - 1),
+  const double dealt = std::clamp(static_cast<double>(engine::fewest_micro_batches(rank.layout)),
                                   micro_batches * fill_of(*job.spec.data.train), micro_batches);
   return {tally.seconds(), (tally.seconds() - tally.optimizer_seconds) / dealt,
           std::llround(dealt)};

@@ -34,12 +34,6 @@ config::Node keys_of(Settings settings) {
 
 }  // namespace
 
-int64_t even_micro_size(const engine::TrainOptions& train, const parallel::Layout& layout,
-                        int64_t most) {
-  const int64_t share = ceil_div(train.global_batch_size, layout.data_ranks());
-  return ceil_div(share, ceil_div(share, std::max<int64_t>(most, 1)));
-}
-
 Fitter::Fitter(const Subject& job, Judge judge)
     : dataset_(*job.spec.data.train),
       judge_(std::move(judge)),
@@ -85,7 +79,7 @@ Candidate Fitter::fastest(Settings settings, const parallel::Layout& layout,
   std::vector<Candidate> hopeful;
   Candidate leanest;
   for (int64_t size = engine::Batching::choose(settings.train, layout, dataset_).micro_size;;
-       size = even_micro_size(settings.train, layout, size / 2)) {
+       size = engine::even_micro_size(settings.train, layout, size / 2)) {
     settings.train.micro_batch_size = size;
     leanest = least_recomputation(settings);
     if (leanest.trial.device_excess <= 0) hopeful.push_back(leanest);
@@ -101,13 +95,29 @@ Candidate Fitter::fastest(Settings settings, const parallel::Layout& layout,
     if (best && best->trial.seconds <= candidate.trial.seconds) break;
     Candidate exact = confirm(candidate.settings);
     if (exact.trial.device_excess > 0) continue;
-    const bool held = rung_of(exact.settings.train, blocks_) ==
-
-                      rung_of(candidate.settings.train, blocks_);
+    const bool held =
+        rung_of(exact.settings.train, blocks_) == rung_of(candidate.settings.train, blocks_);
     if (!best || exact.trial.seconds < best->trial.seconds) best = std::move(exact);
     if (held) break;
   }
   return best ? *std::move(best) : confirm(leanest.settings);
+}
+
+Settings Fitter::enlarge(const Settings& given, const parallel::Layout& layout) const {
+  constexpr double kWorthTheMemory = 0.99;
+  const int64_t usual = engine::Batching::choose(given.train, layout, dataset_).micro_size;
+  for (const int64_t tokens : {32768, 16384}) {
+    const int64_t size = engine::useful_micro_size(given.train, layout, dataset_, tokens);
+    if (size <= usual) break;
+    Settings larger = given;
+    larger.train.micro_batch_size = size;
+    const Trial rough = judge_(larger, Depth::Rough);
+    if (rough.device_excess <= 0 &&
+        rough.seconds < kWorthTheMemory * judge_(given, Depth::Rough).seconds &&
+        judge_(larger, Depth::Exact).device_excess <= 0)
+      return larger;
+  }
+  return given;
 }
 
 std::vector<std::string> overrides_between(const Settings& given, const Settings& chosen,

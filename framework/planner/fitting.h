@@ -11,10 +11,6 @@ struct Candidate {
   Trial trial;
 };
 
-/// The size nearest to `most`, and no greater, that cuts a rank's samples with the least padding.
-int64_t even_micro_size(const engine::TrainOptions& train, const parallel::Layout& layout,
-                        int64_t most);
-
 /// Recomputation is a ladder: none, selective, more and more whole blocks, and full.
 class Fitter {
  public:
@@ -29,6 +25,8 @@ class Fitter {
   /// micro-batches too.
   Candidate fastest(engine::Settings settings, const parallel::Layout& layout,
                     bool may_shrink) const;
+  /// `given` with the largest micro-batch that fits without recomputation and is clearly faster.
+  engine::Settings enlarge(const engine::Settings& given, const parallel::Layout& layout) const;
 
  private:
   const data::Dataset& dataset_;

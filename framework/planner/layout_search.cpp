@@ -126,8 +126,8 @@ class Search {
     settings.train.micro_batch_size.reset();
     const auto automatic =
         static_cast<double>(engine::Batching::choose(settings.train, layout, dataset).micro_size);
-    const int64_t size = even_micro_size(settings.train, layout,
-                                         std::llround(std::ldexp(automatic, point.doublings)));
+    const int64_t size = engine::even_micro_size(
+        settings.train, layout, std::llround(std::ldexp(automatic, point.doublings)));
     settings.train.micro_batch_size = size;
     point.doublings =
         static_cast<int>(std::lround(std::log2(static_cast<double>(size) / automatic)));

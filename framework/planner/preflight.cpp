@@ -10,7 +10,7 @@
 #include "framework/planner/advice.h"
 #include "framework/planner/auto_recompute.h"
 #include "framework/planner/memory_limit.h"
-#include "framework/planner/simulate.h"
+#include "framework/planner/self_test.h"
 
 namespace trainer::planner {
 namespace {
@@ -20,21 +20,27 @@ Budget budget_of(const MemoryLimit& limit, const std::optional<MemoryLimit>& hos
 }
 
 /// Collective. A choice that depended on the GPU's free memory might not repeat, so it is judged by
-/// the total. Should less be free than that assumes, the micro-batch stays and only recomputation
-/// rises, which changes no bit of the results.
-engine::Settings choose_settings(const Subject& job, const std::optional<MemoryLimit>& limit,
-                                 RankTrials& trials) {
+/// the total.
+engine::Settings choose_settings(const Subject& job, RankTrials& trials) {
   const engine::Settings& given = job.spec.settings;
   if (!chooses_recomputation(job.spec) || !given.memory.limit) return given;
-  const Budget present = limit ? budget_of(*limit) : Budget{};
-  const auto gpu = job.runtime.device.backend().memory();
-  if (!gpu || !given.memory.is_auto()) return trials.choose(given, present);
-  engine::Settings steady =
-      trials.choose(given, {steady_gpu_bytes(gpu->total_bytes, job.runtime.layout.ranks)});
+  if (const auto gpu = job.runtime.device.backend().memory(); gpu && given.memory.is_auto())
+    return trials.choose(given, {steady_gpu_bytes(gpu->total_bytes, job.runtime.layout.ranks)});
+  const std::optional<MemoryLimit> limit = measure_limit(job.runtime, given.memory);
+  return trials.choose(given, limit ? budget_of(*limit) : Budget{});
+}
+
+/// Collective. Should less of a GPU be free than `steady` assumes, the micro-batch stays and only
+/// recomputation rises, which changes no bit of the results.
+engine::Settings fit_free_memory(const Subject& job, const engine::Settings& steady,
+                                 const std::optional<MemoryLimit>& limit, RankTrials& trials) {
+  if (!chooses_recomputation(job.spec) || !steady.memory.is_auto() || !job.hardware.is_gpu() ||
+      !limit)
+    return steady;
   engine::Settings pinned = steady;
   pinned.train.micro_batch_size =
       engine::Batching::choose(steady.train, job.runtime.layout, *job.spec.data.train).micro_size;
-  engine::Settings chosen = trials.choose(pinned, present);
+  engine::Settings chosen = trials.choose(pinned, budget_of(*limit));
   if (describe_choice(pinned, chosen).empty()) return steady;
   job.runtime.console.warn(
       "a GPU has less memory free than its size suggests, so the job recomputes more and is "
@@ -123,12 +129,15 @@ void preflight_weights(const Subject& job) {
   });
 }
 
-engine::TrainOptions preflight(const Subject& job) {
+Choices preflight(Subject job) {
+  RankTrials trials(job);
+  const engine::Settings steady = choose_settings(job, trials);
+  // The self-test loads the libraries' kernels, so free memory is measured after it.
+  job.attention = self_test(job, steady);
   const std::optional<MemoryLimit> limit = measure_limit(job.runtime, job.spec.settings.memory);
   const std::optional<MemoryLimit> host_limit =
       measure_host_limit(job.runtime, job.spec.settings.memory);
-  RankTrials trials(job);
-  const engine::Settings chosen = choose_settings(job, limit, trials);
+  const engine::Settings chosen = fit_free_memory(job, steady, limit, trials);
   const std::string choice = describe_choice(job.spec.settings, chosen);
   std::string line;
   std::vector<int64_t> footprints(job.runtime.world.size());
@@ -149,10 +158,10 @@ engine::TrainOptions preflight(const Subject& job) {
   const std::vector<std::string> lines = job.runtime.world.gather(line);
   const auto peak_rank = std::ranges::max_element(footprints);
   if (!choice.empty())
-    job.runtime.console.info("to fit memory.limit, train.recompute=auto chose {}", choice);
+    job.runtime.console.info("within memory.limit, train.recompute=auto chose {}", choice);
   if (job.runtime.world.is_root() && *peak_rank > 0)
     job.runtime.console.info("{}", lines[peak_rank - footprints.begin()]);
-  return chosen.train;
+  return {chosen.train, job.attention};
 }
 
 }  // namespace trainer::planner

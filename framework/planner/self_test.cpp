@@ -5,7 +5,6 @@
 
 #include "framework/base/host_name.h"
 #include "framework/engine/devices.h"
-#include "framework/planner/simulate.h"
 #include "framework/selftest/cudnn_check.h"
 #include "framework/selftest/known_answers.h"
 #include "kernels/api/cudnn_plan.h"
@@ -80,15 +79,14 @@ kernels::AttentionChoice wanted_attention(const engine::Runtime& runtime,
           .deterministic = spec.settings.train.deterministic};
 }
 
-kernels::AttentionChoice self_test(const engine::Runtime& runtime, const engine::Origin& origin,
-                                   const engine::Resolved& spec) {
-  kernels::AttentionChoice attention = wanted_attention(runtime, spec);
-  if (!is_gpu(runtime) || spec.total_steps == 0) return attention;
+kernels::AttentionChoice self_test(const Subject& job, const engine::Settings& settings) {
+  const engine::Runtime& runtime = job.runtime;
+  if (!is_gpu(runtime) || job.spec.total_steps == 0) return job.attention;
   const Stopwatch watch;
   Workload workload;
   Device gpu = runtime.device.with_own_pools();
   runtime.world.agree([&] {
-    list_kernels({runtime, origin, spec, attention}, [&](const kernels::Kernel& kernel) {
+    list_kernels(job, settings, [&](const kernels::Kernel& kernel) {
       workload.test.add(kernel);
       if (const auto* call = std::get_if<kernels::AttentionBackward>(&kernel))
         workload.attention.try_emplace(
@@ -105,8 +103,7 @@ kernels::AttentionChoice self_test(const engine::Runtime& runtime, const engine:
   });
   runtime.console.info("GPU self-test: {} kernels match the CPU ({:.2f} s)", workload.test.size(),
                        watch.seconds());
-  attention.cudnn = may_use_cudnn(runtime, spec, workload, gpu);
-  return attention;
+  return {may_use_cudnn(runtime, job.spec, workload, gpu), job.attention.deterministic};
 }
 
 }  // namespace trainer::planner

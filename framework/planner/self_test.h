@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/engine/resolve.h"
+#include "framework/planner/simulate.h"
 
 namespace trainer::planner {
 
@@ -9,8 +9,8 @@ kernels::AttentionChoice wanted_attention(const engine::Runtime& runtime,
                                           const engine::Resolved& spec);
 
 /// Before training on a GPU: throws on every rank unless each GPU gives the CPU's results for the
-/// kernels that its rank will run. Returns the wanted attention, less cuDNN where that fails.
-kernels::AttentionChoice self_test(const engine::Runtime& runtime, const engine::Origin& origin,
-                                   const engine::Resolved& spec);
+/// kernels that its rank will run with `settings`. Returns the job's attention, less cuDNN where
+/// that fails.
+kernels::AttentionChoice self_test(const Subject& job, const engine::Settings& settings);
 
 }  // namespace trainer::planner

@@ -145,11 +145,11 @@ const telemetry::Phase& Simulation::peak_phase() const {
   return *std::ranges::max_element(phases, {}, &telemetry::Phase::device_peak_bytes);
 }
 
-void list_kernels(const Subject& job, const std::function<void(const kernels::Kernel&)>& visit) {
+void list_kernels(const Subject& job, engine::Settings settings,
+                  const std::function<void(const kernels::Kernel&)>& visit) {
   // Two micro-batches launch every kind of call that more would.
   const parallel::Layout& layout = job.runtime.layout;
-  const engine::Batching batching = engine::batching_of(job.spec, layout);
-  engine::Settings settings = job.spec.settings;
+  const auto batching = engine::Batching::choose(settings.train, layout, *job.spec.data.train);
   settings.train.micro_batch_size = batching.micro_size;
   settings.train.global_batch_size =
       std::min(batching.global_size, 2 * batching.micro_size * layout.data_ranks());

@@ -53,6 +53,7 @@ Simulation simulate_stage(const Subject& job, const engine::Settings& settings,
 
 /// Shows `visit` the kernels that a training step of `job` would launch on this rank. Their
 /// pointers lead nowhere.
-void list_kernels(const Subject& job, const std::function<void(const kernels::Kernel&)>& visit);
+void list_kernels(const Subject& job, engine::Settings settings,
+                  const std::function<void(const kernels::Kernel&)>& visit);
 
 }  // namespace trainer::planner

@@ -98,6 +98,22 @@ TEST_SUITE("emulated") {
     }
   }
 
+  TEST_CASE_FIXTURE(TinyJob, "a run enlarges its micro-batch as its plan does") {
+    job = TinyModel(space, Family::Llama).from_scratch + Words{"device=cuda",
+                                                               "train.steps=1",
+                                                               "model.num_hidden_layers=1",
+                                                               "data.seq_len=16",
+                                                               "model.hidden_size=16",
+                                                               "model.intermediate_size=16",
+                                                               "memory.limit=1GiB",
+                                                               "train.global_batch_size=520"};
+    const Run run = space.train("run", job);
+    CHECK(run.summary("micro_batch_size").integer() == 520);
+    const std::string reserved = "ranks.0.phases.train.device_footprint_bytes";
+    CHECK(run.summary(reserved) ==
+          space.train("plan", job + Words{"mode=plan"}).summary(reserved, "plan.json"));
+  }
+
   TEST_CASE_FIXTURE(TinyJob,
                     "a plan has the peak of a run with cuDNN, and with FP8's fused casts") {
     job = job + precision("fp8") + Words{"train.attention=cudnn", "train.steps=3"};

@@ -98,6 +98,24 @@ TEST_CASE_FIXTURE(Planning, "auto shrinks an automatic micro-batch, alike on ran
   CHECK(space.run(job + limit + Words{"train.micro_batch_size=8"}).code == 1);
 }
 
+TEST_CASE_FIXTURE(Planning, "auto enlarges a GPU's micro-batch while that fits and gains") {
+  const auto size_with = [&](const Words& more) {
+    const Words job = Words{"conf=gpt2_124m", "plan.gpu=h100"} + more;
+    CHECK(planned(job, "recompute").text() == "none");
+    return planned(job, "micro_batch_size").integer();
+  };
+  const int64_t at_16 = footprint({"conf=gpt2_124m", "device=cuda", "train.micro_batch_size=16"});
+  CHECK(size_with({}) == 32);
+  CHECK(size_with(limit_of(at_16)) == 16);
+  CHECK(size_with(limit_of(at_16 - 1)) == 8);
+  CHECK(size_with({"train.micro_batch_size=4"}) == 4);
+  CHECK(size_with({"train.recompute=none"}) == 8);
+  // A pipeline keeps the four micro-batches that fill it.
+  CHECK(size_with({"plan.world_size=2", "parallel.pipeline=2", "train.global_batch_size=32"}) == 8);
+  CHECK(planned({"conf=gpt2_124m", "device=cpu", "memory.limit=100GiB"}, "micro_batch_size")
+            .integer() == 8);
+}
+
 TEST_CASE_FIXTURE(Planning, "each shipped config fits the hardware that its first line names") {
   std::set<std::string> checked;
   for (const auto& file : std::filesystem::directory_iterator(TRAINER_CONF_FOLDER)) {
