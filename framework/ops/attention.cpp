@@ -62,6 +62,7 @@ Variable attend(Context& context, const Variable& qkv, const HeadShare& share, c
       call.seq_len = packing.longest;
       call.cu_seqlens = packing.cu_seqlens.data<int32_t>();
       call.host_cu_seqlens = packing.host_cu_seqlens;
+      call.limits = {context.reserved(rows), context.seq_len};
     }
     call.dropout = mask;
     call.dropout.first_position += (share.first_query + run.first_query) * mask.seq_len;

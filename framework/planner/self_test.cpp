@@ -19,12 +19,12 @@ bool is_gpu(const engine::Runtime& runtime) {
 
 /// Why cuDNN is not worth trying; empty if it is.
 std::string_view reason_against_cudnn(const engine::Resolved& spec) {
-  constexpr int64_t kMinLength = 256;
+  constexpr double kMinLength = 256;
   const engine::AttentionKernels setting = spec.settings.train.attention;
   if (setting == engine::AttentionKernels::Native) return "train.attention=native";
   if (std::ranges::any_of(spec.data.train->fields(), &data::Field::on_host))
     return "cuDNN would compile a kernel for each length of sample";
-  if (setting == engine::AttentionKernels::Auto && spec.data.train->seq_len() < kMinLength)
+  if (setting == engine::AttentionKernels::Auto && spec.data.train->mean_length() < kMinLength)
     return "samples this short would not repay cuDNN's start-up";
   return {};
 }
@@ -64,7 +64,7 @@ bool may_use_cudnn(const engine::Runtime& runtime, const engine::Resolved& spec,
     return false;
   }
   const bool whole = std::ranges::all_of(workload.attention, [](const auto& entry) {
-    return kernels::cuda::CudnnSlice::of(entry.second).has_value();
+    return kernels::cuda::cudnn_backward_bytes(entry.second).has_value();
   });
   runtime.console.info("attention: cudnn{}",
                        whole ? "" : ", with the native backward pass (train.deterministic=true)");
@@ -76,7 +76,8 @@ bool may_use_cudnn(const engine::Runtime& runtime, const engine::Resolved& spec,
 kernels::AttentionChoice wanted_attention(const engine::Runtime& runtime,
                                           const engine::Resolved& spec) {
   return {.cudnn = is_gpu(runtime) && reason_against_cudnn(spec).empty(),
-          .deterministic = spec.settings.train.deterministic};
+          .deterministic = spec.settings.train.deterministic,
+          .packed = spec.data.train->is_packed()};
 }
 
 kernels::AttentionChoice self_test(const Subject& job, const engine::Settings& settings) {
@@ -103,7 +104,9 @@ kernels::AttentionChoice self_test(const Subject& job, const engine::Settings& s
   });
   runtime.console.info("GPU self-test: {} kernels match the CPU ({:.2f} s)", workload.test.size(),
                        watch.seconds());
-  return {may_use_cudnn(runtime, job.spec, workload, gpu), job.attention.deterministic};
+  kernels::AttentionChoice attention = job.attention;
+  attention.cudnn = may_use_cudnn(runtime, job.spec, workload, gpu);
+  return attention;
 }
 
 }  // namespace trainer::planner

@@ -23,6 +23,17 @@ Tensor seeded_rows(Operands& operands, int64_t rows, int64_t cols) {
   return tensor;
 }
 
+/// Sequences from a single row up to the longest, so few that the last of cuDNN's stay empty.
+std::vector<int32_t> uneven_bounds(const Attention& call) {
+  const auto longest = static_cast<int32_t>(call.limits.seq_len);
+  const auto rows = static_cast<int32_t>(call.limits.rows);
+  std::vector<int32_t> bounds{0};
+  for (const int32_t length : {1, longest / 5 + 1, longest / 2 + 1, longest, longest}) {
+    if (bounds.back() < rows) bounds.push_back(std::min(bounds.back() + length, rows));
+  }
+  return bounds;
+}
+
 /// q, k and v side by side, as ops::attention has them.
 std::array<Matrix, 3> split(const Tensor& qkv, const Attention& call) {
   const Matrix all = qkv.matrix();
@@ -35,7 +46,7 @@ struct Results {
   Results(Device& device, Attention call, const Tensor& qkv, const Tensor& grad_out)
       : out(device.zeros(DType::BF16, grad_out.shape())),
         grad(device.zeros(DType::BF16, qkv.shape())) {
-    const Tensor log_sum_exp = device.empty(DType::F32, {call.batch, call.heads, call.seq_len});
+    const Tensor log_sum_exp = device.empty(DType::F32, {call.q.rows, call.heads});
     const auto [q, k, v] = split(qkv, call);
     const auto [grad_q, grad_k, grad_v] = split(grad, call);
     call.q = q;
@@ -68,13 +79,21 @@ double relative_error(Device& device, const Matrix& actual, const Matrix& expect
 
 }  // namespace
 
-std::optional<std::string> find_cudnn_fault(Device& device, const Attention& call) {
+std::optional<std::string> find_cudnn_fault(Device& device, Attention call) {
   constexpr std::array kNames{"output", "gradient of q", "gradient of k", "gradient of v"};
   constexpr double kTolerance = 0.03;  // bf16 rounding makes about a tenth of this
-  Attention own = call;
-  own.choice = {};
   try {
     Operands operands(device, 1);
+    const std::vector<int32_t> bounds = uneven_bounds(call);
+    if (call.cu_seqlens) {
+      call.cu_seqlens = operands.integers(bounds);
+      call.host_cu_seqlens = bounds;
+      call.batch = std::ssize(bounds) - 1;
+      call.seq_len = call.limits.seq_len;
+      call.q.rows = bounds.back();
+    }
+    Attention own = call;
+    own.choice = {};
     const Tensor qkv = seeded_rows(operands, call.q.rows, call.q.cols + call.k.cols + call.v.cols);
     const Tensor grad_out = seeded_rows(operands, call.q.rows, call.q.cols);
     const Results actual(device, call, qkv, grad_out);

@@ -58,6 +58,12 @@ struct Band {
 struct AttentionChoice {
   bool cudnn = false;
   bool deterministic = true;  ///< If not, cuDNN's backward pass may add floats atomically.
+  bool packed = false;        ///< Whether cuDNN takes packed sequences.
+};
+
+/// The most that any of a job's packed calls has, so that one cuDNN graph serves them all.
+struct PackedLimits {
+  int64_t rows = 0, seq_len = 0;
 };
 
 /// Attention with grouped queries, within each of `batch` sequences of seq_len rows. q and out are
@@ -80,6 +86,7 @@ struct Attention {
   const int32_t* cu_seqlens = nullptr;
   /// The same batch + 1 numbers. On the meta device they may be left out, for full sequences.
   std::span<const int32_t> host_cu_seqlens;
+  PackedLimits limits;
 
   /// Reads device memory.
   TRAINER_SHARED Sequence sequence(int64_t index) const {

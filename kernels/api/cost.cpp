@@ -104,9 +104,7 @@ std::string qualifiers_of(const Call& call) {
 
 std::string qualifiers_of(const AttentionBackward& call) {
   const Attention& forward = call.forward;
-  // A call that cuDNN cannot slice has the native backward pass.
-  if (cuda::runs_on_cudnn(forward) && !cuda::CudnnSlice::of(forward))
-    return type_word(forward.q.dtype);
+  if (cuda::runs_on_cudnn(forward) && !cuda::runs_on_cudnn(call)) return type_word(forward.q.dtype);
   return qualifiers_of(forward);
 }
 

@@ -50,7 +50,8 @@ inline int64_t workspace_bytes(const EmbeddingBackward& call) {
 }
 
 inline int64_t workspace_bytes(const Attention& call) {
-  return runs_on_cudnn(call) ? kCudnnBaseBytes : 0;
+  if (!suits_cudnn(call)) return 0;
+  return call.cu_seqlens ? CudnnPacking(call).forward_workspace() : kCudnnBaseBytes;
 }
 
 /// For each query, its output times that output's gradient.
@@ -89,7 +90,7 @@ inline int64_t workspace_bytes(const AttentionBackward& call) {
     return correction_bytes(forward) + 2 * rows * call.grad_k.cols * size_of(DType::BF16);
   };
   const int64_t packed = with_split_rows(packed_split_rows(forward));
-  if (const auto slice = CudnnSlice::of(forward)) return std::max(packed, slice->workspace_bytes);
+  if (const auto bytes = cudnn_backward_bytes(forward)) return std::max(packed, *bytes);
   const int64_t splits = key_gradient_splits(forward);
   return std::max(packed, with_split_rows(splits > 1 ? splits * call.grad_k.rows : 0));
 }

@@ -7,12 +7,6 @@ namespace {
 
 constexpr int kLanesPerQuery = 8;
 
-__device__ __forceinline__ Sequence sequence_with(const Attention& call, int64_t row) {
-  if (!call.cu_seqlens) return call.sequence(row / call.seq_len);
-  return call.sequence(
-      last_that(static_cast<int>(call.batch), [&](int at) { return call.cu_seqlens[at] <= row; }));
-}
-
 __global__ void __launch_bounds__(kThreads)
     find_corrections(Attention call, Matrix grad_out, float* corrections) {
   const int64_t query = thread_in_grid() / kLanesPerQuery;

@@ -26,6 +26,12 @@ void attend_with_wgmma(const Attention& call, Queue queue);
 void attend_with_wgmma(const AttentionBackward& call, const float* corrections, int splits,
                        Queue queue);
 
+__device__ __forceinline__ Sequence sequence_with(const Attention& call, int64_t row) {
+  if (!call.cu_seqlens) return call.sequence(row / call.seq_len);
+  return call.sequence(
+      last_that(static_cast<int>(call.batch), [&](int at) { return call.cu_seqlens[at] <= row; }));
+}
+
 /// One head of one sequence.
 struct Head {
   /// Its length x head_dim part of q, k, v, out or a gradient.

@@ -1,5 +1,9 @@
 #include "kernels/cuda/dispatcher.h"
 
+#include <stdexcept>
+
+#include "kernels/cuda/cudnn_packed.h"
+
 namespace trainer::kernels::cuda {
 namespace {
 
@@ -34,15 +38,18 @@ void Dispatcher::dispatch(const Matmul& call, Queue queue) { multiplier_.multipl
 
 void Dispatcher::dispatch(const Attention& call, Queue queue) {
   if (!runs_on_cudnn(call)) return run(call, queue);
-  cudnn().forward(call, queue, workspace_bytes(call));
+  if (call.cu_seqlens) return attend_packed(cudnn(), {call}, queue);
+  cudnn().run({{call}}, queue, workspace_bytes(call));
 }
 
 void Dispatcher::dispatch(const AttentionBackward& call, Queue queue) {
+  if (!runs_on_cudnn(call)) return run(call, queue);
+  if (call.forward.cu_seqlens) return attend_packed(cudnn(), call, queue);
   const std::optional<CudnnSlice> size = CudnnSlice::of(call.forward);
-  if (!size) return run(call, queue);
+  if (!size) throw std::logic_error("cuDNN was given a call that it cannot slice");
   for (int64_t sample = 0; sample < call.forward.batch; sample += size->batch) {
     for (int64_t kv_head = 0; kv_head < call.forward.kv_heads; kv_head += size->kv_heads)
-      cudnn().backward(slice_of(call, *size, sample, kv_head), queue, size->workspace_bytes);
+      cudnn().run({slice_of(call, *size, sample, kv_head)}, queue, size->workspace_bytes);
   }
 }
 

@@ -81,3 +81,28 @@ endforeach()
 set_property(TEST cuda_agreement cuda_agreement.reverse cuda_collectives.3 cuda_collectives.alone
                   cuda_ranks cuda_startup cuda_training cuda_waits cuda_waits.reverse APPEND
              PROPERTY ENVIRONMENT TRAINER_CUDA_MODULE=$<TARGET_FILE:trainer_cuda_emulated>)
+
+# The real cuDNN compiles kernels without a GPU, but wants a driver that has every function. In this
+# one, those that idle_driver.cpp does not define are aliases of its `succeed`.
+if(TARGET trainer_cudnn)
+  file(READ ${TRAINER_CUDA_HEADERS}/cuda.h header)
+  string(REGEX MATCHALL "CUDAAPI[ \n]+cu[A-Za-z0-9_]+" aliases "${header}")
+  list(FILTER aliases EXCLUDE REGEX "cu(LibraryLoadData|LibraryGetKernel|DriverGetVersion)$")
+  list(FILTER aliases EXCLUDE REGEX "cu(Init|GetExportTable)$")  # or NVRTC would take it for real
+  list(TRANSFORM aliases REPLACE "CUDAAPI[ \n]+(.+)" "--defsym=\\1=succeed")
+  list(REMOVE_DUPLICATES aliases)
+  list(JOIN aliases "\n" aliases)
+  file(CONFIGURE OUTPUT idle_driver.rsp CONTENT "${aliases}\n")
+  add_library(trainer_idle_driver SHARED idle_driver.cpp)
+  target_link_options(trainer_idle_driver PRIVATE LINKER:@${CMAKE_CURRENT_BINARY_DIR}/idle_driver.rsp)
+  set_target_properties(trainer_idle_driver PROPERTIES
+    LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/idle_driver.rsp
+    OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY idle_driver)
+
+  trainer_test(cuda_cudnn_graphs SOURCES cudnn_graphs_test.cpp LIBS trainer_cudnn trainer::api
+               ${CMAKE_DL_LIBS})
+  add_dependencies(test_cuda_cudnn_graphs trainer_idle_driver)
+  cmake_path(GET CUDNN_INCLUDE_DIR PARENT_PATH cudnn_prefix)
+  set_property(TEST cuda_cudnn_graphs APPEND PROPERTY ENVIRONMENT
+    "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:trainer_idle_driver>:${cudnn_prefix}/lib:${nvcc_folder}/../lib64")
+endif()

@@ -14,6 +14,7 @@
 #include "kernels/meta/backend.h"
 #include "tests/cuda/module.h"
 #include "tests/cuda/real_size_cases.h"
+#include "tests/ops/packed.h"
 #include "tests/support/support.h"
 
 namespace trainer::testing {
@@ -142,7 +143,7 @@ class Comparison {
     const Outcome again = op.run(device, dtype);  // now on memory that holds old values
     CHECK(again.loss == actual.loss);
     CHECK((again.outputs == actual.outputs));
-    CHECK((again.gradients == actual.gradients));
+    if (!op.name.ends_with(kWithAtomics)) CHECK((again.gradients == actual.gradients));
   }
 
   std::unique_ptr<Backend> gpu_ = open_cuda(0);
@@ -154,6 +155,25 @@ TEST_CASE("every kernel agrees with the CPU's, and repeats exactly") {
   comparison.check_all(op_cases(), {DType::F32, DType::BF16}, "");
   if (Comparison::first_case() == 0)
     CHECK(comparison.launched.size() == std::variant_size_v<Kernel>);
+}
+
+// Only Hopper takes them. The mock checks what the real library would be told.
+TEST_CASE("packed sequences reach cuDNN in its ragged layout" * doctest::test_suite("emulated")) {
+  if (open_cuda(0)->info().capability != 90) {
+    CHECK_THROWS(PackedAttention{{9, 4}, {1, 1, 8}}
+                     .packed({true, true, true})
+                     .run(*std::make_unique<Device>(open_cuda(0)), DType::BF16));
+    return;
+  }
+  std::vector<OpCase> cases;
+  for (const bool deterministic : {true, false}) {
+    for (const PackedAttention& shape : {PackedAttention{{1, 127, 20, 65}, {4, 2, 8}},
+                                         {{70, 3}, {2, 2, 16}, {true, 41}},
+                                         {std::vector<int32_t>(32, 2), {2, 1, 8}},
+                                         {std::vector<int32_t>(33, 2), {2, 1, 8}}})
+      cases.push_back(shape.packed({true, deterministic, true}));
+  }
+  Comparison(1).check_all(cases, {DType::BF16}, "--test-suite=emulated");
 }
 
 /// The fault of a backend that overlooks an option of one kernel.

@@ -28,9 +28,10 @@ void add_attention(std::vector<OpCase>& cases, kernels::AttentionChoice choice) 
       const Variable x = rig.input({size.batch * size.seq_len, size.heads.qkv_features()});
       rig.output(ops::attention(rig.context, x, size.heads, {}, size.reach));
     };
-    cases.push_back({fmt::format("{} attention over {} x {}", choice.cudnn ? "cuDNN" : "native",
-                                 size.batch, size.seq_len),
-                     build});
+    cases.push_back(
+        {fmt::format("{} attention over {} x {}{}", choice.cudnn ? "cuDNN" : "native", size.batch,
+                     size.seq_len, choice.deterministic ? "" : kWithAtomics),
+         build});
   }
 }
 
@@ -85,7 +86,12 @@ void add_experts(std::vector<OpCase>& cases) {
 
 std::vector<OpCase> cudnn_cases() {
   std::vector<OpCase> cases;
-  add_attention(cases, {.cudnn = true});
+  for (const bool deterministic : {true, false}) {
+    const kernels::AttentionChoice choice{true, deterministic, true};
+    add_attention(cases, choice);
+    cases.push_back(PackedAttention{{600, 20, 347, 128, 1, 513, 439}, {9, 3, 64}}.packed(choice));
+    cases.push_back(PackedAttention{{4096, 3, 1347}, {4, 4, 128}, {true, 1024}}.packed(choice));
+  }
   return cases;
 }
 

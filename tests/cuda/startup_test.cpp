@@ -73,6 +73,38 @@ TEST_SUITE("emulated") {
     space.refuses(job, {"train.attention", "Hopper"});
   }
 
+  TEST_CASE_FIXTURE(TinyJob, "packed records take cuDNN on Hopper, in the planned memory") {
+    std::string records;
+    for (const int length : {300, 120, 410, 260, 333, 280})
+      records += fmt::format("{{\"prompt\": \"ab\", \"completion\": \"{}\"}}\n",
+                             std::string(length, static_cast<char>('a' + length % 7)));
+    space.write("records.jsonl", records);
+    job = TinyModel(space, Family::Llama).from_scratch + precision("bf16") +
+          Words{"device=cuda",
+                "data.path=records.jsonl",
+                "data.tokenizer=bytes",
+                "data.seq_len=420",
+                "model.max_position_embeddings=420",
+                "model.vocab_size=320",
+                "model.num_hidden_layers=1",
+                "train.steps=2",
+                "train.global_batch_size=3"};
+    const Run native = space.train("native", job + Words{"train.attention=native"});
+    for (const std::string deterministic : {"true", "false"}) {
+      const Words more{"train.deterministic=" + deterministic};
+      CHECK(attention_of(deterministic, more) == "cudnn");
+      const Run run(space / deterministic);
+      CHECK(worst_difference(run.metric("grad_norm"), native.metric("grad_norm")) < 1e-3);
+      const std::string reserved = "ranks.0.phases.train.device_footprint_bytes";
+      CHECK(run.summary(reserved) ==
+            space.train("plan", job + more + Words{"mode=plan"}).summary(reserved, "plan.json"));
+    }
+    break_part("cudnn");
+    CHECK(attention_of("broken", {}) == "native");
+    space.environment = {"TRAINER_EMULATOR_CAPABILITY=80"};
+    space.refuses(job + Words{"train.attention=cudnn"}, {"train.attention", "Hopper"});
+  }
+
   TEST_CASE_FIXTURE(TinyJob, "context parallelism takes cuDNN unless it pads the samples") {
     job = job + Words{"launcher.nproc=2", "parallel.context=2"};
     const Words even{"data.seq_len=256", "model.max_position_embeddings=256",

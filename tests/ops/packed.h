@@ -26,6 +26,9 @@ struct Packing {
   Tensor cu_seqlens, positions, places;
 };
 
+/// Ends the name of a case whose gradients need not repeat.
+constexpr std::string_view kWithAtomics = ", with atomic additions";
+
 struct PackedAttention {
   std::vector<int32_t> lengths;
   ops::Heads heads;
@@ -33,7 +36,7 @@ struct PackedAttention {
   double dropout = 0;
 
   /// One call. The outputs are the log-sum-exps and the attention; the leaf is q | k | v.
-  OpCase packed() const;
+  OpCase packed(kernels::AttentionChoice choice = {}) const;
   /// The same results from an unpacked call for each sequence.
   OpCase alone() const;
 };

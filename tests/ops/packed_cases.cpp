@@ -30,7 +30,7 @@ Attention describe(const PackedAttention& shape, const Matrix& qkv, const Matrix
           .window = shape.reach.window};
 }
 
-void attend(Rig& rig, const PackedAttention& shape, bool together) {
+void attend(Rig& rig, const PackedAttention& shape, bool together, AttentionChoice choice = {}) {
   ops::Context& context = rig.context;
   const auto packing = std::make_shared<Packing>(rig, shape.lengths);
   const Variable qkv = rig.input({packing->rows(), shape.heads.qkv_features()});
@@ -54,7 +54,8 @@ void attend(Rig& rig, const PackedAttention& shape, bool together) {
       call.seq_len = packing->longest;
       call.cu_seqlens = packing->cu_seqlens.data<int32_t>();
       call.host_cu_seqlens = packing->starts;
-      call.choice.cudnn = true;  // which a packed call must not take
+      call.choice = choice;
+      call.limits = {round_up(rows + 100, 128), packing->longest + 30};
     } else {
       call.dropout.places = nullptr;
       call.dropout.first_sample += Packing::sample_of(index);
@@ -146,8 +147,10 @@ Dropout Packing::dropout(const Rig& rig, double rate) const {
   return mask;
 }
 
-OpCase PackedAttention::packed() const {
-  return {"packed " + describe(*this), [shape = *this](Rig& rig) { attend(rig, shape, true); }};
+OpCase PackedAttention::packed(AttentionChoice choice) const {
+  return {fmt::format("packed {}{}{}", describe(*this), choice.cudnn ? ", on cuDNN" : "",
+                      choice.deterministic ? "" : kWithAtomics),
+          [shape = *this, choice](Rig& rig) { attend(rig, shape, true, choice); }};
 }
 
 OpCase PackedAttention::alone() const {
