@@ -32,6 +32,7 @@ class Attention final : public Module {
 
   int64_t width() const { return qkv_.projection().in_features(); }
   const std::string& output_name() const { return out_.name(); }
+  ops::NormOutput norm_output() const { return qkv_.norm_output(); }
   /// As in Unit.
   std::string split_obstacle(int parts) const;
   void split(const Slice& slice);

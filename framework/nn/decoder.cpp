@@ -16,8 +16,9 @@ std::string too_few(int64_t count, std::string_view things, int parts) {
 }
 
 /// `x` itself if there is no norm.
-Variable through(const Norm* norm, ops::Context& context, Variable x) {
-  return norm ? (*norm)(context, x) : std::move(x);
+Variable through(const Norm* norm, ops::Context& context, Variable x,
+                 ops::NormOutput output = ops::NormOutput::Stored) {
+  return norm ? ops::norm(context, x, norm->layer(), output) : std::move(x);
 }
 
 }  // namespace
@@ -67,12 +68,13 @@ Variable DecoderBlock::forward(ops::Context& context, const Batch& /*batch*/, co
   const auto dropout_after = [&](const auto& branch) {
     return context.dropout(branch.output_name(), residual_dropout_);
   };
-  Variable attended = attention_(context, through(attention_norm_, context, x));
+  Variable attended =
+      attention_(context, through(attention_norm_, context, x, attention_.norm_output()));
   attended = through(attention_post_norm_, context, std::move(attended));
   ops::SumAndNorm h;
   if (mlp_norm_) {
     h = ops::add_norm(context, x, std::move(attended), dropout_after(attention_),
-                      mlp_norm_->layer());
+                      mlp_norm_->layer(), mlp_.norm_output());
   } else {
     h.sum = h.normalized = ops::add(context, x, std::move(attended), dropout_after(attention_));
   }

@@ -42,6 +42,11 @@ class Linear final : public Module {
   Parameter& weight() const { return *weight_; }
   bool is_tied() const { return tied_; }
   bool has_adapter() const { return adapter_ != nullptr; }
+  /// How this layer wants the output of a norm that it alone reads.
+  ops::NormOutput norm_output() const {
+    const bool fuses = projection_.matmul->fuses_inputs() && !adapter_ && divided_ == Side::None;
+    return fuses ? ops::NormOutput::Fused : ops::NormOutput::Stored;
+  }
   int64_t experts() const { return experts_; }
   bool is_router() const { return is_router_; }
   /// For a layer of experts, in place of operator().

@@ -10,6 +10,8 @@ class FeedForward : public Module {
   virtual Variable operator()(ops::Context& context, Variable x) const = 0;
 
   virtual const std::string& output_name() const = 0;
+  /// As in Linear, for the norm before it.
+  virtual ops::NormOutput norm_output() const { return ops::NormOutput::Stored; }
   // As in Unit.
   virtual std::string split_obstacle(int parts) const = 0;
   virtual void split(const Slice& slice) = 0;
@@ -29,6 +31,7 @@ class Mlp final : public FeedForward {
 
   Variable operator()(ops::Context& context, Variable x) const override;
   const std::string& output_name() const override { return down_.name(); }
+  ops::NormOutput norm_output() const override { return up_.norm_output(); }
   std::string split_obstacle(int parts) const override;
   void split(const Slice& slice) override;
 

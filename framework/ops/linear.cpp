@@ -56,14 +56,18 @@ Variable project(Context& context, const Variable& x, const Projection& layer, S
   expect_shape("linear's input", x.value.shape(),
                {rows, layer.in_features() * (swiglu == SwiGlu::Before ? 2 : 1)});
   const Tensor out = context.activation(rows, layer.out_features());
-  LinearMatmul::Saved saved = layer.matmul->forward(context, layer, {x.value, fused}, out.matrix());
+  const auto input_of = [fused, norm = x.unapplied_norm](const Tensor& value) {
+    return norm ? LinearInput(value, norm()) : LinearInput(value, fused);
+  };
+  LinearMatmul::Saved saved =
+      layer.matmul->forward(context, layer, input_of(x.value), out.matrix());
   const std::function<Tensor()> recompute = saved.input ? x.recompute : nullptr;
   if (recompute) saved = {};
-  return context.result(out, [&context, layer, rows, fused, saved = std::move(saved), recompute,
+  return context.result(out, [&context, layer, rows, input_of, saved = std::move(saved), recompute,
                               gate_up = swiglu == SwiGlu::After ? out : Tensor(),
                               input = x.grad](const Tensor& grad_out) {
     const LinearMatmul::Saved kept =
-        recompute ? layer.matmul->save_recomputed(context, layer, {recompute(), fused}) : saved;
+        recompute ? layer.matmul->save_recomputed(context, layer, input_of(recompute())) : saved;
     Tensor grad_in = context.activation(rows, layer.in_features());
     linear_backward(context, layer, kept,
                     gate_up ? CastInput(gate_up.matrix(), Fused::SwiGluBackward, grad_out.matrix())
@@ -96,7 +100,7 @@ void linear_backward(Context& context, const Projection& layer, const LinearMatm
 
 bool fuses_swiglu(const Projection& gate_up, const Projection& down) {
   // A bias's gradient would need the stored gradient of gate | up.
-  return gate_up.matmul->fuses_swiglu() && down.matmul->fuses_swiglu() && !gate_up.bias;
+  return gate_up.matmul->fuses_inputs() && down.matmul->fuses_inputs() && !gate_up.bias;
 }
 
 Variable swiglu_mlp(Context& context, const Variable& x, const Projection& gate_up,

@@ -12,6 +12,8 @@ using kernels::CastInput;
 struct LinearInput : CastInput {
   LinearInput(const Tensor& x, Fused fused = Fused::Nothing)
       : CastInput(x.matrix(), fused), tensor(x) {}
+  LinearInput(const Tensor& x, const kernels::NormFactors& norm)
+      : CastInput(x.matrix(), norm), tensor(x) {}
 
   Tensor tensor;
 };
@@ -26,8 +28,8 @@ class LinearMatmul {
 
   virtual ~LinearMatmul() = default;
 
-  /// Whether `x` and `grad_out` may have SwiGLU fused into them.
-  virtual bool fuses_swiglu() const { return false; }
+  /// Whether `x` and `grad_out` may have SwiGLU or a norm fused into them.
+  virtual bool fuses_inputs() const { return false; }
   /// The weight as a plain matmul can take it, for the grouped matmuls of experts.
   virtual Tensor operand(Context& /*context*/, const Projection& /*layer*/) const {
     throw std::logic_error("this matmul does not serve experts");

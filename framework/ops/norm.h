@@ -15,7 +15,11 @@ struct Normalization {
   float weight_offset = 0;  ///< Added to each weight.
 };
 
-Variable norm(Context& context, const Variable& x, const Normalization& layer);
+/// Whether the output is stored, or left to the one linear layer that takes it.
+enum class NormOutput : uint8_t { Stored, Fused };
+
+Variable norm(Context& context, const Variable& x, const Normalization& layer,
+              NormOutput output = NormOutput::Stored);
 
 struct SumAndNorm {
   Variable sum, normalized;
@@ -23,6 +27,7 @@ struct SumAndNorm {
 
 /// residual + dropout(branch), and its norm, in one pass.
 SumAndNorm add_norm(Context& context, const Variable& residual, Variable branch,
-                    const Dropout& mask, const Normalization& layer);
+                    const Dropout& mask, const Normalization& layer,
+                    NormOutput output = NormOutput::Stored);
 
 }  // namespace trainer::ops

@@ -197,14 +197,13 @@ class Miniature {
   }
 
   void launch(Amax call) {
-    fit_rows(call.in.cols());
-    replace({&call.in.matrix, &call.in.grad_out}, {});
+    replace(call.in);
     run(Amax{call.in, zeroed_float()});
   }
 
   void launch(Fp8Cast call) {
-    fit_rows(call.in.cols());
-    replace({&call.in.matrix, &call.in.grad_out}, {&call.out});
+    replace(call.in);
+    replace({}, {&call.out});
     if (call.transposed)
       call.transposed = on_.output(call.transposed.dtype, call.in.cols(), round_up(rows_, 16));
     run(Fp8Cast{.in = call.in,
@@ -345,6 +344,15 @@ class Miniature {
     for (Matrix* matrix : outputs) {
       if (*matrix) *matrix = on_.output(matrix->dtype, rows_, matrix->cols);
     }
+  }
+
+  void replace(CastInput& in) {
+    fit_rows(in.cols());
+    replace({&in.matrix, &in.grad_out}, {});
+    if (in.fused != CastInput::Fused::Norm) return;
+    in.norm.moments = floats(2 * rows_);
+    in.norm.weight = floats(in.cols());
+    if (in.norm.bias) in.norm.bias = floats(in.cols());
   }
 
   void replace_places(Dropout& dropout) {
@@ -488,8 +496,8 @@ std::string options_of(const SoftmaxBackward& call) {
 }
 
 std::string options_of(const Norm& call) {
-  return fmt::format("{} rows of {}{}{}{}", name_of(call.in.dtype), call.in.cols,
-                     call.whole.sums ? ", as slices" : "",
+  return fmt::format("{} rows of {}{}{}{}{}", name_of(call.in.dtype), call.in.cols,
+                     call.whole.sums ? ", as slices" : "", call.out ? "" : ", only the moments",
                      call.branch ? ", with a residual add" : "", options_of(call.dropout));
 }
 
@@ -507,7 +515,7 @@ std::string options_of(const Attention& call) {
 std::string options_of(const AttentionBackward& call) { return options_of(call.forward); }
 
 std::string options_of(const CastInput& in) {
-  constexpr std::array kFunctions{"", "SwiGLU of ", "SwiGLU's gradient of "};
+  constexpr std::array kFunctions{"", "SwiGLU of ", "SwiGLU's gradient of ", "the norm of "};
   return fmt::format("{}{}", kFunctions.at(static_cast<size_t>(in.fused)),
                      name_of(in.matrix.dtype));
 }

@@ -23,6 +23,9 @@ struct Variable {
   /// If set, it makes `value` again in the backward pass, cheaply and to the bit, from what the
   /// tape keeps anyway. An op may save this in place of the value.
   std::function<Tensor()> recompute;
+  /// If set, `value` is a norm's input, and the variable stands for the output, which is never
+  /// stored. Only a linear layer that fuses its input's norm is given such a variable.
+  std::function<kernels::NormFactors()> unapplied_norm;
 };
 
 /// The backward pass, as closures in the order of the forward pass.

@@ -7,11 +7,21 @@
 
 namespace trainer::kernels {
 
-/// What a cast reads: a matrix, or a function of it that is fused into the cast and never stored.
-/// The values are those that Activation or ActivationBackward would have stored.
-struct CastInput {
-  enum class Fused : uint8_t { Nothing, SwiGlu, SwiGluBackward };
+/// What turns a Norm's input into its output, once the Norm has found the moments.
+struct NormFactors {
+  const float* moments = nullptr;
+  const float* weight = nullptr;
+  const float* bias = nullptr;
+  float weight_offset = 0.0F;
+};
 
+/// What a cast reads: a matrix, or a function of it that is fused into the cast and never stored.
+/// The values are those that Activation, ActivationBackward or Norm would have stored.
+struct CastInput {
+  enum class Fused : uint8_t { Nothing, SwiGlu, SwiGluBackward, Norm };
+
+  CastInput(const Matrix& matrix, const NormFactors& norm)
+      : matrix(matrix), norm(norm), fused(Fused::Norm) {}
   CastInput(const Matrix& matrix, Fused fused = Fused::Nothing, const Matrix& grad_out = {})
       : matrix(matrix), grad_out(grad_out), fused(fused) {}
 
@@ -21,6 +31,7 @@ struct CastInput {
   }
 
   Matrix matrix, grad_out;
+  NormFactors norm;
   Fused fused;
 };
 

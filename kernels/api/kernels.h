@@ -102,7 +102,7 @@ struct WholeRows {
 };
 
 /// out = norm(in) by rows. With a `branch`: sum = in + dropout(branch), and out = norm(sum as
-/// stored).
+/// stored). Without `out`, it only finds the moments.
 struct Norm {
   NormKind kind;
   float eps;

@@ -73,7 +73,9 @@ float cast_band(const Fp8Cast& call, const Matrix& whole, float scale, int64_t f
 Matrix stored(const CastInput& in, const Team& team) {
   if (in.fused == CastInput::Fused::Nothing) return in.matrix;
   const Matrix values{team.workspace, in.matrix.dtype, in.rows(), in.cols(), in.cols()};
-  if (in.fused == CastInput::Fused::SwiGlu) {
+  if (in.fused == CastInput::Fused::Norm) {
+    apply_norm(in.norm, in.matrix, values, team);
+  } else if (in.fused == CastInput::Fused::SwiGlu) {
     run(Activation{ActivationKind::SwiGlu, in.matrix, values}, team);
   } else {
     run(ActivationBackward{ActivationKind::SwiGlu, in.matrix, in.grad_out, values}, team);

@@ -22,6 +22,7 @@ void run(const Embedding& call, const Team& team);
 void run(const EmbeddingBackward& call, const Team& team);
 void run(const DropoutAdd& call, const Team& team);
 void run(const Norm& call, const Team& team);
+void apply_norm(const NormFactors& norm, const Matrix& in, const Matrix& out, const Team& team);
 void run(const NormBackward& call, const Team& team);
 void run(const Activation& call, const Team& team);
 void run(const ActivationBackward& call, const Team& team);

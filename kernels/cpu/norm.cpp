@@ -5,6 +5,22 @@ namespace trainer::kernels::cpu {
 namespace {
 
 template <class T>
+void scale_row(const NormFactors& norm, int64_t row, const T* in, T* out, int64_t cols) {
+  const float mean = norm.moments[2 * row];
+  const float scale = norm.moments[2 * row + 1];
+  const float* weight = norm.weight;
+  const float offset = norm.weight_offset;
+  const auto finish = [&](auto shift) {
+#pragma omp simd
+    for (int64_t i = 0; i < cols; ++i) {
+      out[i] = narrow<T>(shift(i, (widen(in[i]) - mean) * scale * (weight[i] + offset)));
+    }
+  };
+  if (!norm.bias) return finish([](int64_t, float scaled) { return scaled; });
+  finish([bias = norm.bias](int64_t i, float scaled) { return scaled + bias[i]; });
+}
+
+template <class T>
 void normalise_row(const Norm& call, int64_t row) {
   const int64_t cols = call.in.cols;
   const T* in = call.in.row<T>(row);
@@ -18,22 +34,11 @@ void normalise_row(const Norm& call, int64_t row) {
                          : share * sum_of(cols, [=](int64_t i) { return widen(in[i]); });
   const auto square = [=](int64_t i) { return (widen(in[i]) - mean) * (widen(in[i]) - mean); };
   const float variance = call.whole.sums ? call.whole.mean(row) : share * sum_of(cols, square);
-  const float scale = 1.0F / std::sqrt(variance + call.eps);
   call.moments[2 * row] = mean;
-  call.moments[2 * row + 1] = scale;
-
-  const float* weight = call.weight;
-  const float offset = call.weight_offset;
-  const float* bias = call.bias;
-  T* out = call.out.row<T>(row);
-  const auto finish = [&](auto shift) {
-#pragma omp simd
-    for (int64_t i = 0; i < cols; ++i) {
-      out[i] = narrow<T>(shift(i, (widen(in[i]) - mean) * scale * (weight[i] + offset)));
-    }
-  };
-  if (!bias) return finish([](int64_t, float scaled) { return scaled; });
-  finish([bias](int64_t i, float scaled) { return scaled + bias[i]; });
+  call.moments[2 * row + 1] = 1.0F / std::sqrt(variance + call.eps);
+  if (!call.out) return;
+  scale_row({call.moments, call.weight, call.bias, call.weight_offset}, row, in,
+            call.out.row<T>(row), cols);
 }
 
 template <class T>
@@ -73,6 +78,13 @@ void backward_row(const NormBackward& call, int64_t row, float* grad_weight, flo
 void run(const Norm& call, const Team& team) {
   with_activation_type(call.in.dtype, [&]<class T>(T) {
     for_rows(team, call.in, [&](int64_t row) { normalise_row<T>(call, row); });
+  });
+}
+
+void apply_norm(const NormFactors& norm, const Matrix& in, const Matrix& out, const Team& team) {
+  with_activation_type(in.dtype, [&]<class T>(T) {
+    for_rows(team, in,
+             [&](int64_t row) { scale_row(norm, row, in.row<T>(row), out.row<T>(row), in.cols); });
   });
 }
 

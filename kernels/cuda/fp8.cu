@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/fp8_tile.cuh"
+#include "kernels/cuda/norm.cuh"
 
 namespace trainer::kernels::cuda {
 namespace {
@@ -21,6 +22,12 @@ struct Reader {
   template <class Visit>
   __device__ __forceinline__ static void read(const CastInput& in, const Tile& tile, Visit visit) {
     if (in.rows() == 0 || tile.col() >= part_cols(in)) return;
+    [[maybe_unused]] Pack weight{};
+    [[maybe_unused]] Pack bias{};
+    if constexpr (Function == Fused::Norm) {
+      weight = weights_of(in.norm, in.cols(), tile.col());
+      if (in.norm.bias) bias = load(as_row(in.norm.bias, in.cols()), 0, tile.col());
+    }
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       const int64_t row = lesser(tile.row() + i, in.rows() - 1);
@@ -30,6 +37,9 @@ struct Reader {
       };
       if constexpr (Function == Fused::Nothing) {
         give(0, Packs::load(in.matrix, row, tile.col()));
+      } else if constexpr (Function == Fused::Norm) {
+        const Moments moments = Moments::of(in.norm.moments, row);
+        give(0, moments.normalised<Packs>(in.matrix, row, tile.col()) * weight + bias);
       } else if constexpr (Function == Fused::SwiGlu) {
         give(0, GateAndUp::load<Packs>(in.matrix, row, tile.col()).swiglu());
       } else {
@@ -47,10 +57,12 @@ template <class Start>
 void with_reader(const CastInput& in, Start start) {
   const auto with_packs = [&]<class Packs>(Packs) {
     if (in.fused == Fused::Nothing) return start(Reader<Packs, Fused::Nothing>{});
+    if (in.fused == Fused::Norm) return start(Reader<Packs, Fused::Norm>{});
     if (in.fused == Fused::SwiGlu) return start(Reader<Packs, Fused::SwiGlu>{});
     start(Reader<Packs, Fused::SwiGluBackward>{});
   };
-  const Matrix half = in.fused == Fused::Nothing ? Matrix{} : left_half(in.matrix);
+  const bool gated = in.fused == Fused::SwiGlu || in.fused == Fused::SwiGluBackward;
+  const Matrix half = gated ? left_half(in.matrix) : Matrix{};
   WholePacks::suit({in.matrix, half, in.grad_out}) ? with_packs(WholePacks{})
                                                    : with_packs(AnyPacks{});
 }

@@ -43,9 +43,10 @@ __global__ void __launch_bounds__(kThreads) normalise(Norm call) {
     call.moments[2 * row] = moments.mean;
     call.moments[2 * row + 1] = moments.inverse_deviation;
   }
+  if (!call.out) return;
 
   for (int64_t col = first_col; col < cols; col += kWarpWidth) {
-    Pack value = moments.normalised<Packs>(source, row, col) * weights_of(call, col);
+    Pack value = moments.normalised<Packs>(source, row, col) * weights_of(call, call.in.cols, col);
     if (call.bias) value = value + load(as_row(call.bias, cols), 0, col);
     Packs::store(call.out, row, col, value);
   }

@@ -22,10 +22,10 @@ struct Moments {
   float mean, inverse_deviation;
 };
 
-/// The weights of a Norm or a NormBackward, with their offset.
+/// The weights of a Norm, a NormBackward or NormFactors, with their offset.
 template <class Call>
-__device__ __forceinline__ Pack weights_of(const Call& call, int64_t col) {
-  const Pack stored = load(as_row(call.weight, call.in.cols), 0, col);
+__device__ __forceinline__ Pack weights_of(const Call& call, int64_t cols, int64_t col) {
+  const Pack stored = load(as_row(call.weight, cols), 0, col);
   return pack_of([&](int i) { return stored[i] + call.weight_offset; });
 }
 

@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kThreads) input_gradient(NormBackward call) {
   for (int64_t col = lane() * kPack; col < call.in.cols; col += kWarpWidth) {
     const Pack unit = moments.normalised<Packs>(call.in, row, col);
     const Pack incoming = Packs::load(call.grad_out, row, col);
-    const Pack grad = incoming * weights_of(call, col);
+    const Pack grad = incoming * weights_of(call, call.in.cols, col);
     shift += total(grad);
     stretch += total(grad * unit);
   }
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads) input_gradient(NormBackward call) {
   for (int64_t col = lane() * kPack; col < call.in.cols; col += kWarpWidth) {
     const Pack unit = moments.normalised<Packs>(call.in, row, col);
     const Pack incoming = Packs::load(call.grad_out, row, col);
-    const Pack grad = incoming * weights_of(call, col);
+    const Pack grad = incoming * weights_of(call, call.in.cols, col);
     Pack value = pack_of([&](int i) { return grad[i] - shift - unit[i] * stretch; }) *
                  moments.inverse_deviation;
     if (call.grad_residual) value = value + Packs::load(call.grad_residual, row, col);
@@ -93,7 +93,7 @@ struct OnePassScratch {
 __global__ void __launch_bounds__(kMaxOnePassThreads)
     all_gradients(NormBackward call, Matrix weight_parts, Matrix bias_parts) {
   const int64_t col = thread_in_block() * kPack;
-  const Pack weight = weights_of(call, col);
+  const Pack weight = weights_of(call, call.in.cols, col);
   const float share = 1.0F / static_cast<float>(call.in.cols);
   const int64_t step = int64_t{gridDim.x} * kRowsAtOnce;
   Pack grad_weight{};

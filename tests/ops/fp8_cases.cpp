@@ -110,7 +110,7 @@ void add_casts(Cases& cases) {
   }
 }
 
-/// Backends round SwiGLU differently, so each is held to its own unfused kernels.
+/// Backends round SwiGLU and norms differently, so each is held to its own unfused kernels.
 void add_fused_casts(Cases& cases) {
   using Fused = CastInput::Fused;
   for (const Shape& size : {Shape{5, 11}, Shape{131, 136}}) {
@@ -137,10 +137,30 @@ void add_fused_casts(Cases& cases) {
       const bool forward = cast({in.matrix(), Fused::SwiGlu}) == cast(out.matrix());
       const bool backward =
           cast({in.matrix(), Fused::SwiGluBackward, grad_out.matrix()}) == cast(grad_in.matrix());
-      if (!forward || !backward)
+      const Tensor weight = rig.constant(DType::F32, {size[1]});
+      const Tensor bias = rig.constant(DType::F32, {size[1]});
+      const Tensor moments = device.empty(DType::F32, {rows, 2});
+      bool normed = true;
+      for (const NormKind kind : {NormKind::Rms, NormKind::Layer}) {
+        const NormFactors factors{floats(moments), floats(weight),
+                                  kind == NormKind::Layer ? floats(bias) : nullptr, 1};
+        Norm norm{.kind = kind,
+                  .eps = 1e-5F,
+                  .in = grad_out.matrix(),
+                  .weight = factors.weight,
+                  .bias = factors.bias,
+                  .moments = floats(moments),
+                  .weight_offset = 1};
+        device.launch(norm);
+        const auto fused = cast({norm.in, factors});
+        norm.out = out.matrix();
+        device.launch(norm);
+        normed = normed && fused == cast(norm.out);
+      }
+      if (!forward || !backward || !normed)
         throw std::runtime_error("a fused cast differs from the unfused one");
     };
-    cases.push_back({"casts with SwiGLU fused, " + to_string(size), build, true});
+    cases.push_back({"casts with SwiGLU or a norm fused, " + to_string(size), build, true});
   }
 }
 

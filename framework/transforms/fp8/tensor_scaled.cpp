@@ -36,7 +36,7 @@ class Fp8Matmul final : public ops::LinearMatmul {
  public:
   Fp8Matmul(Scaling& scaling, int64_t layer) : scaling_(scaling), layer_(layer) {}
 
-  bool fuses_swiglu() const override { return true; }
+  bool fuses_inputs() const override { return true; }
 
   Saved forward(ops::Context& context, const ops::Projection& layer, const ops::LinearInput& x,
                 const Matrix& out) const override {
