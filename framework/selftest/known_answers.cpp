@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "framework/selftest/miniatures.h"
+#include "framework/selftest/variants.h"
 
 namespace trainer::selftest {
 namespace {
