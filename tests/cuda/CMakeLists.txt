@@ -86,6 +86,12 @@ set_property(TEST cuda_agreement cuda_agreement.reverse cuda_collectives.3 cuda_
 # one, those that idle_driver.cpp does not define are aliases of its `succeed`.
 if(TARGET trainer_cudnn)
   file(READ ${TRAINER_CUDA_HEADERS}/cuda.h header)
+  file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_version.h cudnn_minor REGEX "define CUDNN_MINOR")
+  string(REGEX MATCH "[0-9]+" cudnn_minor "${cudnn_minor}")
+  if(NOT header MATCHES "define CUDA_VERSION 13" OR cudnn_minor LESS 19)
+    message(STATUS "Compiling cuDNN's graphs without a GPU needs CUDA 13 and cuDNN 9.19: it is skipped")
+    return()
+  endif()
   string(REGEX MATCHALL "CUDAAPI[ \n]+cu[A-Za-z0-9_]+" aliases "${header}")
   list(FILTER aliases EXCLUDE REGEX "cu(LibraryLoadData|LibraryGetKernel|DriverGetVersion)$")
   list(FILTER aliases EXCLUDE REGEX "cu(Init|GetExportTable)$")  # or NVRTC would take it for real
@@ -104,5 +110,5 @@ if(TARGET trainer_cudnn)
   add_dependencies(test_cuda_cudnn_graphs trainer_idle_driver)
   cmake_path(GET CUDNN_INCLUDE_DIR PARENT_PATH cudnn_prefix)
   set_property(TEST cuda_cudnn_graphs APPEND PROPERTY ENVIRONMENT
-    "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:trainer_idle_driver>:${cudnn_prefix}/lib:${nvcc_folder}/../lib64")
+    "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:trainer_idle_driver>:${cudnn_prefix}/lib:${nvcc_folder}/../lib64:$ENV{LD_LIBRARY_PATH}")
 endif()
