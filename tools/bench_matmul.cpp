@@ -83,23 +83,25 @@ void compare(Device& device, Sgemm* sgemm, int64_t tokens, int64_t in, int64_t o
        {y.matrix(), w.matrix(), into(tokens, in), false, false},
        {y.matrix(), x.matrix(), into(out, in), true, false}}};
   const double flops = 2.0 * static_cast<double>(tokens * in * out);
+  // Each side's idle threads spin for a while, so the runs of one side are not mixed with the
+  // other's.
+  const auto best_of = [&](const auto& work) {
+    double best = INFINITY;
+    for (int run = 0; run < std::clamp(5e10 / flops, 4.0, 200.0); ++run)
+      best = std::min(best, seconds_of(work));
+    return best;
+  };
   double ours = 0;
   double theirs = 0;
   for (const kernels::Matmul& call : products) {
-    std::array<double, 2> best{INFINITY, INFINITY};
-    for (int run = 0; run < std::clamp(5e10 / flops, 3.0, 200.0); ++run) {
-      best[0] = std::min(best[0], seconds_of([&] { device.launch(call); }));
-      best[1] = std::min(best[1], seconds_of([&] {
-                           const int status =
-                               sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N',
-                                     call.out.rows, call.out.cols, call.inner(), 1,
-                                     call.a.row<float>(0), call.a.stride, call.b.row<float>(0),
-                                     call.b.stride, 0, call.out.row<float>(0), call.out.stride);
-                           if (status != 0) throw std::runtime_error("dnnl_sgemm failed");
-                         }));
-    }
-    ours += best[0];
-    theirs += best[1];
+    ours += best_of([&] { device.launch(call); });
+    theirs += best_of([&] {
+      const int status =
+          sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.out.rows,
+                call.out.cols, call.inner(), 1, call.a.row<float>(0), call.a.stride,
+                call.b.row<float>(0), call.b.stride, 0, call.out.row<float>(0), call.out.stride);
+      if (status != 0) throw std::runtime_error("dnnl_sgemm failed");
+    });
   }
   fmt::print("| {} x {} x {} | {:.0f} | {:.0f} | {:.2f} |\n", tokens, in, out, 3e-9 * flops / ours,
              3e-9 * flops / theirs, theirs / ours);
