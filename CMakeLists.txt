@@ -18,6 +18,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12)  # whose fmt/core.h otherwise lacks fmt
   target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 endif()
 find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 if(TRAINER_PRECOMPILE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)

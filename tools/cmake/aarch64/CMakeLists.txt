@@ -12,10 +12,11 @@ cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../..
 set(TRAINER_WERROR ON)
 include(../rooms.cmake)
 find_package(Threads REQUIRED)
-foreach(library IN ITEMS Boost::headers doctest::doctest fmt::fmt)
+foreach(library IN ITEMS Boost::headers doctest::doctest fmt::fmt nlohmann_json::nlohmann_json
+                         spdlog::spdlog)
   add_library(${library} INTERFACE IMPORTED)
 endforeach()
-add_compile_definitions(FMT_HEADER_ONLY)
+add_compile_definitions(FMT_HEADER_ONLY SPDLOG_FMT_EXTERNAL)
 
 function(trainer_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBS" ${ARGN})
