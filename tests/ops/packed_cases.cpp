@@ -55,6 +55,7 @@ void attend(Rig& rig, const PackedAttention& shape, bool together, AttentionChoi
       call.cu_seqlens = packing->cu_seqlens.data<int32_t>();
       call.host_cu_seqlens = packing->starts;
       call.choice = choice;
+      call.choice.cudnn = true;  // which a packed call must not take without choice.packed
       call.limits = {round_up(rows + 100, 128), packing->longest + 30};
     } else {
       call.dropout.places = nullptr;
@@ -148,7 +149,7 @@ Dropout Packing::dropout(const Rig& rig, double rate) const {
 }
 
 OpCase PackedAttention::packed(AttentionChoice choice) const {
-  return {fmt::format("packed {}{}{}", describe(*this), choice.cudnn ? ", on cuDNN" : "",
+  return {fmt::format("packed {}{}{}", describe(*this), choice.packed ? ", on cuDNN" : "",
                       choice.deterministic ? "" : kWithAtomics),
           [shape = *this, choice](Rig& rig) { attend(rig, shape, true, choice); }};
 }

@@ -67,7 +67,8 @@ class EmulatedCudnn final : public CudnnAttention {
     if (!emulator::is_allocated(emulator::Memory::Device, queue.workspace, workspace_bytes))
       emulator::fault("cuDNN's workspace reaches outside device memory");
     call.forward.cu_seqlens ? run_ragged(call, queue) : run_natively(call, queue);
-    if (emulator::is_broken("cudnn")) {
+    // Only the last pass that runs here is wrong, so that no earlier fault hides a wrong gradient.
+    if (emulator::is_broken("cudnn") && (call.grad_out || !cudnn_backward_bytes(call.forward))) {
       const Matrix spoiled = call.grad_out ? call.grad_k : call.forward.out;
       cuda::run(Convert{spoiled, spoiled, false, 0.9F}, queue);
     }
