@@ -26,7 +26,7 @@ inline int64_t floats_per_thread(const GroupedMatmul& call) {
   return floats_per_thread(Matmul{.out = {.dtype = call.out.dtype, .rows = kTaskRows}});
 }
 
-constexpr int64_t kQueryBlock = 32;
+constexpr int64_t kQueryBlock = 32;  ///< At most.
 
 /// K and V of one head, one block's scores, and its queries and outputs. Past keys are read where
 /// they lie, by one query at a time.
@@ -38,6 +38,11 @@ inline int64_t floats_per_thread(const Attention& call) {
 
 inline int64_t floats_per_thread(const AttentionBackward& call) {
   return 2 * floats_per_thread(call.forward);
+}
+
+/// Threads share out the rows, as they did when they wrote them, unless rows are few and long.
+inline int64_t floats_per_thread(const ColumnSum& call) {
+  return call.in.cols <= 16 * call.in.rows ? round_up(call.in.cols, kWidestTile) : 0;
 }
 
 inline int64_t floats_per_thread(const NormBackward& call) {

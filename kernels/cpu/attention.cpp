@@ -12,8 +12,6 @@
 namespace trainer::kernels::cpu {
 namespace {
 
-constexpr int64_t kBlock = kQueryBlock;
-
 /// An operand of a small matmul: element (r, k) is data[r * row + k * step].
 struct Strided {
   const float* data;
@@ -38,7 +36,9 @@ void multiply(InstructionSet isa, Strided a, const float* b, float* c, int64_t r
   });
 }
 
-/// A thread's share of one key head of one sequence, and its scratch memory.
+/// A thread's share of one key head of one sequence, and its scratch memory. It takes `kBlock`
+/// queries at a time.
+template <int64_t kBlock>
 class Head {
  public:
   Head(const Attention& call, const Team& team, const Wave& wave, int64_t task, float* scratch)
@@ -110,8 +110,9 @@ class Head {
     if (sharers_ == 1) store_key_gradients(grads, grad_keys);
   }
 
-  /// Adds up what `backward` left in the sharers' scratch memory, which follows this thread's.
+  /// The first sharer adds up what `backward` left in the scratch memory that follows its own.
   void join_sharers(const AttentionBackward& grads) {
+    if (share_ > 0) return;
     const int64_t count = 2 * padded_ * width_;
     float* sums = take(count);
     for (int64_t sharer = 1; sharer < sharers_; ++sharer) {
@@ -159,8 +160,9 @@ class Head {
 
   void load(const Matrix& matrix, int64_t head, int64_t first, int64_t rows, float* to,
             float scale) const {
+    const Matrix from = part_of(matrix, head, first, rows);
     with_activation_type(matrix.dtype, [&]<class T>(T) {
-      vectorized(isa_, [=, from = part_of(matrix, head, first, rows), width = width_](auto) {
+      vectorized(isa_, [=, width = width_](auto) {
         for (int64_t r = 0; r < rows; ++r) {
           const T* in = from.row<T>(r);
           float* out = to + r * width;
@@ -177,8 +179,9 @@ class Head {
 
   void store(const float* from, const Matrix& matrix, int64_t head, int64_t first,
              int64_t rows) const {
+    const Matrix to = part_of(matrix, head, first, rows);
     with_activation_type(matrix.dtype, [&]<class T>(T) {
-      vectorized(isa_, [=, to = part_of(matrix, head, first, rows), width = width_](auto) {
+      vectorized(isa_, [=, width = width_](auto) {
         for (int64_t r = 0; r < rows; ++r) convert_row(from + r * width, to.row<T>(r), to.cols);
       });
     });
@@ -304,30 +307,36 @@ class Head {
   float* result_by_lane_;
 };
 
+/// Calls body(head) for each task. A block is as wide as a register tile and no wider, so that
+/// little of it lies above a causal mask's diagonal.
+template <class Body>
+void for_heads(const Attention& call, const Team& team, const Wave& wave, int64_t scratch_floats,
+               const Body& body) {
+  for_tasks(team, wave.tasks(), scratch_floats, [&](int64_t task, float* scratch) {
+    if (team.isa == InstructionSet::Avx512)
+      return body(Head<kQueryBlock>(call, team, wave, task, scratch));
+    body(Head<kQueryBlock / 2>(call, team, wave, task, scratch));
+  });
+}
+
 }  // namespace
 
 void run(const Attention& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (call.past > 0) return attend_in_place(call, team);
-  for (const Wave& wave : schedule(call, team.threads)) {
-    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
-      Head(call, team, wave, task, scratch).forward();
-    });
-  }
+  for (const Wave& wave : schedule(call, team.threads))
+    for_heads(call, team, wave, floats_per_thread(call), [](auto head) { head.forward(); });
 }
 
 void run(const AttentionBackward& call, const Team& team) {
   const Attention& shape = call.forward;
   if (shape.out.count() == 0) return;
   for (const Wave& wave : schedule(shape, team.threads)) {
-    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
-      Head(shape, team, wave, task, scratch).backward(call);
-    });
+    for_heads(shape, team, wave, floats_per_thread(call), [&](auto head) { head.backward(call); });
     if (wave.sharers == 1) continue;
     // There are no more tasks than threads, so each finds its scratch memory as it left it.
-    for_tasks(team, wave.tasks(), floats_per_thread(call), [&](int64_t task, float* scratch) {
-      if (task % wave.sharers == 0) Head(shape, team, wave, task, scratch).join_sharers(call);
-    });
+    for_heads(shape, team, wave, floats_per_thread(call),
+              [&](auto head) { head.join_sharers(call); });
   }
 }
 

@@ -15,6 +15,21 @@ void scale_row(const Convert& call, const From* __restrict from, To* __restrict 
     to[i] = narrow<To>(call.scale * widen(from[i]) + (call.accumulate ? widen(to[i]) : 0.0F));
 }
 
+/// Adds the rows of `in` to `out`.
+template <class T>
+void add_rows(const Matrix in, float* __restrict out) {
+  int64_t row = 0;
+  for (; row + 4 <= in.rows; row += 4) {
+    const T* four = in.row<T>(row);
+#pragma omp simd
+    for (int64_t i = 0; i < in.cols; ++i) {
+      out[i] += (widen(four[i]) + widen(four[in.stride + i])) +
+                (widen(four[2 * in.stride + i]) + widen(four[3 * in.stride + i]));
+    }
+  }
+  for (; row < in.rows; ++row) add_row(in.row<T>(row), out, in.cols);
+}
+
 /// Calls body(first, count) on shares of the columns, in whole cache lines.
 template <class Body>
 void for_columns(const Team& team, const Matrix& matrix, const Body& body) {
@@ -79,22 +94,21 @@ void run(const Convert& call, const Team& team) {
 }
 
 void run(const ColumnSum& call, const Team& team) {
+  const int64_t scratch = floats_per_thread(call);
   with_activation_type(call.in.dtype, [&]<class T>(T) {
-    for_columns(team, call.in, [&](int64_t first, int64_t count) {
-      float* __restrict out = call.out + first;
-      if (!call.accumulate) std::fill_n(out, count, 0.0F);
-      const int64_t stride = call.in.stride;
-      int64_t row = 0;
-      for (; row + 4 <= call.in.rows; row += 4) {
-        const T* in = call.in.row<T>(row) + first;
-#pragma omp simd
-        for (int64_t i = 0; i < count; ++i) {
-          out[i] += (widen(in[i]) + widen(in[stride + i])) +
-                    (widen(in[2 * stride + i]) + widen(in[3 * stride + i]));
-        }
-      }
-      for (; row < call.in.rows; ++row) add_row(call.in.row<T>(row) + first, out, count);
+    if (scratch == 0) {
+      return for_columns(team, call.in, [&](int64_t first, int64_t count) {
+        if (!call.accumulate) std::fill_n(call.out + first, count, 0.0F);
+        add_rows<T>(call.in.col_range(first, count), call.out + first);
+      });
+    }
+    const int parts = for_ranges(team, call.in.rows, call.in.cols, [&](Range rows) {
+      float* sums = team.workspace + rows.part * scratch;
+      std::fill_n(sums, scratch, 0.0F);
+      add_rows<T>(call.in.row_range(rows.begin, rows.end - rows.begin), sums);
     });
+    if (!call.accumulate) std::fill_n(call.out, call.in.cols, 0.0F);
+    add_rows<float>({team.workspace, DType::F32, parts, call.in.cols, scratch}, call.out);
   });
 }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 NVCC = re.compile(r"\bnvcc\s")
 # Without it, a source that lacks an #include fails here as it would in a user's build.
 PRECOMPILED = re.compile(r' -include ("[^"]*|\S*)/precompiled\.h"?')
+UNKNOWN_TO_CLANG = " -fno-tree-loop-distribute-patterns"
 # The commands were written for g++, and the build itself reports compiler warnings.
 EXTRA_ARGUMENTS = ["--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
 
@@ -27,7 +28,8 @@ def write_host_commands(build: Path, database: Path) -> tuple[set[Path], set[Pat
         if NVCC.search(entry["command"]):
             by_nvcc.add(source)
         elif source not in by_host:
-            by_host[source] = entry | {"command": PRECOMPILED.sub("", entry["command"])}
+            command = PRECOMPILED.sub("", entry["command"]).replace(UNKNOWN_TO_CLANG, "")
+            by_host[source] = entry | {"command": command}
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(list(by_host.values())))
     return set(by_host), by_nvcc
