@@ -140,8 +140,9 @@ StepResult Stepper::step(double lr, const std::function<void()>& before_pass, in
 
   model_.optimizer->add_grad_squares(grad_squares);
   device.all_reduce(runtime_.mesh->everyone(), totals, kernels::Reduction::Sum);
+  for (const auto& transform : model_.transforms)
+    transform->before_update(runtime_.mesh->everyone());
   model_.optimizer->update(context.step, lr, grad_squares);
-  for (const auto& transform : model_.transforms) transform->after_step(runtime_.mesh->everyone());
   cursor_ = {context.step, cursor_.samples + batching_.global_size};
   take_next_batch();
   device.copy(host_totals_, totals);

@@ -1,6 +1,7 @@
 #include "framework/nn/parameter.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace trainer::nn {
 
@@ -123,6 +124,39 @@ Tensor Parameter::widened(const Tensor& master, Device& device) {
 const Tensor& Parameter::grad(Device& device) {
   if (!grad_) grad_ = device.empty(storage_policy_.grad_dtype, shard_shape(), Use::Gradients);
   return grad_;
+}
+
+const Tensor& Parameter::quantized_storage(Device& device) {
+  if (!quantized_)
+    quantized_ =
+        device.empty(quantizer->dtype(), with_rows(shape(), quantized_rows), Use::Gathered);
+  return quantized_;
+}
+
+const Tensor& Parameter::quantized_shard(Device& device, bool training) {
+  if (std::exchange(is_encoded_, true)) return quantized_;
+  const int64_t rows = is_cast_by_update_ ? 0 : shard.rows;  // with none, it only gives the scale
+  const Matrix out = quantized_storage(device).rows(0, rows).matrix();
+  quantizer->encode(master_on_device(device).rows(0, rows).matrix(), out, weight, training);
+  return quantized_;
+}
+
+void Parameter::release_quantized() {
+  is_encoded_ = false;
+  weight.inverse_scale = {};
+  if (!keeps_quantized_) quantized_ = {};
+}
+
+void Parameter::keep_quantized(Device& device) {
+  keeps_quantized_ =
+      quantized_rows > 0 && quantizer->is_delayed() && storage_policy_.dtype == DType::F32;
+  if (keeps_quantized_) quantized_storage(device);
+}
+
+kernels::WeightCast Parameter::cast_in_update() {
+  const auto cast = keeps_quantized_ ? quantizer->next_cast(quantized_) : kernels::WeightCast{};
+  is_cast_by_update_ = cast.out != nullptr;
+  return cast;
 }
 
 std::vector<Parameter::Segment> Parameter::segments_in(int64_t first_row, int64_t rows) const {

@@ -68,6 +68,11 @@ class WeightQuantizer {
   virtual DType dtype() const = 0;
   /// Writes the master rows to `out`, and to `weight` whatever else reading them takes.
   virtual void encode(const Matrix& master, const Matrix& out, Weight& weight, bool training) = 0;
+
+  /// Whether a step's scale is known before its weights, so that the optimizer can encode them.
+  virtual bool is_delayed() const { return false; }
+  /// How the optimizer is to encode the next step's weights to `out`. None before there is a scale.
+  virtual kernels::WeightCast next_cast(const Tensor& /*out*/) const { return {}; }
 };
 
 /// The description of a trained tensor, and later its storage. Several named tensors can be stacked
@@ -144,17 +149,27 @@ class Parameter {
   void publish(const std::string& prefix, const std::function<Tensor()>& storage,
                std::vector<Piece>& pieces) const;
 
+  /// This rank's rows in the quantized form, padded for the all-gather. They are encoded once for
+  /// all passes until `release_quantized`, and by the optimizer if it can.
+  const Tensor& quantized_shard(Device& device, bool training);
+  void release_quantized();
+  /// For an optimizer that will ask for `cast_in_update`: keeps that shard from step to step.
+  void keep_quantized(Device& device);
+  /// What the update of this rank's rows must also write. It may be none.
+  kernels::WeightCast cast_in_update();
+
   Weight weight;
   bool is_matmul_operand = false;  ///< And read by no other op.
   /// Its ops widen a 16-bit value as they read it, so it needs no cast when it is all-gathered.
   bool is_read_as_stored = false;
-  Tensor quantized_shard;  ///< In the quantized form, kept for a step so that it is encoded once.
   // Set by transforms and by sharding, while there is no storage.
   TensorSharding tensor_sharding = TensorSharding::Replicate;
   Shard shard;
   std::unique_ptr<WeightQuantizer> quantizer;
+  int64_t quantized_rows = 0;  ///< Of `quantized_shard`; 0 if sharding has no use for one.
 
  private:
+  const Tensor& quantized_storage(Device& device);
   void pack_segments(const Packing& packing);
 
   std::vector<NamedTensor> parts_;
@@ -166,7 +181,10 @@ class Parameter {
   int64_t first_packed_column_ = 0;
   Precision precision_;
   StoragePolicy storage_policy_;
-  Tensor master_, grad_;
+  Tensor master_, grad_, quantized_;
+  bool keeps_quantized_ = false;
+  bool is_encoded_ = false;  // for these passes
+  bool is_cast_by_update_ = false;
 };
 
 }  // namespace trainer::nn

@@ -10,8 +10,7 @@ class Windows {
     const Matrix in = x.matrix();
     view_ = {in.data, in.dtype, (in.rows - taps) / stride + 1, taps * in.cols, stride * in.cols};
     // cuBLASLt takes no rows that overlap.
-    const bool readable =
-        stride >= taps || context.device.info().target.kind == kernels::DeviceKind::Cpu;
+    const bool readable = stride >= taps || !context.device.info().is_gpu();
     if (readable && in.dtype == context.dtype) return;
     copy_ = context.activation(view_.rows, view_.cols);
     context.device.launch(kernels::Convert{view_, copy_.matrix()});

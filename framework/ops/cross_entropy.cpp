@@ -5,12 +5,10 @@
 namespace trainer::ops {
 namespace {
 
-bool is_gpu(const Device& device) { return device.info().target.kind == kernels::DeviceKind::Cuda; }
-
 /// Aligned rows, whatever the vocabulary, keep the matmuls on their fast paths. On the CPU the
 /// stride is an odd multiple, or the rows of a vocabulary like 32,768 would share their cache sets.
 int64_t logits_stride(const Device& device, int64_t classes) {
-  return is_gpu(device) ? round_up(classes, 64) : round_up(classes, 16) | 16;
+  return device.info().is_gpu() ? round_up(classes, 64) : round_up(classes, 16) | 16;
 }
 
 /// The height of chunks that are about equal, and about `most` at most.
@@ -23,7 +21,7 @@ int64_t even_chunk(int64_t rows, int64_t most) {
 int64_t choose_chunk(const Context& context, int64_t rows, const Projection& layer) {
   // Tensor-parallel ranks must choose the same chunk, though their classes may differ in number.
   const int64_t classes = std::max(layer.out_features(), layer.max_outputs);
-  const bool gpu = is_gpu(context.device);
+  const bool gpu = context.device.info().is_gpu();
   const int64_t budget = (gpu ? 512L : 32L) << 20;
   const int64_t most =
       std::max<int64_t>(gpu ? 8192 : 512, budget / (classes * size_of(context.dtype)));

@@ -73,6 +73,13 @@ bool fuses_swiglu(const Projection& gate_up, const Projection& down);
 Variable swiglu_mlp(Context& context, const Variable& x, const Projection& gate_up,
                     const Projection& down);
 
+/// Whether `gelu_mlp` takes these layers.
+bool fuses_gelu(const Projection& up, const Projection& down);
+
+/// down(GELU(up(x))), with the tanh GELU and its gradient as epilogues of the layers' matmuls.
+Variable gelu_mlp(Context& context, const Variable& x, const Projection& up,
+                  const Projection& down);
+
 /// The layer's backward pass, for an op that runs its matmul itself.
 void linear_backward(Context& context, const Projection& layer, const LinearMatmul::Saved& saved,
                      const CastInput& grad_out, const Matrix& grad_in);

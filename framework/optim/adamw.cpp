@@ -72,6 +72,7 @@ void AdamW::allocate() {
     has_history_[i] = static_cast<bool>(moments_[i][0]);
     moment(i, 0);
     moment(i, 1);
+    parameters_[i]->keep_quantized(device_);
   }
 }
 
@@ -138,8 +139,13 @@ void AdamW::launch(std::span<const Run> runs, int64_t step, kernels::AdamW call)
     const Tensor grad = run.parameter->grad(device_).rows(run.first_row, rows);
     const auto decay = static_cast<float>(run.rates.weight_decay);
     if (master.dtype() == DType::F32) {
+      kernels::WeightCast cast = run.parameter->cast_in_update();
+      if (cast.out) {
+        cast.out += run.first_row * (master.count() / rows);
+        call.casts = true;
+      }
       exact.push_back({master.data<float>(), grad.data(), mean.data<float>(),
-                       variance.data<float>(), master.count(), decay, grad.dtype()});
+                       variance.data<float>(), master.count(), decay, grad.dtype(), cast});
       continue;
     }
     for (const nn::Parameter::Segment& segment : run.parameter->segments_in(run.first_row, rows)) {

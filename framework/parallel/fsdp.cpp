@@ -79,6 +79,11 @@ Fsdp::Group Fsdp::adopt(std::vector<nn::Parameter*> parameters, kernels::Collect
     const int64_t rows = parameter->stored_shape()[0];
     nn::Shard& shard = parameter->shard = shard_of(rows, layout_for(*parameter, mesh_.layout()));
     parameter->weight.padded_rows = round_up(rows, shards_of(*parameter).size());
+    // Elsewhere the all-gathered weight stays for the step, or device memory is too dear.
+    if (parameter->quantizer && !plan_.storage_policy.on_host &&
+        (release_after_use_ || !is_sharded(*parameter))) {
+      parameter->quantized_rows = ceil_div(rows, shards_of(*parameter).size());
+    }
     const bool split = parameter->tensor_sharding == nn::Parameter::TensorSharding::Shard;
     for (const kernels::Collective* copies : {split ? nullptr : &mesh_.tensor(), sharers}) {
       if (!copies) continue;
@@ -136,8 +141,7 @@ void Fsdp::release_weights() {
   const auto forget = [this](Group& group) {
     release(group);
     if (group.fetch_done) take_masters(group);
-    for (nn::Parameter* parameter : group.parameters)
-      parameter->quantized_shard = parameter->weight.inverse_scale = {};
+    for (nn::Parameter* parameter : group.parameters) parameter->release_quantized();
   };
   forget(root_);
   for (Chunk& chunk : chunks_) std::ranges::for_each(chunk.groups, forget);
@@ -228,6 +232,10 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
       weight.value = master;
       continue;
     }
+    if (!is_sharded(*parameter) && parameter->quantized_rows > 0) {
+      weight.value = parameter->quantized_shard(device_, context.training());
+      continue;
+    }
     const Shape& shape = parameter->stored_shape();
     const Tensor full = device_.empty(dtype, with_rows(shape, weight.padded_rows));
     const Matrix own = full.rows(parameter->shard.first_row, parameter->shard.rows).matrix();
@@ -235,8 +243,8 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
     kernels::Buffer buffer = buffer_of(full);
     if (!parameter->quantizer) {
       device_.launch(kernels::Convert{master.matrix(), own});
-    } else if (release_after_use_ && !plan_.storage_policy.on_host) {
-      buffer.own_slice = quantized_shard(*parameter, context).data();
+    } else if (parameter->quantized_rows > 0) {
+      buffer.own_slice = parameter->quantized_shard(device_, context.training()).data();
     } else {
       parameter->quantizer->encode(nn::Parameter::widened(master, device_).matrix(), own, weight,
                                    context.training());
@@ -244,18 +252,6 @@ void Fsdp::all_gather(Group& group, const ops::Context& context) {
     if (is_sharded(*parameter)) buckets.add(shards_of(*parameter), buffer);
   }
   group.arrival = buckets.queue(device_, &kernels::Collective::all_gather);
-}
-
-const Tensor& Fsdp::quantized_shard(nn::Parameter& parameter, const ops::Context& context) {
-  Tensor& shard = parameter.quantized_shard;
-  if (shard) return shard;
-  shard = device_.empty(
-      parameter.quantizer->dtype(),
-      with_rows(parameter.shape(), parameter.weight.padded_rows / mesh_.layout().shards));
-  parameter.quantizer->encode(parameter.master_on_device(device_).matrix(),
-                              shard.rows(0, parameter.shard.rows).matrix(), parameter.weight,
-                              context.training());
-  return shard;
 }
 
 void Fsdp::await(Group& group) {

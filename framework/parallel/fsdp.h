@@ -91,7 +91,6 @@ class Fsdp {
   void fetch(Group& group);
   std::vector<Tensor> take_masters(Group& group);
   void all_gather(Group& group, const ops::Context& context);
-  const Tensor& quantized_shard(nn::Parameter& parameter, const ops::Context& context);
   void await(Group& group);
   void release(Group& group);
   void reduce_scatter(Group& group);

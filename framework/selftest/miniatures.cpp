@@ -39,6 +39,8 @@ class Miniature {
     call.b = operand(call.b.dtype, inner, cols, call.transpose_b);
     call.out = on_.output(call.out.dtype, rows, cols);
     if (call.bias) call.bias = on_.input(call.bias.dtype, 1, cols);
+    if (call.gelu.out) call.gelu.out = on_.output(call.out.dtype, rows, cols);
+    if (call.gelu.in) call.gelu.in = on_.input(call.out.dtype, rows, cols);
     if (call.a_scale)
       call.a_scale = on_.powers_of_two(ScaleLayout{call.a_block, rows, inner}.count());
     if (call.b_scale)
@@ -186,12 +188,16 @@ class Miniature {
       const void* grad = on_.input(dtype, 1, count).data;
       tensors.push_back({out_floats(count), grad, out_floats(count), out_floats(count, kPositive),
                          count, 0.1F, dtype});
+      if (call.casts) {
+        tensors.back().cast = {on_.output(DType::E4M3, 1, count).row<E4m3>(0), on_.scalar(64),
+                               zeroed_float()};
+      }
       if (call.rounded.empty()) continue;
       rounded.push_back({narrow(-1), grad, narrow(-1), narrow(kPositive), 1, count, count, 0, count,
                          1, 1, 0.1F, dtype});
     }
     const AdamWStep step{0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 1e-8F, 0.5F, 1.0F, 0.25F};
-    run(AdamW{tensors, step, out_doubles(1), rounded});
+    run(AdamW{tensors, step, out_doubles(1), rounded, call.casts});
   }
 
   void launch(Amax call) {
@@ -201,6 +207,8 @@ class Miniature {
 
   void launch(Fp8Cast call) {
     replace(call.in);
+    // Delayed scaling has an Amax in its first step alone, which the meta device does not list.
+    if (call.scale) run(Amax{call.in, zeroed_float()});
     replace({}, {&call.out});
     if (call.transposed)
       call.transposed = on_.output(call.transposed.dtype, call.in.cols(), round_up(rows_, 16));

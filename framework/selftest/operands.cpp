@@ -63,6 +63,11 @@ const int32_t* Operands::integers(const std::vector<int32_t>& values) {
   return tensors_.back().data<int32_t>();
 }
 
+const float* Operands::scalar(float value) {
+  device.write(tensors_.emplace_back(device.empty(DType::F32, {1})), &value);
+  return tensors_.back().data<float>();
+}
+
 const float* Operands::powers_of_two(int64_t count) {
   std::vector<float> values(count);
   for (float& value : values) value = static_cast<float>(1 << random_() % 3) / 2;

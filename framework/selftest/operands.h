@@ -26,6 +26,7 @@ class Operands {
   /// Values in [0, limit).
   const int32_t* ids(int64_t count, int64_t limit);
   const int32_t* integers(const std::vector<int32_t>& values);
+  const float* scalar(float value);
   /// Each 0.5, 1 or 2.
   const float* powers_of_two(int64_t count);
 

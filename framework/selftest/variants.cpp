@@ -29,10 +29,11 @@ std::string options_of(ScaleBlock block) {
 }
 
 std::string options_of(const Matmul& call) {
-  return fmt::format("{} x {} {}{} {} {}{}{}", name_of(call.a.dtype), name_of(call.b.dtype),
+  return fmt::format("{} x {} {}{} {} {}{}{}{}{}", name_of(call.a.dtype), name_of(call.b.dtype),
                      call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N',
                      call.accumulate ? "added to" : "into", name_of(call.out.dtype),
-                     call.bias ? ", with a bias" : "", options_of(call.b_block));
+                     call.bias ? ", with a bias" : "", call.gelu.out ? ", with GELU" : "",
+                     call.gelu.in ? ", with GELU's gradient" : "", options_of(call.b_block));
 }
 
 std::string options_of(const GroupedMatmul& call) {
@@ -134,7 +135,10 @@ std::string options_of(const NormScaledAdd& call) {
                      call.residual ? ", with a residual" : "");
 }
 
-std::string options_of(const AdamW& call) { return call.rounded.empty() ? "" : "bfloat16 state"; }
+std::string options_of(const AdamW& call) {
+  if (call.casts) return "with FP8 casts";
+  return call.rounded.empty() ? "" : "bfloat16 state";
+}
 
 }  // namespace
 

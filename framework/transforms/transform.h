@@ -36,8 +36,8 @@ class Transform {
 
   /// Before the forward passes of a step, an evaluation or a generation.
   virtual void before_passes(kernels::Collective& /*everyone*/) {}
-  /// After the optimizer's update.
-  virtual void after_step(kernels::Collective& /*everyone*/) {}
+  /// After a step's last backward pass, and before the optimizer's update.
+  virtual void before_update(kernels::Collective& /*everyone*/) {}
   /// Lists its state for a checkpoint. Every rank has all of it, as one of `replicas`.
   virtual void publish(int /*replicas*/, int /*replica*/, std::vector<Piece>& /*pieces*/) {}
   /// Adds its fields to summary.json and plan.json.

@@ -55,6 +55,8 @@ struct DeviceInfo {
   Flops peak_flops;            ///< For each second; 0 where it is not known.
   int multiprocessors = 1;
   int capability = 0;  ///< Of a GPU, such as 90.
+
+  bool is_gpu() const { return target.kind == DeviceKind::Cuda; }
 };
 
 struct DeviceMemory {

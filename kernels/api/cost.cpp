@@ -17,6 +17,7 @@ int64_t bytes_in(const Matrix& matrix) {
 }
 
 int64_t bytes_in(const CastInput& in) { return bytes_in(in.matrix) + bytes_in(in.grad_out); }
+int64_t bytes_in(const GeluEpilogue& gelu) { return bytes_in(gelu.operand()); }
 
 /// Operands are found by their usual names, so most kernels need no overload.
 template <class Call>
@@ -38,6 +39,7 @@ int64_t bytes_of(const Call& call) {
   TRAINER_COUNT(branch);
   TRAINER_COUNT(sum);
   TRAINER_COUNT(transposed);
+  TRAINER_COUNT(gelu);
 #undef TRAINER_COUNT
   if constexpr (requires { call.accumulate&& bytes_in(call.out); })
     bytes += call.accumulate ? bytes_in(call.out) : 0;
@@ -66,12 +68,12 @@ int64_t bytes_of(const SumSquares& call) {
   return bytes;
 }
 int64_t bytes_of(const AdamW& call) {
-  int64_t count = 0;
-  for (const auto& tensor : call.tensors) count += tensor.count;
-  int64_t rounded = 0;
-  for (const auto& box : call.rounded) rounded += box.rows * box.cols;
   // It reads the gradient, and reads and writes three arrays.
-  return (4 + 6 * 4) * count + (4 + 6 * 2) * rounded;
+  int64_t bytes = 0;
+  for (const auto& tensor : call.tensors)
+    bytes += (4 + 6 * 4 + (tensor.cast.out ? 1 : 0)) * tensor.count;
+  for (const auto& box : call.rounded) bytes += (4 + 6 * 2) * box.rows * box.cols;
+  return bytes;
 }
 
 constexpr std::array<std::string_view, 6> kQualifiers{"cuDNN", "dropout", "SwiGLU",

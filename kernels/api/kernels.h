@@ -33,6 +33,16 @@ struct Convert {
   float scale = 1.0F;
 };
 
+/// The tanh GELU or its gradient, fused into a matmul that neither accumulates nor is FP8. At most
+/// one matrix is present, typed and shaped like the result. The CPU gives what Activation or
+/// ActivationBackward would. A GPU may take the result before it is rounded.
+struct GeluEpilogue {
+  Matrix out;  ///< Receives the GELU of the result.
+  Matrix in;   ///< The result is multiplied by GELU's slope at these values.
+
+  const Matrix& operand() const { return out ? out : in; }
+};
+
 /// out = a_scale * b_scale * op(a) op(b) + bias, plus the old `out` if accumulating.
 /// The operands are both F32, both BF16 or both FP8; `out` is F32, or BF16 if they are not F32.
 /// On the CPU, an F32 `a` also takes a BF16 or F16 `b`, with the result of widening it first.
@@ -50,6 +60,7 @@ struct Matmul {
   /// Unless Tensor, the scales are arrays and the rows of `a` are a multiple of 16 too.
   ScaleBlock a_block = ScaleBlock::Tensor;
   ScaleBlock b_block = ScaleBlock::Tensor;
+  GeluEpilogue gelu;
 
   int64_t inner() const { return transpose_a ? a.rows : a.cols; }
 };
@@ -141,7 +152,7 @@ struct Activation {
   float limit = 0.0F;  ///< Clamp's largest magnitude.
 };
 
-/// grad_in may be `in`.
+/// grad_in may be `in` or, unless the kind is gated, grad_out.
 struct ActivationBackward {
   ActivationKind kind;
   Matrix in, grad_out, grad_in;

@@ -39,6 +39,13 @@ struct NormScaledAdd {
   }
 };
 
+/// An Fp8Cast of the new weights, fused into the step that makes them.
+struct WeightCast {
+  E4m3* out = nullptr;  ///< Null if there is none.
+  const float* scale = nullptr;
+  float* amax = nullptr;
+};
+
 struct AdamWTensor {
   float* weight;
   const void* grad;
@@ -47,6 +54,7 @@ struct AdamWTensor {
   int64_t count;
   float weight_decay;
   DType grad_dtype = DType::F32;  ///< Or BF16.
+  WeightCast cast;
 };
 
 /// One of the two BF16 values around `value`, each with a chance in proportion to its nearness,
@@ -89,6 +97,7 @@ struct AdamW {
   AdamWStep step;
   const double* grad_sum_squares;
   std::span<const RoundedAdamWTensor> rounded;
+  bool casts = false;  ///< Whether any tensor has a WeightCast.
 };
 
 }  // namespace trainer::kernels

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/api/epilogue.h"
 #include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/tile.h"
 
@@ -384,8 +385,9 @@ Matmul matmul_of(const GroupedMatmul& call, int64_t group) {
 void run(const Matmul& call, const Team& team) {
   if (call.out.count() == 0) return;
   if (call.a_block != ScaleBlock::Tensor) return multiply_block_scaled(call, team);
-  if (has_few_rows(call)) return multiply_in_place(call, team);
-  multiply_all({&call, 1}, floats_per_thread(call), team);
+  has_few_rows(call) ? multiply_in_place(call, team)
+                     : multiply_all({&call, 1}, floats_per_thread(call), team);
+  apply_gelu(call.gelu, call.out, [&](const auto& kernel) { run(kernel, team); });
 }
 
 void run(const GroupedMatmul& call, const Team& team) {

@@ -1,3 +1,4 @@
+#include <mutex>
 #include <numeric>
 #include <vector>
 
@@ -62,6 +63,35 @@ void step_rounded(const AdamW& call, const Team& team) {
                });
 }
 
+/// Returns the weights' amax.
+float cast_weights(const float* weight, float scale, E4m3* out, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) out[i].bits = E4m3::from(weight[i] * scale).bits;
+  return max_of(count, 0.0F, [=](int64_t i) { return std::fabs(weight[i]); });
+}
+
+/// Returns the new weights' amax if it casts them, which it does while they are in the cache. The
+/// arguments are copies, which the stores cannot alias.
+template <class Grad>
+float step_elements(const AdamWTensor tensor, const AdamWStep step, float clip, int64_t first,
+                    int64_t end) {
+  constexpr int64_t kSpan = 2048;
+  const auto* grad = static_cast<const Grad*>(tensor.grad);
+  float amax = 0.0F;
+  for (; first < end; first += kSpan) {
+    const int64_t count = std::min(kSpan, end - first);
+#pragma omp simd
+    for (int64_t i = first; i < first + count; ++i) {
+      step.apply(widen(grad[i]) * clip, tensor.weight_decay, tensor.weight[i], tensor.exp_avg[i],
+                 tensor.exp_avg_sq[i]);
+    }
+    if (!tensor.cast.out) continue;
+    amax = std::max(amax, cast_weights(tensor.weight + first, *tensor.cast.scale,
+                                       tensor.cast.out + first, count));
+  }
+  return amax;
+}
+
 template <class In, class Residual, class Out>
 void add_scaled(const NormScaledAdd& call, const Team& team) {
   for_rows(team, call.out, [&](int64_t row) {
@@ -110,21 +140,17 @@ void run(const NormScaledAdd& call, const Team& team) {
 void run(const AdamW& call, const Team& team) {
   if (!std::isfinite(*call.grad_sum_squares)) return;
   step_rounded(call, team);
-  for_elements(team, call.tensors,
-               [&](const AdamWTensor& whole, int64_t first, int64_t count, int) {
-                 // Copies, which the stores below cannot alias.
-                 const AdamWTensor tensor = whole;
-                 const AdamWStep step = call.step;
-                 const float clip = step.clip_factor(*call.grad_sum_squares);
-                 with_activation_type(tensor.grad_dtype, [&]<class Grad>(Grad) {
-                   const auto* grad = static_cast<const Grad*>(tensor.grad);
-#pragma omp simd
-                   for (int64_t i = first; i < first + count; ++i) {
-                     step.apply(widen(grad[i]) * clip, tensor.weight_decay, tensor.weight[i],
-                                tensor.exp_avg[i], tensor.exp_avg_sq[i]);
-                   }
-                 });
-               });
+  const float clip = call.step.clip_factor(*call.grad_sum_squares);
+  std::mutex amaxes;
+  for_elements(
+      team, call.tensors, [&](const AdamWTensor& tensor, int64_t first, int64_t count, int) {
+        with_activation_type(tensor.grad_dtype, [&]<class Grad>(Grad) {
+          const float amax = step_elements<Grad>(tensor, call.step, clip, first, first + count);
+          if (!tensor.cast.out) return;
+          const std::lock_guard lock(amaxes);
+          *tensor.cast.amax = std::max(*tensor.cast.amax, amax);
+        });
+      });
 }
 
 }  // namespace trainer::kernels::cpu

@@ -67,11 +67,6 @@ void with_reader(const CastInput& in, Start start) {
                                                    : with_packs(AnyPacks{});
 }
 
-__device__ __forceinline__ void publish_peak(float peak, float* amax, PerWarp<float>& scratch) {
-  peak = across_block(peak, Greatest{}, scratch);
-  if (thread_in_block() == 0) raise_amax(amax, peak);
-}
-
 template <class Input>
 __global__ void __launch_bounds__(kThreads) find_amax(Amax call) {
   float peak = 0.0F;

@@ -14,6 +14,7 @@
 #include <fmt/core.h>
 
 #include "kernels/api/backend.h"
+#include "kernels/api/epilogue.h"
 
 namespace trainer::kernels::cuda {
 namespace {
@@ -106,7 +107,7 @@ struct Operand {
 struct Signature {
   auto operator<=>(const Signature&) const = default;  // NOLINT(modernize-use-nullptr)
 
-  Operand a, b, out, bias;
+  Operand a, b, out, bias, gelu_out, gelu_in;
   bool transpose_a, transpose_b, fast_accumulate;
   ScaleBlock a_block, b_block;
 };
@@ -126,10 +127,23 @@ void set_scale_modes([[maybe_unused]] const Operation& operation, const Matmul& 
 #endif
 }
 
+/// cuBLASLt stores GELU's output as its result, D, and takes GELU's input as an auxiliary matrix.
+const Matrix& stored_result(const Matmul& call) { return call.gelu.out ? call.gelu.out : call.out; }
+const Matrix& auxiliary(const Matmul& call) { return call.gelu.out ? call.out : call.gelu.in; }
+
+cublasLtEpilogue_t epilogue_of(const Matmul& call) {
+  if (call.gelu.in) return CUBLASLT_EPILOGUE_DGELU;
+  if (call.gelu.out)
+    return call.bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
+  return call.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
 struct Plan {
   /// Sets the pointers that belong to the operation's description.
   void bind(const Matmul& call) const {
     if (call.bias) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias.data);
+    if (const Matrix& aux = auxiliary(call))
+      set<void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, aux.data);
     if (!is_fp8(call.a.dtype)) return;
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b_scale);
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a_scale);
@@ -167,6 +181,13 @@ bool fuses_bias(const Matmul& call) {
          (call.out.dtype == DType::BF16 || call.a.dtype == DType::F32) && call.out.rows > 1 &&
          call.out.cols > 1 && call.inner() > 1 && alignment_of(call.bias.data) >= 16 &&
          has_aligned_rows(call.a) && has_aligned_rows(call.b) && has_aligned_rows(call.out);
+}
+
+/// Only on Hopper is the GELU epilogue known to gain. On Ada and sm_120, llm.c and SGLang measured
+/// it as slower than a kernel of its own.
+bool fuses_gelu(const Matmul& call, Queue queue) {
+  return queue.capability == 90 && call.out.dtype == DType::BF16 && call.out.cols % 8 == 0 &&
+         has_aligned_rows(call.gelu.operand()) && fuses_bias(call) && !(call.gelu.in && call.bias);
 }
 
 /// Some of cuBLASLt's FP8 kernels want their scales on 16-byte boundaries.
@@ -221,54 +242,58 @@ std::optional<std::array<Matmul, 2>> without_ragged_edge(const Matmul& call) {
 }
 
 /// Our own kernel takes a refused call over, unless it would stall the job.
-void check_refusal(const Signature& signature, const Matmul& call) {
+void check_refusal(const Matmul& call) {
   const bool thin = std::min({call.out.rows, call.out.cols, call.inner()}) < 8;
   if (thin || (!is_fp8(call.a.dtype) && call.out.count() * call.inner() < int64_t{1} << 32)) return;
   throw std::runtime_error(fmt::format(
       "cuBLASLt has no algorithm for {}{} times {}{} into {}; try another version of cuBLAS, or "
       "another train.micro_batch_size",
-      signature.a.text(), call.transpose_a ? " transposed" : "", signature.b.text(),
-      call.transpose_b ? " transposed" : "", signature.out.text()));
+      Operand(call.a).text(), call.transpose_a ? " transposed" : "", Operand(call.b).text(),
+      call.transpose_b ? " transposed" : "", Operand(call.out).text()));
 }
 
 }  // namespace
 
 class Multiplier::Library {
  public:
-  void multiply(const Matmul& call, Queue queue) {
-    const Signature signature{Operand(call.a),      Operand(call.b),  Operand(call.out),
-                              Operand(call.bias),   call.transpose_a, call.transpose_b,
-                              call.fast_accumulate, call.a_block,     call.b_block};
+  /// False if cuBLASLt refuses the call.
+  bool multiply(const Matmul& call, Queue queue) {
+    const Signature signature{
+        Operand(call.a),        Operand(call.b),       Operand(call.out), Operand(call.bias),
+        Operand(call.gelu.out), Operand(call.gelu.in), call.transpose_a,  call.transpose_b,
+        call.fast_accumulate,   call.a_block,          call.b_block};
     auto found = plans_.find(signature);
     if (found == plans_.end()) found = plans_.emplace(signature, make_plan(signature, call)).first;
     Plan& plan = found->second;
-    if (plan.algorithm) {
-      plan.bind(call);
-      const float alpha = 1.0F;
-      const float beta = call.accumulate ? 1.0F : 0.0F;
-      const cublasStatus_t status = cublasLtMatmul(
-          handle_.get(), plan.operation.get(), &alpha, call.b.data, plan.b.get(), call.a.data,
-          plan.a.get(), &beta, call.out.data, plan.out.get(), call.out.data, plan.out.get(),
-          &*plan.algorithm, queue.workspace, library_bytes(call), queue.stream);
-      // CUDA 13.3 can refuse only now, when M or N is 1.
-      if (status != CUBLAS_STATUS_NOT_SUPPORTED) return require(status, "multiply");
+    if (!plan.algorithm) return false;
+    plan.bind(call);
+    const float alpha = 1.0F;
+    const float beta = call.accumulate ? 1.0F : 0.0F;
+    void* result = stored_result(call).data;
+    const cublasStatus_t status = cublasLtMatmul(
+        handle_.get(), plan.operation.get(), &alpha, call.b.data, plan.b.get(), call.a.data,
+        plan.a.get(), &beta, result, plan.out.get(), result, plan.out.get(), &*plan.algorithm,
+        queue.workspace, library_bytes(call), queue.stream);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) {  // CUDA 13.3 can refuse only now, if M or N is 1
       plan.algorithm.reset();
+      return false;
     }
-    check_refusal(signature, call);
-    multiply_plainly(call, queue);
+    require(status, "multiply");
+    return true;
   }
 
  private:
   Plan make_plan(const Signature& signature, const Matmul& call) const {
+    const Operand result(stored_result(call));
     // COMPUTE_32F on F32 operands is true fp32: TF32 has a compute type of its own.
     Plan plan{create<Operation>(cublasLtMatmulDescCreate, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-              signature.a.layout(), signature.b.layout(), signature.out.layout()};
+              signature.a.layout(), signature.b.layout(), result.layout()};
     const auto turn = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
     set<int32_t>(plan.operation, CUBLASLT_MATMUL_DESC_TRANSA, turn(call.transpose_b));
     set<int32_t>(plan.operation, CUBLASLT_MATMUL_DESC_TRANSB, turn(call.transpose_a));
-    if (call.bias) {
-      set<uint32_t>(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    }
+    set<uint32_t>(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(call));
+    if (const Matrix& aux = auxiliary(call))
+      set<int64_t>(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, aux.stride);
     if (is_fp8(call.a.dtype) && call.fast_accumulate) {
       set<int8_t>(plan.operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
     }
@@ -279,8 +304,8 @@ class Multiplier::Library {
     set<uint64_t>(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, library_bytes(call));
     set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, signature.b.alignment);
     set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, signature.a.alignment);
-    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, signature.out.alignment);
-    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, signature.out.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result.alignment);
     // A split sum must be added up in fp32 and in a fixed order. Failing that, none is split.
     for (const uint32_t reductions :
          {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
@@ -319,6 +344,11 @@ Multiplier::~Multiplier() = default;
 
 void Multiplier::multiply(Matmul call, Queue queue) {
   if (call.out.count() == 0) return;
+  if (call.gelu.operand()) {
+    if (fuses_gelu(call, queue) && library_->multiply(call, queue)) return;
+    multiply(without_gelu(call), queue);
+    return apply_gelu(call.gelu, call.out, [&](const auto& kernel) { run(kernel, queue); });
+  }
   if (call.inner() == 0) return multiply_plainly(call, queue);
   if (const auto parts = without_ragged_edge(call)) {
     multiply_plainly(parts->front(), queue);
@@ -330,7 +360,10 @@ void Multiplier::multiply(Matmul call, Queue queue) {
   float* spare = static_cast<float*>(queue.workspace) + library_bytes(call) / size_of(DType::F32);
   call.a_scale = aligned_scale(call.a_scale, spare, queue);
   call.b_scale = aligned_scale(call.b_scale, spare + 4, queue);
-  library_->multiply(call, queue);
+  if (!library_->multiply(call, queue)) {
+    check_refusal(call);
+    multiply_plainly(call, queue);
+  }
   if (late_bias) {
     const Matrix every_row{late_bias.data, late_bias.dtype, call.out.rows, call.out.cols, 0};
     run(Convert{.in = every_row, .out = call.out, .accumulate = true}, queue);

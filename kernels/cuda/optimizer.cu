@@ -1,6 +1,7 @@
 // Kernels over many tensors at once. The list travels in the launch's parameters, so that nothing
 // is copied to the device and nothing has to outlive the call.
 
+#include "kernels/cuda/fp8_tile.cuh"
 #include "kernels/cuda/sums.cuh"
 
 namespace trainer::kernels::cuda {
@@ -91,6 +92,9 @@ __global__ void __launch_bounds__(kThreads)
   const Matrix weights = as_row(chunk.tensor.weight, chunk.end);
   const Matrix means = as_row(chunk.tensor.exp_avg, chunk.end);
   const Matrix variances = as_row(chunk.tensor.exp_avg_sq, chunk.end);
+  const WeightCast& cast = chunk.tensor.cast;
+  const float scale = cast.out ? *cast.scale : 0.0F;
+  float peak = 0.0F;
   for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
     const Pack grad = load(grads, 0, i) * clip;
     Pack weight = load(weights, 0, i);
@@ -103,7 +107,11 @@ __global__ void __launch_bounds__(kThreads)
     store(weights, 0, i, weight);
     store(means, 0, i, mean);
     store(variances, 0, i, variance);
+    if (!cast.out) continue;
+    peak = raise_peak(peak, weight);
+    store_codes(&cast.out[i].bits, columns_from(weights, i), encode<E4m3>(weight * scale));
   }
+  if (cast.out) publish_peak(peak, cast.amax, shared<PerWarp<float>>());
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -151,7 +159,8 @@ void run(const SumSquares& call, Queue queue) {
 
 void run(const AdamW& call, Queue queue) {
   in_lists(call.tensors, [&](const TensorList<AdamWTensor>& list, int64_t blocks) {
-    launch(step_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);
+    launch(step_chunks, {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
+           call.grad_sum_squares);
   });
   in_lists(call.rounded, [&](const TensorList<RoundedAdamWTensor>& list, int64_t blocks) {
     launch(step_rounded_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);

@@ -51,7 +51,7 @@ target_link_libraries(trainer_absent PRIVATE trainer::api)
 
 emulate(faults_test.cu)
 trainer_test(cuda_emulator SOURCES faults_test.cu backend_test.cpp
-             LIBS trainer_emulator trainer_op_cases)
+             LIBS trainer_emulator trainer_op_cases trainer::cpu)
 
 # These take their module from the environment, so they serve on a real GPU too.
 set(case_libraries trainer_op_cases ${CMAKE_DL_LIBS})

@@ -143,7 +143,7 @@ class Comparison {
     const Outcome again = op.run(device, dtype);  // now on memory that holds old values
     CHECK(again.loss == actual.loss);
     CHECK((again.outputs == actual.outputs));
-    if (!op.name.ends_with(kWithAtomics)) CHECK((again.gradients == actual.gradients));
+    if (op.gradients_repeat) CHECK((again.gradients == actual.gradients));
   }
 
   std::unique_ptr<Backend> gpu_ = open_cuda(0);
@@ -201,7 +201,8 @@ TEST_CASE("the self-test passes calls from the meta device, and sees an overlook
     Device device(std::move(backend));
     return test.find_mismatch(device, cpu).value_or("");
   };
-  for (const char* prefix : {"packed", "loss", "primitive", "experts"})
+  for (const char* prefix :
+       {"packed", "loss", "primitive", "experts", "GELU MLP", "AdamW, with FP8"})
     CHECK(mismatch(prefix, {}) == "");
 
   const auto finds = [&](const char* prefix, const char* kernel, const auto& fault) {
@@ -214,6 +215,8 @@ TEST_CASE("the self-test passes calls from the meta device, and sees an overlook
               [](Attention& call) { call.dropout.places = nullptr; }));
   CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.label_smoothing = 0; }));
   CHECK(finds("loss", "CrossEntropy", [](CrossEntropy& call) { call.z_loss = 0; }));
+  CHECK(finds("GELU MLP", "Matmul", [](Matmul& call) { call.gelu.out = {}; }));
+  CHECK(finds("GELU MLP", "Matmul", [](Matmul& call) { call.gelu.in = {}; }));
   const char* balanced = "experts, 2 of 4";
   CHECK(finds(balanced, "Route", [](Route& call) { call.routing.renormalize = false; }));
   CHECK(finds(balanced, "RouteBackward", [](RouteBackward& call) { call.sums = nullptr; }));

@@ -1,5 +1,9 @@
 // The backend's dealings with the runtime and cuBLASLt, as the emulator sees them.
 
+#include "kernels/cpu/backend.h"
+
+#include <algorithm>
+
 #include "framework/tensor/device.h"
 #include "kernels/api/cudnn_plan.h"
 #include "kernels/cuda/datasheet.h"
@@ -89,6 +93,28 @@ TEST_CASE_FIXTURE(Fresh, "the classifier's three products are split at a ragged 
     // The bulk is the same call both times, and the last class goes to our own kernel.
     CHECK(emulator::usage().heuristic_queries == (classes == 2056 ? 3 : 0));
   }
+}
+
+TEST_CASE_FIXTURE(Fresh,
+                  "GELU is an epilogue on Hopper, and forward only if runs need not repeat") {
+  const auto epilogues = [](const std::string& options) {
+    const auto mlp = std::ranges::find(testing::op_cases(), "GELU MLP [56, 24, 80]" + options,
+                                       &testing::OpCase::name);
+    REQUIRE(mlp != testing::op_cases().end());
+    emulator::usage() = {};
+    Device device(open());
+    Device cpu(cpu::make_backend(1));
+    CHECK(testing::relative_error(mlp->run(device, DType::BF16).gradients.front(),
+                                  mlp->run(cpu, DType::BF16).gradients.front()) < 1.0 / 64);
+    return emulator::usage().gelu_epilogues;
+  };
+  CHECK(epilogues("") == 1);
+  CHECK(epilogues(", not deterministic") == 2);
+  emulator::broken_part() = "cublas-no-gelu";
+  CHECK(epilogues(", not deterministic") == 0);
+  emulator::broken_part().clear();
+  emulator::settings().capability = 89;
+  CHECK(epilogues(", not deterministic") == 0);
 }
 
 /// The sums of `inner` ones.

@@ -30,8 +30,8 @@ void add_attention(std::vector<OpCase>& cases, kernels::AttentionChoice choice) 
     };
     cases.push_back(
         {fmt::format("{} attention over {} x {}{}", choice.cudnn ? "cuDNN" : "native", size.batch,
-                     size.seq_len, choice.deterministic ? "" : kWithAtomics),
-         build});
+                     size.seq_len, choice.deterministic ? "" : ", not deterministic"),
+         build, false, choice.deterministic});
   }
 }
 
@@ -112,6 +112,13 @@ std::vector<OpCase> real_size_cases() {
                        rig.output(ops::linear(rig.context, x, {rig.weight({128, 256})}));
                      }});
   }
+  cases.push_back({"GPT-2's MLP, with both GELU epilogues", [](Rig& rig) {
+                     rig.context.attention.deterministic = false;
+                     const Variable x = rig.input({4096, 768});
+                     const ops::Projection up{rig.weight({768, 3072}), rig.weight({3072}), true};
+                     const ops::Projection down{rig.weight({3072, 768}), rig.weight({768}), true};
+                     rig.output(ops::gelu_mlp(rig.context, x, up, down));
+                   }});
   for (const int64_t classes : {50257, 151936}) {
     cases.push_back({fmt::format("cross-entropy of {} classes", classes), [=](Rig& rig) {
                        const Variable x = rig.input({160, 16});

@@ -97,7 +97,7 @@ TEST_CASE_FIXTURE(Job, "the state of any transform and any optimizer is saved") 
   struct CountsSteps final : transforms::Transform, Counter {
     using Counter::Counter;
     void apply(nn::Model& /*model*/, Device& /*device*/, Console& /*console*/) override {}
-    void after_step(kernels::Collective& /*everyone*/) override { ++*count.data<float>(); }
+    void before_update(kernels::Collective& /*everyone*/) override { ++*count.data<float>(); }
     void publish(int /*replicas*/, int /*replica*/, std::vector<Piece>& pieces) override {
       pieces.push_back(piece("test/steps"));
     }

@@ -67,6 +67,24 @@ void add_linear(Cases& cases) {
   }
 }
 
+void add_gelu_mlps(Cases& cases) {
+  for (const bool deterministic : {true, false}) {
+    for (const Shape& size : {Shape{1, 5, 9}, Shape{13, 19, 35}, Shape{56, 24, 80}}) {
+      const auto build = [=](Rig& rig) {
+        rig.context.attention.deterministic = deterministic;
+        rig.context.tape->recomputes_cheap_values = size[0] == 13;
+        const Variable x = rig.input({size[0], size[1]});
+        const ops::Projection up = projection(rig, size[1], size[2], true, true);
+        const ops::Projection down = projection(rig, size[2], size[1], true, true);
+        rig.output(ops::gelu_mlp(rig.context, x, up, down));
+      };
+      cases.push_back({fmt::format("GELU MLP {}{}", to_string(size),
+                                   deterministic ? "" : ", not deterministic"),
+                       build});
+    }
+  }
+}
+
 void add_norms(Cases& cases) {
   for (const bool rms : {false, true}) {
     for (const int64_t width : {5, 64, 203, 520}) {
@@ -280,6 +298,7 @@ void add_heads(Cases& cases) {
 const std::vector<OpCase>& op_cases() {
   static const Cases cases = [] {
     Cases all;
+    add_gelu_mlps(all);
     add_linear(all);
     add_norms(all);
     add_elementwise(all);

@@ -163,6 +163,31 @@ void optimize(Rig& rig, float max_grad_norm, double earlier_squares) {
   if (std::isfinite(earlier_squares)) rig.result(squares);
 }
 
+/// The step only decays the weights, by an exact factor, so that all backends cast the same values.
+void optimize_with_casts(Rig& rig) {
+  Device& device = rig.context.device;
+  constexpr int64_t kTotal = 41000;
+  const Tensor weights = rig.constant(DType::F32, {kTotal});
+  const Tensor zeros = device.zeros(DType::F32, {3, kTotal});
+  const Tensor codes = device.zeros(DType::E4M3, {kTotal});
+  const Tensor scales = filled(rig, {300.0F, 2000.0F});
+  const Tensor amaxes = filled(rig, {0.0F, 0.0F, 0.75F});
+  std::vector<AdamWTensor> tensors;
+  for (int64_t index = 0, first = 0; index < 40; ++index) {
+    const int64_t count = index == 20 ? 40001 : index;
+    const auto state = [&](int64_t which) { return floats(zeros.rows(which, 1)) + first; };
+    const WeightCast cast{codes.matrix().row<E4m3>(0) + first, floats(scales) + index % 2,
+                          floats(amaxes) + index % 3};
+    tensors.push_back({floats(weights) + first, state(0), state(1), state(2), count, 1.0F,
+                       DType::F32, index % 7 == 3 ? WeightCast{} : cast});
+    first += count + index % 2;
+  }
+  const AdamWStep step{0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 1.0F, 0.25F, 2.0F, 0.0F};
+  const Tensor squares = device.zeros(DType::F64, {1});
+  device.launch(AdamW{tensors, step, doubles(squares), {}, true});
+  for (const Tensor& result : {weights, codes, amaxes}) rig.result(result);
+}
+
 /// The constants are powers of two, so that all backends round the same fp32 values.
 void optimize_rounded(Rig& rig, double grad_squares) {
   Device& device = rig.context.device;
@@ -199,6 +224,7 @@ void add_kernel_cases(Cases& cases) {
   cases.push_back(
       {"AdamW, with an infinite norm", [](Rig& rig) { optimize(rig, 1, INFINITY); }, true});
   cases.push_back({"AdamW, with a NaN norm", [](Rig& rig) { optimize(rig, 1, NAN); }, true});
+  cases.push_back({"AdamW, with FP8 casts", optimize_with_casts, true});
   cases.push_back({"AdamW, rounded", [](Rig& rig) { optimize_rounded(rig, 1); }, true});
   cases.push_back(
       {"AdamW, rounded, with a NaN norm", [](Rig& rig) { optimize_rounded(rig, NAN); }, true});

@@ -26,9 +26,6 @@ struct Packing {
   Tensor cu_seqlens, positions, places;
 };
 
-/// Ends the name of a case whose gradients need not repeat.
-constexpr std::string_view kWithAtomics = ", with atomic additions";
-
 struct PackedAttention {
   std::vector<int32_t> lengths;
   ops::Heads heads;

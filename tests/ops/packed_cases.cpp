@@ -150,8 +150,9 @@ Dropout Packing::dropout(const Rig& rig, double rate) const {
 
 OpCase PackedAttention::packed(AttentionChoice choice) const {
   return {fmt::format("packed {}{}{}", describe(*this), choice.packed ? ", on cuDNN" : "",
-                      choice.deterministic ? "" : kWithAtomics),
-          [shape = *this, choice](Rig& rig) { attend(rig, shape, true, choice); }};
+                      choice.deterministic ? "" : ", not deterministic"),
+          [shape = *this, choice](Rig& rig) { attend(rig, shape, true, choice); }, false,
+          choice.deterministic};
 }
 
 OpCase PackedAttention::alone() const {

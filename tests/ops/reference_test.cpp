@@ -62,6 +62,37 @@ TEST_CASE("matmuls are exact on exact data, across block edges") {
   }
 }
 
+TEST_CASE("a matmul's GELU epilogues give the bits of the activation's own kernels") {
+  constexpr auto kGelu = kernels::ActivationKind::GeluTanh;
+  for (int trial = 0; trial < 12; ++trial) {
+    const DType type = trial % 2 == 0 ? DType::F32 : DType::BF16;
+    const int64_t m = trial < 4 ? 2 : 203;
+    const int64_t n = 411;
+    const int64_t k = trial < 8 ? 40 : 420;
+    INFO("trial ", trial);
+    Device device(kernels::cpu::make_backend(1 + trial % 3));
+    const Tensor a = upload(device, seeded_values(m * k, 1), type, {m, k});
+    const Tensor b = upload(device, seeded_values(k * n, 2), type, {k, n});
+    const Tensor before = upload(device, seeded_values(m * n, 3), type, {m, n});
+    const auto fresh = [&] { return device.zeros(type, {m, n}); };
+    const auto multiply = [&](const kernels::GeluEpilogue& gelu) {
+      Tensor out = fresh();
+      device.launch(
+          kernels::Matmul{.a = a.matrix(), .b = b.matrix(), .out = out.matrix(), .gelu = gelu});
+      return out;
+    };
+    const Tensor plain = multiply({});
+    const Tensor expected = fresh();
+    const Tensor fused = fresh();
+    device.launch(kernels::Activation{kGelu, plain.matrix(), expected.matrix()});
+    CHECK(download(device, multiply({.out = fused.matrix()})) == download(device, plain));
+    CHECK(download(device, fused) == download(device, expected));
+    device.launch(
+        kernels::ActivationBackward{kGelu, before.matrix(), plain.matrix(), expected.matrix()});
+    CHECK(download(device, multiply({.in = before.matrix()})) == download(device, expected));
+  }
+}
+
 TEST_CASE("threads that take over each other's rows give one thread's product") {
   const auto product = [](int threads, DType type) {
     Device device(kernels::cpu::make_backend(threads));

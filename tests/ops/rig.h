@@ -66,7 +66,8 @@ class Rig {
 struct OpCase {
   std::string name;
   std::function<void(Rig&)> build;
-  bool exact = false;  ///< Whether every backend must give the same values.
+  bool exact = false;            ///< Whether every backend must give the same values.
+  bool gradients_repeat = true;  ///< False where they are sums of atomic additions.
 
   Outcome run(Device& device, DType dtype, Nudge nudge = {}) const;
 };

@@ -1,5 +1,6 @@
 #include "framework/comm/world.h"
 #include "framework/nn/layers.h"
+#include "framework/optim/adamw.h"
 #include "framework/transforms/fp8/convert.h"
 #include "tests/ops/rig.h"
 #include "tests/support/spy_backend.h"
@@ -160,6 +161,48 @@ TEST_CASE("delayed scales follow the history") {
   };
   CHECK(input_scales(fp8::AmaxAlgorithm::Max) == Values{0, 28, 28, 28, 112});
   CHECK(input_scales(fp8::AmaxAlgorithm::MostRecent) == Values{0, 28, 112, 112, 224});
+}
+
+TEST_CASE(
+    "from the third step the optimizer casts the weights, to the codes of a cast of its own") {
+  struct Trace {
+    std::vector<Values> codes;
+    Shape rows_cast;
+    std::map<std::string, Values> state;
+  };
+  const auto train = [](fp8::Recipe recipe, bool fused) {
+    Bench bench({.recipe = recipe, .amax_history_len = 2});
+    Device& device = bench.device;
+    nn::Parameter& parameter = bench.model.all[0]->weight();
+    optim::AdamW optimizer({}, 0, {&parameter}, device);
+    if (fused) parameter.quantized_rows = kOut;
+    optimizer.allocate();
+    parameter.quantized_rows = kOut;
+    device.write(parameter.grad(device), seeded_values(kIn * kOut, 4).data());
+    Trace trace;
+    device.on_launch = [&](const kernels::Kernel& kernel) {
+      if (const auto* cast = std::get_if<kernels::Fp8Cast>(&kernel))
+        trace.rows_cast.push_back(cast->in.rows());
+    };
+    for (int64_t step = 1; step <= 4; ++step) {
+      bench.scaling.measure_weights(*bench.alone);
+      trace.codes.push_back(download(device, parameter.quantized_shard(device, true)));
+      trace.codes.push_back(download(device, parameter.weight.inverse_scale));
+      parameter.release_quantized();
+      bench.scaling.update(*bench.alone);
+      optimizer.update(step, 0.1, device.zeros(DType::F64, {1}));
+    }
+    device.on_launch = nullptr;
+    trace.state = bench.state();
+    return trace;
+  };
+  const Trace fused = train(fp8::Recipe::Delayed, true);
+  const Trace apart = train(fp8::Recipe::Delayed, false);
+  CHECK(fused.rows_cast == Shape{kOut, kOut, 0, 0});
+  CHECK(apart.rows_cast == Shape(4, kOut));
+  CHECK(fused.codes == apart.codes);
+  CHECK(fused.state == apart.state);
+  CHECK(train(fp8::Recipe::Current, true).rows_cast == Shape(4, kOut));
 }
 
 TEST_CASE(

@@ -28,7 +28,8 @@ float Scaling::limit(int64_t slot) const {
 }
 
 bool Scaling::has_history(int64_t slot) const {
-  return host_scales_ && device_.info().has_memory && host_scales_.data<float>()[slot] > 0;
+  // A plan is of the steps after the first.
+  return host_scales_ && (!device_.info().has_memory || host_scales_.data<float>()[slot] > 0);
 }
 
 void Scaling::upload(const std::vector<float>& saved) {
@@ -66,12 +67,19 @@ Tensor Scaling::cast(int64_t layer, Role role, const kernels::CastInput& in, con
   return scalars.rows(0, 1);
 }
 
+kernels::WeightCast Scaling::next_weight_cast(int64_t layer, const Tensor& out) const {
+  if (!layers_[layer].weight_has_history) return {};
+  const int64_t slot = slot_of(layer, Role::Weight);
+  return {out.matrix().row<E4m3>(0), saved_.data<float>() + slot, amax_.data<float>() + slot};
+}
+
 void Scaling::measure_weights(kernels::Collective& everyone) {
   if (delayed() && !saved_) upload(std::vector<float>(slots() * (1 + options_.amax_history_len)));
   if (!weight_amax_) weight_amax_ = device_.empty(DType::F32, {std::ssize(layers_)});
   bool measured = false;
   for (int64_t layer = 0; layer < std::ssize(layers_); ++layer) {
-    if (has_history(slot_of(layer, Role::Weight))) continue;
+    layers_[layer].weight_has_history = has_history(slot_of(layer, Role::Weight));
+    if (layers_[layer].weight_has_history) continue;
     if (!std::exchange(measured, true)) device_.zero(weight_amax_);
     device_.launch(kernels::Amax{layers_[layer].weight->master_on_device(device_).matrix(),
                                  weight_amax_.data<float>() + layer});

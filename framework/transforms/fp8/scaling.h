@@ -24,6 +24,10 @@ class Scaling {
   Tensor cast(int64_t layer, Role role, const kernels::CastInput& in, const Matrix& out,
               const Matrix& transposed, bool training);
 
+  bool delayed() const { return options_.recipe == Recipe::Delayed; }
+  /// After `update`, for the optimizer. None unless this step's cast had a history to go by.
+  kernels::WeightCast next_weight_cast(int64_t layer, const Tensor& out) const;
+
   /// Before weights are cast: finds one present maximum for all shards of those that need it.
   void measure_weights(kernels::Collective& everyone);
   /// After a step's last micro-batch. The device must be synchronised before the next cast.
@@ -42,9 +46,9 @@ class Scaling {
   struct Layer {
     std::string name;
     nn::Parameter* weight;
+    bool weight_has_history = false;  ///< As has_history, which cannot be asked during an update.
   };
 
-  bool delayed() const { return options_.recipe == Recipe::Delayed; }
   int64_t slots() const { return kRoles * std::ssize(layers_); }
   float limit(int64_t slot) const;
   bool has_history(int64_t slot) const;

@@ -101,6 +101,10 @@ class Fp8Quantizer final : public nn::WeightQuantizer {
   void encode(const Matrix& master, const Matrix& out, Weight& weight, bool training) override {
     weight.inverse_scale = scaling_.cast(layer_, Role::Weight, master, out, {}, training);
   }
+  bool is_delayed() const override { return scaling_.delayed(); }
+  kernels::WeightCast next_cast(const Tensor& out) const override {
+    return scaling_.next_weight_cast(layer_, out);
+  }
 
  private:
   Scaling& scaling_;

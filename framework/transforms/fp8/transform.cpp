@@ -63,7 +63,7 @@ class Fp8 final : public transforms::Transform {
     if (scaling_) scaling_->measure_weights(everyone);
   }
 
-  void after_step(kernels::Collective& everyone) override {
+  void before_update(kernels::Collective& everyone) override {
     if (scaling_) scaling_->update(everyone);
   }
 

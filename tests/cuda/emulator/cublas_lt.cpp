@@ -7,7 +7,7 @@
 
 #include <cublasLt.h>
 
-#include "kernels/api/small_float.h"
+#include "kernels/api/element_math.h"
 #include "tests/cuda/emulator/broken.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/emulator/memory.h"
@@ -57,6 +57,8 @@ struct Operation {
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   int8_t fast_accumulate = 0;
   const void* bias = nullptr;
+  void* aux = nullptr;
+  int64_t aux_leading = 0;
   const float* a_scale = nullptr;
   const float* b_scale = nullptr;
   int32_t a_scale_mode = 0;
@@ -131,7 +133,12 @@ struct Product {
 
   bool turns_a() const { return operation.transpose_a == CUBLAS_OP_T; }
   bool turns_b() const { return operation.transpose_b == CUBLAS_OP_T; }
-  bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool has_bias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
+  uint32_t activation() const { return operation.epilogue & ~CUBLASLT_EPILOGUE_BIAS; }
+  bool has_aux() const { return activation() > CUBLASLT_EPILOGUE_DEFAULT; }
+  Layout aux_layout() const {
+    return {d.type, d.rows, d.cols, static_cast<size_t>(operation.aux_leading)};
+  }
   size_t depth() const { return turns_a() ? a.rows : a.cols; }
   Layout bias_layout() const { return {a.is_fp8() ? CUDA_R_16BF : d.type, d.rows, 1, d.rows}; }
 
@@ -163,8 +170,13 @@ struct Product {
         return CUBLAS_STATUS_INVALID_VALUE;
       }
     }
-    if (!has_bias() && operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
-      fault("this epilogue is not emulated");
+    if (has_aux()) {
+      if (activation() != CUBLASLT_EPILOGUE_GELU_AUX &&
+          operation.epilogue != CUBLASLT_EPILOGUE_DGELU)
+        fault("this epilogue is not emulated");
+      if (!operation.aux || operation.aux_leading % 8 != 0 || aux_layout().leading < d.rows)
+        return CUBLAS_STATUS_INVALID_VALUE;
+      if (is_broken("cublas-no-gelu")) return CUBLAS_STATUS_NOT_SUPPORTED;
     }
     if (d.is_fp8()) fault("FP8 results are not emulated");
     if (a.is_fp8()) {
@@ -200,6 +212,12 @@ struct Product {
         float value = alpha * sums[row];
         if (beta != 0.0F) value += beta * c.read(c_data, row, col);
         if (has_bias()) value += bias_layout().read(operation.bias, row, 0);
+        if (activation() == CUBLASLT_EPILOGUE_GELU_AUX) {
+          aux_layout().write(operation.aux, row, col, value);
+          value = gelu_tanh(value).value;
+        } else if (has_aux()) {
+          value *= gelu_tanh(aux_layout().read(operation.aux, row, col)).slope;
+        }
         d.write(d_data, row, col, value);
       }
     }
@@ -262,6 +280,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
       return assign(operation.fast_accumulate, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
       return assign(operation.bias, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER:
+      return assign(operation.aux, buf, sizeInBytes);
+    case CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD:
+      return assign(operation.aux_leading, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER:
       return assign(operation.a_scale, buf, sizeInBytes);
     case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
@@ -369,9 +391,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
   if (!product.a.fits(A) || !product.b.fits(B) || !product.c.fits(C) || !product.d.fits(D) ||
       !scale_fits(product.operation.a_scale) || !scale_fits(product.operation.b_scale) ||
       (product.has_bias() && !product.bias_layout().fits(product.operation.bias)) ||
+      (product.has_aux() && !product.aux_layout().fits(product.operation.aux)) ||
       !is_allocated(Memory::Device, workspace, workspaceSizeInBytes)) {
     fault("a product reaches outside device memory");
   }
+  if (product.has_aux()) ++usage().gelu_epilogues;
   enqueue(stream,
           [=, factor = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
             fill_with_nan(workspace, workspaceSizeInBytes);

@@ -44,6 +44,7 @@ Settings& settings();
 struct Usage {
   int64_t synchronisations = 0;  ///< Waits for an event yet to pass, or for the whole device.
   int64_t heuristic_queries = 0;
+  int64_t gelu_epilogues = 0;  ///< Matmuls that cuBLASLt ran with GELU or its gradient.
   /// NCCL connections, which take device memory, made since free memory was last asked for.
   int64_t late_connections = 0;
   std::set<int> devices;  ///< On which a real runtime would have made a context.
