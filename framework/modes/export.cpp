@@ -11,7 +11,6 @@
 #include "framework/tokenizer/token_ids.h"
 #include "framework/transforms/lora_base.h"
 #include "framework/transforms/saved_lora.h"
-#include "framework/weights/fallback.h"
 #include "framework/weights/initializer.h"
 #include "framework/weights/loader.h"
 #include "framework/weights/model_files.h"

@@ -7,7 +7,6 @@
 #include "framework/nn/moe.h"
 #include "framework/nn/token_tables.h"
 #include "framework/transforms/saved_lora.h"
-#include "framework/weights/fallback.h"
 #include "framework/weights/initializer.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/peft_adapter.h"

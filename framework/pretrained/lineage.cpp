@@ -8,7 +8,6 @@
 #include "framework/tokenizer/token_ids.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/pretrained.h"
-#include "framework/weights/samples.h"
 
 namespace trainer {
 namespace {

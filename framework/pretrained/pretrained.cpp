@@ -12,7 +12,6 @@
 #include "framework/nn/token_tables.h"
 #include "framework/pretrained/lineage.h"
 #include "framework/weights/embeddings.h"
-#include "framework/weights/fallback.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/peft_adapter.h"
 #include "framework/weights/pretrained.h"

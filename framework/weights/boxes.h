@@ -20,6 +20,14 @@ void check_read(const std::string& name, const Shape& shape, const Box& box, DTy
 
 std::vector<float> read_floats(Source& source, const std::string& name, const Box& box);
 
+inline std::vector<float> transposed(const std::vector<float>& values, int64_t rows, int64_t cols) {
+  std::vector<float> result(values.size());
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; ++col) result[col * rows + row] = values[row * cols + col];
+  }
+  return result;
+}
+
 /// Cuts `box` into smaller boxes of at most `limit` elements that follow each other in its packed
 /// order. `first` counts the elements before a chunk.
 void for_each_chunk(const Box& box, int64_t limit,

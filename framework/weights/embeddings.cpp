@@ -6,7 +6,7 @@
 
 #include "framework/weights/boxes.h"
 #include "framework/weights/convert.h"
-#include "framework/weights/listed_source.h"
+#include "framework/weights/derived_source.h"
 
 namespace trainer::weights {
 namespace {
@@ -42,56 +42,36 @@ double squared_distance(std::span<const float> a, std::span<const float> b) {
                                [](double x, double y) { return (x - y) * (x - y); });
 }
 
-struct Entry {
-  Shape shape;
-  std::optional<int64_t> old_rows;
-};
+/// Reads a matrix whose rows from `old_rows` on are the mean of those before.
+struct GrownMatrix {
+  std::string name;
+  int64_t old_rows;
+  std::vector<float> mean;  ///< Empty until a new row is read.
 
-class Grown final : public ListedSource<Entry> {
- public:
-  Grown(std::shared_ptr<Source> source, const std::vector<std::string>& names, int64_t rows)
-      : source_(std::move(source)) {
-    for (const std::string& name : source_->names())
-      entries_[name].shape = source_->shape_of(name).value_or(Shape{});
-    for (const std::string& name : names) {
-      Entry& entry = entries_.at(name);
-      entry.old_rows = std::exchange(entry.shape.at(0), rows);
-    }
-  }
-
-  std::string description() const override { return source_->description(); }
-  int64_t bytes_read() const override { return source_->bytes_read(); }
-
-  void read(const std::string& name, const Box& box, DType dtype,
-            std::span<std::byte> out) override {
-    const Entry& entry = entry_of(name);
-    if (!entry.old_rows) return source_->read(name, box, dtype, out);
-    check_read(name, entry.shape, box, dtype, out);
+  void operator()(Source& source, const Box& box, DType dtype, std::span<std::byte> out) {
     const int64_t row_bytes = box.extent[1] * size_of(dtype);
-    const int64_t old = std::clamp<int64_t>(*entry.old_rows - box.offset[0], 0, box.extent[0]);
-    if (old > 0) source_->read(name, box.rows(0, old), dtype, out.first(old * row_bytes));
+    const int64_t old = std::clamp<int64_t>(old_rows - box.offset[0], 0, box.extent[0]);
+    if (old > 0) source.read(name, box.rows(0, old), dtype, out.first(old * row_bytes));
     for (int64_t row = old; row < box.extent[0]; ++row) {
-      const auto mean = std::as_bytes(std::span(mean_of(name)).subspan(box.offset[1]));
-      converter(dtype, DType::F32)(out.data() + row * row_bytes, mean.data(), box.extent[1]);
+      if (mean.empty()) mean = scan_rows(source, name, [](int64_t, std::span<const float>) {});
+      const auto columns = std::as_bytes(std::span(mean).subspan(box.offset[1]));
+      converter(dtype, DType::F32)(out.data() + row * row_bytes, columns.data(), box.extent[1]);
     }
   }
-
- private:
-  const std::vector<float>& mean_of(const std::string& name) {
-    std::vector<float>& mean = means_[name];
-    if (mean.empty()) mean = scan_rows(*source_, name, [](int64_t, std::span<const float>) {});
-    return mean;
-  }
-
-  std::shared_ptr<Source> source_;
-  std::map<std::string, std::vector<float>> means_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> grown(std::shared_ptr<Source> source, const std::vector<std::string>& names,
                               int64_t rows) {
-  return std::make_unique<Grown>(std::move(source), names, rows);
+  auto result = std::make_unique<DerivedSource>(std::move(source));
+  for (const std::string& name : names) {
+    DerivedTensor& matrix = result->tensors().at(name);
+    matrix.dtype = DType::F32;
+    matrix.compute = GrownMatrix{name, matrix.shape.at(0)};
+    matrix.shape[0] = rows;
+  }
+  return result;
 }
 
 bool are_equal(Source& source, const std::string& first, const std::string& second) {

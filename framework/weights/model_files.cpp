@@ -87,15 +87,11 @@ std::optional<DType> dtype_named(std::string_view name) {
 struct Extent {
   int64_t begin, end;
   std::string name;
-
-  bool operator<(const Extent& other) const {
-    return std::pair(begin, end) < std::pair(other.begin, other.end);
-  }
 };
 
 /// The format has the tensors fill the rest of the file, each byte once.
 void check_extents(std::vector<Extent> extents, int64_t data_bytes, const fs::path& path) {
-  std::sort(extents.begin(), extents.end());
+  std::ranges::sort(extents, {}, [](const Extent& one) { return std::pair(one.begin, one.end); });
   int64_t reached = 0;
   for (const Extent& extent : extents) {
     if (extent.begin != reached) {

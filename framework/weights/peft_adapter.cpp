@@ -5,7 +5,6 @@
 
 #include "framework/base/error.h"
 #include "framework/config/yaml.h"
-#include "framework/weights/fallback.h"
 #include "framework/weights/merged.h"
 #include "framework/weights/model_files.h"
 #include "framework/weights/pretrained.h"

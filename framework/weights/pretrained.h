@@ -17,6 +17,14 @@ std::optional<std::string> read_pretrained_text(const std::filesystem::path& pat
 std::unique_ptr<Source> open_safetensors(const std::filesystem::path& folder);
 std::unique_ptr<Source> open_safetensors_file(const std::filesystem::path& file);
 
+/// Bytes from all over a folder's safetensors files: enough to tell them from other weights, and
+/// quick to read at any size. Empty if there are none.
+std::string sample_weights(const std::filesystem::path& folder);
+
+/// `first`, and of `second` the tensors that it lacks.
+std::unique_ptr<Source> with_fallback(std::shared_ptr<Source> first,
+                                      std::shared_ptr<Source> second);
+
 /// `source` with the tensor `name` under the name `alias` too.
 std::unique_ptr<Source> with_alias(std::shared_ptr<Source> source, const std::string& name,
                                    const std::string& alias);

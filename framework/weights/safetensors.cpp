@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "framework/io/input_file.h"
 #include "framework/weights/boxes.h"
@@ -30,7 +31,7 @@ class Safetensors final : public ListedSource<StoredTensor> {
     const StoredTensor& tensor = entry_of(name);
     check_read(name, tensor.shape, box, dtype, out);
     const Converter convert = tensor.dtype ? converter(dtype, *tensor.dtype) : nullptr;
-    if (!tensor.dtype || !convert) {
+    if (!convert) {
       reject(
           "{} holds {} as {}, which cannot be read as {}; use weights in F32, BF16 or F16, "
           "not quantized ones",
@@ -68,6 +69,26 @@ std::unique_ptr<Source> open_safetensors(const std::filesystem::path& folder) {
 
 std::unique_ptr<Source> open_safetensors_file(const std::filesystem::path& file) {
   return std::make_unique<Safetensors>(file, read_safetensors_header(file));
+}
+
+std::string sample_weights(const std::filesystem::path& folder) {
+  constexpr int64_t kSamples = 256;
+  constexpr int64_t kSampleBytes = 64;
+  std::set<std::filesystem::path> files;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
+    if (entry.path().extension() == ".safetensors" && entry.is_regular_file(absent))
+      files.insert(entry);
+  }
+  std::string samples;
+  for (const std::filesystem::path& path : files) {
+    const InputFile file(path);
+    for (int64_t sample = 0; sample < kSamples; ++sample) {
+      const int64_t offset = file.size() * sample / kSamples;
+      samples += file.read(offset, std::min(kSampleBytes, file.size() - offset));
+    }
+  }
+  return samples;
 }
 
 }  // namespace trainer::weights
