@@ -16,8 +16,7 @@ uint64_t checksum(std::string_view text) { return checksum(std::as_bytes(std::sp
 uint64_t checksum(const InputFile& file, std::vector<ByteRange> left_out) {
   constexpr int64_t kStride = 1 << 20;
   std::erase_if(left_out, [](const ByteRange& range) { return range.bytes == 0; });
-  std::sort(left_out.begin(), left_out.end(),
-            [](const ByteRange& a, const ByteRange& b) { return a.offset < b.offset; });
+  std::ranges::sort(left_out, {}, &ByteRange::offset);
   left_out.push_back({file.size(), 0});
 
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),

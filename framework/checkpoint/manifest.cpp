@@ -81,8 +81,8 @@ Manifest manifest_from(const json& root) {
 }  // namespace
 
 std::string Manifest::file_name(int file) const {
-  return frozen && is_frozen(file) ? frozen_file_name(frozen->id, file - frozen->first)
-                                   : rank_file_name(id, file);
+  return is_frozen(file) ? frozen_file_name(frozen->id, file - frozen->first)
+                         : rank_file_name(id, file);
 }
 
 std::string Manifest::encode() const {
@@ -186,8 +186,7 @@ std::optional<std::string> coverage_fault(const Layout& layout) {
     covered += piece.box.count();
   }
   // In order of first row, a box can meet only those that start before its last.
-  std::sort(boxes.begin(), boxes.end(),
-            [](const Box* a, const Box* b) { return a->offset < b->offset; });
+  std::ranges::sort(boxes, {}, &Box::offset);
   for (auto box = boxes.begin(); box != boxes.end(); ++box) {
     const int64_t end = (*box)->offset[0] + (*box)->extent[0];
     for (auto other = box + 1; other != boxes.end() && (*other)->offset[0] < end; ++other) {

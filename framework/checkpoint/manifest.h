@@ -68,7 +68,7 @@ struct Manifest {
   int64_t version() const { return frozen ? kFormatVersion : 1; }
   bool is_frozen(int file) const { return frozen && file >= frozen->first; }
   /// The id that seeds a file's checksums.
-  const std::string& id_of(int file) const { return frozen && is_frozen(file) ? frozen->id : id; }
+  const std::string& id_of(int file) const { return is_frozen(file) ? frozen->id : id; }
   std::string file_name(int file) const;
 
   std::string encode() const;

@@ -106,7 +106,7 @@ FileRecord write_rank_file(const fs::path& path, const std::string& id,
   }
 
   std::vector<IndexRow>& index = skeleton.rows;
-  std::sort(index.begin(), index.end(), [](const auto& a, const auto& b) { return a.key < b.key; });
+  std::ranges::sort(index, {}, &IndexRow::key);
   const auto index_bytes = std::as_bytes(std::span(index));
   out.write(skeleton.checksums_offset, std::as_bytes(std::span(checksums)));
   out.write(skeleton.index_offset, index_bytes);
@@ -141,8 +141,7 @@ StoredData RankFile::open_row(const IndexRow& row, std::string name) const {
 
 StoredData RankFile::find(const std::string& dataset, int64_t bytes) const {
   const uint64_t key = key_of(id_, dataset);
-  const auto row = std::partition_point(index_.begin(), index_.end(),
-                                        [&](const IndexRow& other) { return other.key < key; });
+  const auto row = std::ranges::lower_bound(index_, key, {}, &IndexRow::key);
   if (row == index_.end() || row->key != key || row->bytes != bytes) {
     reject_corrupt(file_.path(), fmt::format("it lacks {} of {} bytes", dataset, bytes));
   }
@@ -164,8 +163,7 @@ void RankFile::check_frame() const {
 
 void RankFile::check_blocks() const {
   std::vector<IndexRow> rows = index_;
-  std::sort(rows.begin(), rows.end(),
-            [](const auto& a, const auto& b) { return a.offset < b.offset; });
+  std::ranges::sort(rows, {}, &IndexRow::offset);
   std::vector<std::byte> buffer(kBlockBytes);
   for (const IndexRow& row : rows) {
     const StoredData data = open_row(row, "its data");

@@ -50,8 +50,7 @@ int64_t run_length(const Box& common, const Box& a, const Box& b) {
 struct Reader::Contents {
   /// Valid until the next call.
   const RankFile& file(int number) {
-    const auto found = std::find_if(open_files.begin(), open_files.end(),
-                                    [&](const RankFile& open) { return open.number() == number; });
+    const auto found = std::ranges::find(open_files, number, &RankFile::number);
     if (found != open_files.end()) {
       open_files.splice(open_files.begin(), open_files, found);
     } else {
@@ -150,6 +149,10 @@ Reader::Reader(const fs::path& folder, const comm::World& world)
   const std::string text = world.ask_root([&] { return read_manifest(folder); });
   world.agree([&] {
     contents.manifest = Manifest::decode(text, folder / kManifestName);
+    for (const auto& [name, tensor] : contents.manifest.tensors) {
+      const Shape& shape = contents.manifest.layouts[tensor.layout].shape;
+      entries_[name] = {shape, tensor.dtype, tensor.layout};
+    }
     contents.check_files(world, &RankFile::check_frame);
     if (world.is_root()) contents.read_texts();
   });
@@ -177,35 +180,14 @@ void Reader::verify(const comm::World& world) {
   });
 }
 
-std::vector<std::string> Reader::names() const {
-  std::vector<std::string> names;
-  for (const auto& tensor : contents_->manifest.tensors) names.push_back(tensor.first);
-  return names;
-}
-
-std::optional<Shape> Reader::shape_of(const std::string& name) const {
-  const Manifest& manifest = contents_->manifest;
-  const auto found = manifest.tensors.find(name);
-  if (found == manifest.tensors.end()) return std::nullopt;
-  return manifest.layouts[found->second.layout].shape;
-}
-
-DType Reader::dtype_of(const std::string& name) const {
-  return contents_->manifest.tensors.at(name).dtype;
-}
-
 void Reader::read(const std::string& name, const Box& box, DType dtype, std::span<std::byte> out) {
-  const Manifest& manifest = contents_->manifest;
-  const auto found = manifest.tensors.find(name);
-  if (found == manifest.tensors.end()) reject("{} has no tensor {}", description(), name);
-  const TensorRecord& tensor = found->second;
-  const Layout& layout = manifest.layouts[tensor.layout];
-  weights::check_read(name, layout.shape, box, dtype, out);
+  const SavedTensor& tensor = entry_of(name);
+  weights::check_read(name, tensor.shape, box, dtype, out);
   if (!weights::converter(dtype, tensor.dtype)) {
     reject("{} holds {} as {}, which cannot be read as {}", description(), name,
            name_of(tensor.dtype), name_of(dtype));
   }
-  for (const Placement& piece : layout.pieces) {
+  for (const Placement& piece : contents_->manifest.layouts[tensor.layout].pieces) {
     if (weights::meet(piece.box, box))
       contents_->copy_piece(name, tensor.dtype, piece, box, dtype, out);
   }

@@ -4,14 +4,20 @@
 
 #include "framework/comm/world.h"
 #include "framework/tensor/state.h"
-#include "framework/weights/source.h"
+#include "framework/weights/listed_source.h"
 
 namespace trainer::checkpoint {
+
+struct SavedTensor {
+  Shape shape;
+  DType dtype;
+  size_t layout;  ///< In the manifest.
+};
 
 /// A checkpoint as a source of boxes, whatever layout saved it. Every byte that it returns has been
 /// checked against its checksum. Corruption is a CorruptInput that names the file. Retention leaves
 /// a checkpoint alone while it is open.
-class Reader final : public weights::Source {
+class Reader final : public weights::ListedSource<SavedTensor> {
  public:
   /// Collective. Checks the manifest, and that every file is there and belongs to it.
   Reader(const std::filesystem::path& folder, const comm::World& world);
@@ -26,9 +32,7 @@ class Reader final : public weights::Source {
   void verify(const comm::World& world);
 
   std::string description() const override;
-  std::vector<std::string> names() const override;
-  std::optional<Shape> shape_of(const std::string& name) const override;
-  DType dtype_of(const std::string& name) const override;
+  DType dtype_of(const std::string& name) const override { return entry_of(name).dtype; }
   void read(const std::string& name, const Box& box, DType dtype,
             std::span<std::byte> out) override;
   int64_t bytes_read() const override;

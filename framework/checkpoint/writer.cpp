@@ -107,7 +107,7 @@ class Save {
         if (last.frozen_id.empty()) return;
         const fs::path folder = step_folder(settings_.checkpoints, last.step);
         std::optional<Manifest> found = find_frozen(folder, pieces);
-        linked = found && found->frozen && found->frozen->id == last.frozen_id &&
+        linked = found && found->frozen->id == last.frozen_id &&
                  link_frozen(*found, folder, temporary());
         if (linked) frozen_ = std::move(*found);
       });
@@ -154,22 +154,9 @@ class Save {
 
   /// Rank 0 takes the others' lists one at a time: together they can be hundreds of megabytes.
   void catalogue(std::span<const Share> shares, Manifest& manifest) const {
-    std::string description = describe(shares);
-    size_t length = description.size();
-    const auto length_bytes = std::as_writable_bytes(std::span(&length, 1));
     Catalogue catalogue;
-    if (world_.is_root()) {
-      catalogue.add(0, description);
-      for (int rank = 1; rank < world_.size(); ++rank) {
-        world_.receive(rank, length_bytes);
-        description.resize(length);
-        world_.receive(rank, std::as_writable_bytes(std::span(description)));
-        catalogue.add(rank, description);
-      }
-    } else {
-      world_.send(0, length_bytes);
-      world_.send(0, std::as_bytes(std::span(description)));
-    }
+    world_.gather(describe(shares),
+                  [&](int rank, std::string_view text) { catalogue.add(rank, text); });
     on_root([&] { catalogue.fill(manifest); });
   }
 
@@ -210,7 +197,7 @@ void save_frozen(Save& save, const Writer::Result& last, std::span<const Piece> 
     for (const Share& share : prepare()) share.packed(device);  // a plan counts these copies too
   } else if (!save.link_frozen_files(last, pieces)) {
     save.write_frozen_files(prepare, [&](const Share& share, const auto& drain) {
-      if (staging) staging->download(share.packed(device), drain);
+      staging->download(share.packed(device), drain);
     });
   }
 }
@@ -235,7 +222,7 @@ Writer::~Writer() = default;
 bool Writer::continue_from(int64_t step, const State& state) {
   last_ = {.step = step, .frozen_id = channel_.ask_root([&] {
              const std::optional<Manifest> found = find_frozen(folder_of(step), state.pieces);
-             return found && found->frozen ? found->frozen->id : "";
+             return found ? found->frozen->id : "";
            })};
   return !last_.frozen_id.empty();
 }

@@ -102,8 +102,7 @@ Invitation invitation_of_srun() {
   Invitation invitation{
       .rank = index_in("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", size),
       .size = size,
-      .host = is_set("MASTER_ADDR") ? environment("MASTER_ADDR")
-                                    : first_host(environment("SLURM_STEP_NODELIST")),
+      .host = environment("MASTER_ADDR", first_host(environment("SLURM_STEP_NODELIST"))),
       .is_one_machine = environment("SLURM_STEP_NUM_NODES") == "1",
       .job =
           fmt::format("{} {}.{} {}", environment("SLURM_CLUSTER_NAME"), environment("SLURM_JOB_ID"),

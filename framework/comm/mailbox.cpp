@@ -2,14 +2,10 @@
 
 #include <thread>
 
-#include "framework/comm/group.h"
-
 namespace trainer::comm {
 
 Mailbox::Mailbox(std::unique_ptr<Group> group)
     : group_(std::move(group)), posted_(group_->size()) {}
-
-Mailbox::~Mailbox() = default;
 
 void Mailbox::post(int to, std::span<const std::byte> message) {
   group_->transport().send_detached(to, message);

@@ -5,18 +5,15 @@
 #include <span>
 #include <vector>
 
-namespace trainer::comm {
+#include "framework/comm/group.h"
 
-class Group;
+namespace trainer::comm {
 
 /// Short messages of one size between any two ranks, for one thread that never waits for another
 /// rank. Those from one rank to another arrive in order.
 class Mailbox {
  public:
   explicit Mailbox(std::unique_ptr<Group> group);
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox();
 
   void post(int to, std::span<const std::byte> message);
   /// Returns the sender, if a message has come.

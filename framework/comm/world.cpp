@@ -125,18 +125,26 @@ void World::broadcast(std::string& text) const {
 }
 
 std::vector<std::string> World::gather(const std::string& text) const {
+  std::vector<std::string> texts;
+  gather(text, [&](int /*rank*/, std::string_view received) { texts.emplace_back(received); });
+  return texts;
+}
+
+void World::gather(const std::string& text,
+                   const std::function<void(int, std::string_view)>& take) const {
   size_t length = text.size();
   if (!is_root()) {
     send(0, bytes_of(length));
     send(0, std::as_bytes(std::span(text)));
-    return {};
+    return;
   }
-  std::vector<std::string> texts{text};
+  take(0, text);
   for (int from = 1; from < size(); ++from) {
     receive(from, bytes_of(length));
-    receive(from, bytes_of(texts.emplace_back(length, '\0')));
+    std::string received(length, '\0');
+    receive(from, bytes_of(received));
+    take(from, received);
   }
-  return texts;
 }
 
 std::vector<std::string> World::all_gather_on_machine(const std::string& text) const {

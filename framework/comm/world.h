@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/api/collective.h"
@@ -55,6 +56,9 @@ class World {
   void broadcast(std::string& text) const;
   /// Every rank's text, in order, on rank 0; empty elsewhere.
   std::vector<std::string> gather(const std::string& text) const;
+  /// The same, for rank 0 to `take` them one at a time.
+  void gather(const std::string& text,
+              const std::function<void(int, std::string_view)>& take) const;
   /// The texts of the ranks on this machine, by local rank, on each of them.
   std::vector<std::string> all_gather_on_machine(const std::string& text) const;
   void sum(std::span<int64_t> values) const;
