@@ -5,19 +5,13 @@
 #include <fmt/format.h>
 
 #include "framework/base/format.h"
-#include "framework/memory/arena.h"
 
 namespace trainer {
-
-Pool::Pool(kernels::Backend& backend, kernels::Space space)
-    : space_(space), arena_(std::make_unique<Arena>(backend, space)) {}
-
-Pool::~Pool() = default;
 
 std::byte* Pool::allocate(int64_t bytes, Use use) {
   if (bytes == 0) return nullptr;
   const BlockKind kind{round_up(bytes, kernels::kAlignment), use, in_backward_};
-  std::byte* block = arena_->allocate(kind);
+  std::byte* block = arena_.allocate(kind);
   if (!block) {
     throw OutOfMemory(
         fmt::format("out of {} memory: {} more was needed for {}, with {} in use ({}){}",
@@ -32,7 +26,7 @@ std::byte* Pool::allocate(int64_t bytes, Use use) {
     peak_bytes_ = live_bytes_;
     peak_usage_ = usage_;
   }
-  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, arena_->reserved_bytes());
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, arena_.reserved_bytes());
   return block;
 }
 
@@ -42,19 +36,13 @@ void Pool::free(std::byte* block, int64_t bytes, Use use) noexcept {
   live_bytes_ -= bytes;
   const BlockKind kind{round_up(bytes, kernels::kAlignment), use};
   if (events_) events_->push_back({block, kind, false});
-  arena_->free(block, kind.length);
+  arena_.free(block, kind.length);
 }
-
-void Pool::trim() { arena_->trim(); }
-void Pool::expect(Placement placement) { arena_->expect(std::move(placement)); }
-void Pool::set_limit(int64_t reserved_bytes) { arena_->set_limit(reserved_bytes); }
-int64_t Pool::reserved_bytes() const { return arena_->reserved_bytes(); }
-int64_t Pool::backend_allocations() const { return arena_->backend_allocations(); }
 
 void Pool::reset_peak() {
   peak_bytes_ = live_bytes_;
   peak_usage_ = usage_;
-  peak_reserved_bytes_ = arena_->reserved_bytes();
+  peak_reserved_bytes_ = arena_.reserved_bytes();
 }
 
 }  // namespace trainer
