@@ -12,15 +12,6 @@ DType dtype_of(optim::Precision precision) {
   return precision == optim::Precision::Bf16 ? DType::BF16 : DType::F32;
 }
 
-void check_grad_precision(const Settings& settings, const Device& device) {
-  if (settings.optim.grad_precision == optim::Precision::Bf16 &&
-      compute_dtype(settings, device) == DType::F32) {
-    reject(
-        "optim.grad_precision=bf16: this job computes in fp32; set train.precision=bf16, or "
-        "optim.grad_precision=fp32");
-  }
-}
-
 /// Before any transform changes the model, so that one fault does not hide the other.
 void check(const Runtime& runtime, const Resolved& spec, const ShardedModel& model) {
   config::Problems problems;
@@ -28,8 +19,12 @@ void check(const Runtime& runtime, const Resolved& spec, const ShardedModel& mod
       [&] { parallel::check_layout(*model.module, spec.settings.parallel, runtime.layout.ranks); });
   for (const auto& transform : model.transforms)
     problems.check([&] { transform->check(*model.module); });
-  if (spec.total_steps > 0)
-    problems.check([&] { check_grad_precision(spec.settings, runtime.device); });
+  if (spec.total_steps > 0 && spec.settings.optim.grad_precision == optim::Precision::Bf16 &&
+      compute_dtype(spec.settings, runtime.device) == DType::F32) {
+    problems.add(
+        "optim.grad_precision=bf16: this job computes in fp32; set train.precision=bf16, or "
+        "optim.grad_precision=fp32");
+  }
   problems.raise();
 }
 

@@ -18,6 +18,9 @@ struct ShardedModel {
   std::unique_ptr<parallel::Fsdp> fsdp;
   std::unique_ptr<optim::Optimizer> optimizer;  ///< Null if no step is to be taken.
   kernels::AttentionChoice attention;           ///< Of training steps.
+
+  /// The objective's, or null.
+  ops::Reference* reference() const { return objective ? objective->reference() : nullptr; }
 };
 
 /// Constructs the model, applies the transforms and shards it, as the phases "build", "convert"

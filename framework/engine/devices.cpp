@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "framework/base/console.h"
+#include "framework/base/environment.h"
 #include "framework/base/host_name.h"
 #include "framework/base/installed_files.h"
 #include "framework/comm/launcher.h"
@@ -22,14 +23,11 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Whether the driver shows any GPU, found without loading CUDA's libraries, which take 200 MiB.
-bool gpu_is_present() {
+bool gpu_is_visible() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible && (visible[0] == '\0' || visible[0] == '-')) return false;
   std::error_code ignored;
   return fs::exists("/dev/nvidiactl", ignored) || fs::exists("/dev/dxg", ignored);
-}
-
-bool gpus_are_hidden() {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  return visible && (visible[0] == '\0' || visible[0] == '-');
 }
 
 fs::path cuda_module_path() {
@@ -76,10 +74,9 @@ class CudaModule {
 
 /// Collective. What each rank of this machine sees.
 std::vector<GpuView> share_views(const comm::World& world, const std::vector<int64_t>& own) {
-  const char* host_id = std::getenv("NCCL_HOSTID");
   std::vector<GpuView> views;
   for (const std::string& text : world.all_gather_on_machine(
-           fmt::format("{};{}", fmt::join(own, " "), host_id ? host_id : ""))) {
+           fmt::format("{};{}", fmt::join(own, " "), environment("NCCL_HOSTID")))) {
     GpuView& view = views.emplace_back(GpuView{.host_id = text.substr(text.find(';') + 1)});
     std::istringstream numbers(text);
     for (int64_t bus_id = 0; numbers >> bus_id;) view.bus_ids.push_back(bus_id);
@@ -121,7 +118,7 @@ std::unique_ptr<kernels::Backend> open_cuda(const comm::World& world) {
   std::optional<CudaModule> module;
   std::vector<int64_t> visible;
   world.agree([&] {
-    if (std::getenv("TRAINER_CUDA_MODULE") || (gpu_is_present() && !gpus_are_hidden()))
+    if (std::getenv("TRAINER_CUDA_MODULE") || gpu_is_visible())
       visible = module.emplace().bus_ids();
   });
   if (count_ranks(world, !visible.empty()) == 0) return nullptr;
@@ -156,9 +153,8 @@ int thread_count(const Settings& settings, const comm::World& world) {
 std::unique_ptr<kernels::Backend> open_backend(const Settings& settings, const comm::World& world) {
   const int threads = thread_count(settings, world);
   if (settings.mode == Mode::Plan) {
-    const bool cuda =
-        settings.device == DeviceChoice::Cuda ||
-        (settings.device == DeviceChoice::Auto && gpu_is_present() && !gpus_are_hidden());
+    const bool cuda = settings.device == DeviceChoice::Cuda ||
+                      (settings.device == DeviceChoice::Auto && gpu_is_visible());
     return kernels::meta::make_backend(
         {cuda ? kernels::DeviceKind::Cuda : kernels::DeviceKind::Cpu, threads});
   }

@@ -96,7 +96,7 @@ std::optional<telemetry::Evaluation> evaluate(const Runtime& runtime, const Reso
 
 bool complete_reference(const Runtime& runtime, const Resolved& spec, ShardedModel& model,
                         int64_t step, const std::function<bool()>& must_stop) {
-  ops::Reference* reference = model.objective ? model.objective->reference() : nullptr;
+  ops::Reference* reference = model.reference();
   if (!reference) return true;
   for (const auto& split :
        {spec.use == DataUse::Train ? spec.data.train : nullptr, spec.data.validation}) {

@@ -176,9 +176,9 @@ Loaded load(const Runtime& runtime, const Origin& origin, const Resolved& spec,
             ShardedModel& model) {
   const Loader loader{runtime, origin, spec, model};
   Loaded loaded = origin.checkpoint ? loader.load_checkpoint() : loader.load_weights();
-  if (origin.resuming && model.objective && model.objective->reference()) {
+  if (origin.resuming && model.reference()) {
     const auto& texts = origin.checkpoint->scalars().texts;
-    if (texts.contains(kReference)) model.objective->reference()->add(texts.at(kReference));
+    if (texts.contains(kReference)) model.reference()->add(texts.at(kReference));
   }
   const int64_t seq_len =
       (spec.use == DataUse::Evaluate ? spec.data.validation : spec.data.train)->seq_len();

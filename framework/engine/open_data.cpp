@@ -1,7 +1,6 @@
 #include "framework/engine/open_data.h"
 
 #include <fmt/chrono.h>
-#include <fmt/ranges.h>
 
 #include "framework/comm/stop_request.h"
 #include "framework/engine/devices.h"
@@ -52,13 +51,6 @@ data::Splits open_data(const Runtime& runtime, const Origin& origin, Task& task,
     });
   }
   return splits;
-}
-
-std::string describe_data_change(const Origin& origin, const data::Splits& data) {
-  if (data.misreadings.empty() || !origin.resumes_older_rules())
-    return "the training data's contents";
-  return fmt::format("the training data, which release 0.1 misread and which is now corrected: {}",
-                     fmt::join(data.misreadings, "; "));
 }
 
 }  // namespace trainer::engine

@@ -14,7 +14,4 @@ void equip_data_options(const Runtime& runtime, const Origin& origin, DataUse us
 data::Splits open_data(const Runtime& runtime, const Origin& origin, Task& task,
                        data::Options& options, DataUse use);
 
-/// Why `data` is not the training data of the checkpoint being resumed, as far as that can be told.
-std::string describe_data_change(const Origin& origin, const data::Splits& data);
-
 }  // namespace trainer::engine

@@ -1,6 +1,7 @@
 #include "framework/engine/origin.h"
 
 #include <algorithm>
+#include <ranges>
 #include <sstream>
 
 #include "framework/checkpoint/folders.h"
@@ -45,16 +46,13 @@ struct Search {
   }
 
   void open_newest(const std::vector<checkpoint::Entry>& entries) {
-    const auto newest = std::find_if(entries.rbegin(), entries.rend(), [&](const auto& entry) {
-      return std::ranges::count(runtime.corrupt_checkpoints, entry.folder) == 0;
-    });
-    if (newest == entries.rend()) {
-      reject(
-          "every checkpoint in {} is corrupt; restore one, or choose another run.dir to start "
-          "afresh",
-          runtime.folder.checkpoints().string());
+    for (const checkpoint::Entry& entry : std::views::reverse(entries)) {
+      if (std::ranges::count(runtime.corrupt_checkpoints, entry.folder) == 0)
+        return open(entry.folder, rules.may_fall_back);
     }
-    open(newest->folder, rules.may_fall_back);
+    reject(
+        "every checkpoint in {} is corrupt; restore one, or choose another run.dir to start afresh",
+        runtime.folder.checkpoints().string());
   }
 
   /// `resume` is "never" or a step folder. Training from there must not bury later checkpoints.

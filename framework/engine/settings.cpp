@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <limits>
+#include <ranges>
 
 #include <fmt/ranges.h>
 
+#include "framework/config/scalar.h"
 #include "framework/telemetry/mlflow_settings.h"
 
 namespace trainer::engine {
@@ -178,6 +180,24 @@ double TrainOptions::time_limit_seconds() const {
          *time_limit);
 }
 
+void MemoryOptions::declare(config::Section section) {
+  section
+      .add("limit", limit,
+           "The device memory that a rank's tensors may take: a size such as 80GiB or 80GB, null "
+           "for no limit, or auto for what the GPU has free, or the rank's share of the machine, "
+           "less a reserve; in a plan, auto is plan.gpu's memory less a reserve, or no limit")
+      .transient();
+}
+
+std::optional<int64_t> MemoryOptions::limit_bytes() const {
+  if (!limit || is_auto()) return std::nullopt;
+  if (const std::optional<int64_t> bytes = config::parse_size(*limit)) return bytes;
+  reject(
+      "memory.limit: '{}' is not a size from 1B to 1024TiB; write a number and its unit, as in "
+      "80GiB, 80GB or 512MiB, or else auto or null",
+      *limit);
+}
+
 void CheckpointOptions::declare(config::Section section) {
   section.add("enabled", enabled, "Save checkpoints");
   section.add("every", every, "Steps between checkpoints; the last step has one too").at_least(0);
@@ -201,6 +221,34 @@ void CheckpointOptions::declare(config::Section section) {
       .add("allow_change", allow_change,
            fmt::format("What may differ from the checkpoint on a resume: any of {}",
                        fmt::join(kChangeable, ", ")))
+      .transient();
+}
+
+void PlanOptions::declare(config::Section section) {
+  section.add("world_size", world_size, "The ranks to plan for; auto is launcher.nproc")
+      .automatic()
+      .at_least(1)
+      .at_most(1 << 20)
+      .transient();
+  section
+      .add("gpu", gpu,
+           "The device to plan for, with its memory and its speeds: h100, h200, a100, l40s, "
+           "b200, or a YAML file of the same figures")
+      .transient();
+  section.add("node_size", node_size, "The GPUs in one node; auto is plan.gpu's, which is 8")
+      .automatic()
+      .at_least(1)
+      .at_most(1 << 20)
+      .transient();
+  section
+      .add("host_memory", host_memory,
+           "The host memory of one node, such as 512GiB; auto is plan.gpu's")
+      .automatic()
+      .transient();
+  section
+      .add("search", search,
+           "Try layouts, micro-batches, recomputation and offloading, and print the fastest that "
+           "fit; the last line is the best one's overrides")
       .transient();
 }
 
@@ -242,13 +290,16 @@ void Settings::declare(config::Section root) {
 
 std::unique_ptr<Recipe> make_recipe(const Recipes& recipes, const std::string& name,
                                     const std::string& origin) {
-  std::vector<std::string> names;
-  for (const RecipeEntry& entry : recipes) {
-    if (entry.name == name) return entry.make();
-    names.push_back(entry.name);
-  }
+  const auto entry = std::ranges::find(recipes, name, &RecipeEntry::name);
+  if (entry != recipes.end()) return entry->make();
   reject("{}: there is no recipe for '{}'; the recipes are {}", origin, name,
-         fmt::join(names, ", "));
+         fmt::join(std::views::transform(recipes, &RecipeEntry::name), ", "));
+}
+
+config::Node to_config(Settings settings) {
+  config::Schema schema;
+  settings.declare(schema.root());
+  return schema.dump();
 }
 
 std::vector<config::KeyInfo> list_keys(const Recipes& recipes, const std::string& recipe) {
@@ -262,8 +313,8 @@ std::vector<config::KeyInfo> list_keys(const Recipes& recipes, const std::string
     config::Schema own;
     instance->declare(own.section("model"));
     for (config::KeyInfo& info : own.keys()) {
-      const auto same = [&](const config::KeyInfo& other) { return other.key == info.key; };
-      if (std::none_of(keys.begin(), keys.end(), same)) keys.push_back(std::move(info));
+      if (std::ranges::count(keys, info.key, &config::KeyInfo::key) == 0)
+        keys.push_back(std::move(info));
     }
   }
   return keys;
@@ -312,9 +363,10 @@ Reading read_what_binds(const config::Node& config, const Recipes& recipes,
   return reading;
 }
 
-Settings read_settings(const config::Node& config, const Recipes& recipes) {
+Settings read_settings(const config::Node& config, const Recipes& recipes,
+                       const std::vector<std::string>& doubtful) {
   config::Problems problems;
-  Reading reading = read_what_binds(config, recipes, {}, problems);
+  Reading reading = read_what_binds(config, recipes, doubtful, problems);
   problems.raise();
   return std::move(reading.settings);
 }

@@ -2,9 +2,8 @@
 
 #include "framework/base/log.h"
 #include "framework/comm/world.h"
+#include "framework/config/schema.h"
 #include "framework/config/suggest.h"
-#include "framework/engine/memory_options.h"
-#include "framework/engine/plan_options.h"
 #include "framework/optim/options.h"
 #include "framework/parallel/options.h"
 #include "framework/recipe/recipe.h"
@@ -60,6 +59,15 @@ struct TrainOptions {
   double time_limit_seconds() const;
 };
 
+struct MemoryOptions {
+  std::optional<std::string> limit = "auto";
+
+  void declare(config::Section section);
+  bool is_auto() const { return limit == "auto"; }
+  /// Absent for null and for auto. Rejects any other limit that is not a size.
+  std::optional<int64_t> limit_bytes() const;
+};
+
 struct CheckpointOptions {
   bool enabled = true;
   int64_t every = 0;
@@ -70,6 +78,16 @@ struct CheckpointOptions {
   bool async = true;
   std::string resume = "auto";
   std::vector<std::string> allow_change;
+
+  void declare(config::Section section);
+};
+
+struct PlanOptions {
+  std::optional<int64_t> world_size;
+  std::optional<std::string> gpu;
+  std::optional<int64_t> node_size;
+  std::optional<std::string> host_memory;
+  bool search = false;
 
   void declare(config::Section section);
 };
@@ -100,6 +118,9 @@ struct Settings {
   void declare(config::Section root);
 };
 
+/// The stored keys with their values.
+config::Node to_config(Settings settings);
+
 /// Every key, with those under `model` of the named recipe, or of all if the name is empty.
 std::vector<config::KeyInfo> list_keys(const Recipes& recipes, const std::string& recipe = {});
 
@@ -121,7 +142,8 @@ Reading read_what_binds(const config::Node& config, const Recipes& recipes,
 
 /// Binds and cross-checks a config. Until a pretrained model names the recipe, any recipe's keys
 /// pass.
-Settings read_settings(const config::Node& config, const Recipes& recipes);
+Settings read_settings(const config::Node& config, const Recipes& recipes,
+                       const std::vector<std::string>& doubtful = {});
 
 /// `origin` says who asked for this name, for the error.
 std::unique_ptr<Recipe> make_recipe(const Recipes& recipes, const std::string& name,

@@ -47,8 +47,7 @@ Scalars describe_run(const Runtime& runtime, const Resolved& spec, const Lineage
 State collect_state(const Runtime& runtime, const ShardedModel& model, Scalars run,
                     const Cursor& cursor) {
   run.counters["samples"] = cursor.samples;
-  if (const ops::Reference* reference = model.objective ? model.objective->reference() : nullptr)
-    run.texts[kReference] = reference->serialized();
+  if (model.reference()) run.texts[kReference] = model.reference()->serialized();
   run.texts["config"] = config::to_yaml(runtime.folder.config());
   return {state_pieces(runtime, model), std::move(run)};
 }

@@ -1,11 +1,11 @@
 #include "framework/modes/changes.h"
 
-#include <algorithm>
+#include <map>
+#include <ranges>
 
 #include <fmt/ranges.h>
 
 #include "framework/config/yaml.h"
-#include "framework/engine/open_data.h"
 #include "framework/engine/state.h"
 
 namespace trainer::modes {
@@ -25,25 +25,34 @@ config::Node as_stored(const config::Node& config) {
   return config::parse_yaml(config::to_yaml(config), "the config");
 }
 
-/// What a checkpoint's run had for the keys that are newer than it.
-config::Node default_config() {
-  engine::Settings unset;
-  config::Schema schema;
-  unset.declare(schema.root());
-  return as_stored(schema.dump());
+/// Each key that differs from the checkpoint's, with a line that says how.
+std::vector<std::pair<std::string, std::string>> changed_keys(const engine::Resolved& spec) {
+  // What a checkpoint's run had for the keys that are newer than it.
+  const config::Node defaults = as_stored(engine::to_config({}));
+  std::vector<std::pair<std::string, std::string>> changes;
+  for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
+    const config::Node* before = spec.resumed_config.find(key);
+    if (!before) before = defaults.find(key);
+    if (before && *before != now)
+      changes.emplace_back(key, fmt::format("{}: {} -> {}", key, before->text(), now.text()));
+  }
+  return changes;
+}
+
+/// Why `data` is not the training data of the checkpoint being resumed, as far as that can be told.
+std::string describe_data_change(const engine::Origin& origin, const data::Splits& data) {
+  if (data.misreadings.empty() || !origin.resumes_older_rules())
+    return "the training data's contents";
+  return fmt::format("the training data, which release 0.1 misread and which is now corrected: {}",
+                     fmt::join(data.misreadings, "; "));
 }
 
 std::vector<std::string> changes_of_results(const engine::Origin& origin,
                                             const engine::Resolved& spec) {
   const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
-  const config::Node defaults = default_config();
-
   std::vector<std::string> changes;
-  for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
-    const config::Node* before = spec.resumed_config.find(key);
-    if (!before) before = defaults.find(key);
-    if (before && *before != now && runs::changes_results(key))
-      changes.push_back(fmt::format("{}: {} -> {}", key, before->text(), now.text()));
+  for (const auto& [key, change] : changed_keys(spec)) {
+    if (runs::changes_results(key)) changes.push_back(change);
   }
   if (!spec.lineage.fingerprint.empty() && origin.pretrained_name) {
     const std::string now = fingerprint_of(*origin.pretrained_name);
@@ -67,18 +76,14 @@ void compare_with_checkpoint(const engine::Runtime& runtime, const engine::Origi
   const engine::Provenance saved = engine::provenance_of(*origin.checkpoint);
   std::map<std::string, std::string> guarded;  // what changed, with a first example
   if (saved.data_fingerprint != spec.data.fingerprint)
-    guarded["data"] = engine::describe_data_change(origin, spec.data);
+    guarded["data"] = describe_data_change(origin, spec.data);
   if (saved.preprocessor != spec.task().preprocessor()) {
     const std::string misreading =
         origin.resumes_older_rules() ? spec.task().preprocessor_misreading() : "";
     guarded["tokenizer"] = misreading.empty() ? "the tokenizer" : misreading;
   }
-  const config::Node defaults = default_config();
-  for (const auto& [key, now] : config::leaves(as_stored(spec.config))) {
-    const config::Node* before = spec.resumed_config.find(key);
-    if (!before) before = defaults.find(key);
-    if (!before || *before == now || key == "run.dir") continue;
-    const std::string change = fmt::format("{}: {} -> {}", key, before->text(), now.text());
+  for (const auto& [key, change] : changed_keys(spec)) {
+    if (key == "run.dir") continue;
     runtime.console.info("changed since the checkpoint: {}", change);
     if (const std::string guard = guard_of(key); !guard.empty()) guarded.emplace(guard, change);
   }
@@ -87,16 +92,11 @@ void compare_with_checkpoint(const engine::Runtime& runtime, const engine::Origi
     guarded.emplace("model", change);
   for (const std::string& allowed : spec.settings.checkpoint.allow_change) guarded.erase(allowed);
   if (guarded.empty()) return;
-  std::string names;
-  std::string changes;
-  for (const auto& [name, change] : guarded) {
-    names += (names.empty() ? "" : ",") + name;
-    changes += fmt::format("\n  {}", change);
-  }
   reject(
-      "this job differs from the run in {}:{}\nChoose another run.dir, undo the change, or add "
+      "this job differs from the run in {}:\n  {}\nChoose another run.dir, undo the change, or add "
       "'checkpoint.allow_change=[{}]'",
-      origin.checkpoint->description(), changes, names);
+      origin.checkpoint->description(), fmt::join(std::views::values(guarded), "\n  "),
+      fmt::join(std::views::keys(guarded), ","));
 }
 
 void refuse_changes_without_steps(const engine::Origin& origin, const engine::Resolved& spec) {

@@ -59,10 +59,7 @@ std::vector<config::KeyInfo> known_keys(const Recipes& recipes, const std::strin
 
 int64_t validate(const config::Node& config, const Recipes& recipes,
                  const std::vector<std::string>& doubtful) {
-  config::Problems problems;
-  const engine::Settings settings =
-      engine::read_what_binds(config, recipes, doubtful, problems).settings;
-  problems.raise();
+  const engine::Settings settings = engine::read_settings(config, recipes, doubtful);
   const engine::Mode mode = settings.mode;
   return mode == engine::Mode::Plan || mode == engine::Mode::Export || mode == engine::Mode::Prepare
              ? 1

@@ -1,6 +1,6 @@
 #include "framework/modes/export_adapter.h"
 
-#include <cmath>
+#include <algorithm>
 #include <set>
 
 #include "framework/hub/id.h"
@@ -57,11 +57,12 @@ std::unique_ptr<weights::Source> idle_factors(const transforms::Saved& saved, nn
       if (std::ranges::count(target.layers, layer) == 0 ||
           saved.tensors->shape_of(name + nn::Adapter::kUp))
         continue;
-      const int64_t in = weight.shape[1];
-      factors.push_back(
-          {name + nn::Adapter::kDown, {options.rank, in}, InitRule::normal(1 / std::sqrt(3 * in))});
-      factors.push_back(
-          {name + nn::Adapter::kUp, {weight.shape[0], options.rank}, InitRule::constant(0)});
+      nn::Adapter adapter({.layers = {name}, .rank = options.rank, .scale = 1}, weight.shape[1],
+                          {{name, weight.shape[0]}});
+      for (const nn::Parameter* factor : adapter.parameters()) {
+        const nn::NamedTensor& tensor = factor->parts().front();
+        factors.push_back({tensor.name, tensor.shape, tensor.init});
+      }
     }
   }
   return weights::make_initializer(0, std::move(factors), 1);

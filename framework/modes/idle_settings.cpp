@@ -3,30 +3,6 @@
 namespace trainer::modes {
 namespace {
 
-/// Warns of each key within `scope` that has been given another value than its default.
-class IdleKeys {
- public:
-  IdleKeys(engine::Settings settings, Console& console) : console_(console) {
-    config::Schema schema;
-    settings.declare(schema.root());
-    values_ = schema.dump();
-    settings = {};
-    defaults_ = schema.dump();
-  }
-
-  void when(bool is_idle, std::string_view scope, std::string_view reason) const {
-    if (!is_idle) return;
-    for (const auto& [key, value] : config::leaves(values_)) {
-      if (config::is_within(key, scope) && value != *defaults_.find(key))
-        console_.warn("{}={} has no effect {}", key, value.text(), reason);
-    }
-  }
-
- private:
-  Console& console_;
-  config::Node values_, defaults_;
-};
-
 bool is_typed(const engine::Runtime& runtime, std::string_view key) {
   const config::Node* value = runtime.config.find(key);
   return value && value->origin().starts_with("argument");
@@ -34,37 +10,45 @@ bool is_typed(const engine::Runtime& runtime, std::string_view key) {
 
 void warn_of_idle_keys(const engine::Runtime& runtime, const engine::Resolved& spec) {
   const engine::Settings& settings = spec.settings;
-  const IdleKeys idle(settings, runtime.console);
+  const auto values = config::leaves(engine::to_config(settings));
+  const config::Node defaults = engine::to_config({});
+  // Warns of each key within `scope` that has been given another value than its default.
+  const auto idle_when = [&](bool is_idle, std::string_view scope, std::string_view reason) {
+    for (const auto& [key, value] : values) {
+      if (is_idle && config::is_within(key, scope) && value != *defaults.find(key))
+        runtime.console.warn("{}={} has no effect {}", key, value.text(), reason);
+    }
+  };
   // One epoch is the usual length in a file, and train.steps the usual way to replace it.
-  idle.when(
+  idle_when(
       settings.train.steps && (settings.train.epochs != 1 || is_typed(runtime, "train.epochs")),
       "train.epochs", "beside train.steps; add train.steps=null");
-  idle.when(!settings.transforms.lora.enabled(), "lora", "while all weights train; set lora.rank");
-  idle.when(!settings.transforms.fp8.enabled, "fp8", "without fp8.enabled=true");
-  idle.when(!settings.train.objective.trains_on_preferences(), "train.dpo_beta",
+  idle_when(!settings.transforms.lora.enabled(), "lora", "while all weights train; set lora.rank");
+  idle_when(!settings.transforms.fp8.enabled, "fp8", "without fp8.enabled=true");
+  idle_when(!settings.train.objective.trains_on_preferences(), "train.dpo_beta",
             "without train.objective=dpo");
-  idle.when(settings.optim.warmup_fraction > 0 && is_typed(runtime, "optim.warmup_steps"),
+  idle_when(settings.optim.warmup_fraction > 0 && is_typed(runtime, "optim.warmup_steps"),
             "optim.warmup_steps", "beside optim.warmup_fraction");
   const optim::Schedule schedule = settings.optim.schedule;
-  idle.when(schedule == optim::Schedule::Constant, "optim.min_lr", "with optim.schedule=constant");
-  idle.when(schedule != optim::Schedule::Wsd, "optim.decay_fraction", "without optim.schedule=wsd");
-  idle.when(!settings.data.val_path.empty() && is_typed(runtime, "data.val_fraction"),
+  idle_when(schedule == optim::Schedule::Constant, "optim.min_lr", "with optim.schedule=constant");
+  idle_when(schedule != optim::Schedule::Wsd, "optim.decay_fraction", "without optim.schedule=wsd");
+  idle_when(!settings.data.val_path.empty() && is_typed(runtime, "data.val_fraction"),
             "data.val_fraction", "beside data.val_path");
-  idle.when(settings.parallel.pipeline == 1, "parallel.interleave", "without parallel.pipeline");
-  idle.when(settings.train.recompute != transforms::Recompute::Full, "train.recompute_layers",
+  idle_when(settings.parallel.pipeline == 1, "parallel.interleave", "without parallel.pipeline");
+  idle_when(settings.train.recompute != transforms::Recompute::Full, "train.recompute_layers",
             "without train.recompute=full");
-  idle.when(settings.parallel.tensor == 1, "parallel.sequence", "without parallel.tensor");
-  idle.when(settings.fsdp.sharding_strategy != parallel::Strategy::HybridShard, "fsdp.shard_size",
+  idle_when(settings.parallel.tensor == 1, "parallel.sequence", "without parallel.tensor");
+  idle_when(settings.fsdp.sharding_strategy != parallel::Strategy::HybridShard, "fsdp.shard_size",
             "without fsdp.sharding_strategy=hybrid_shard");
   for (const char* key : {"checkpoint.every", "checkpoint.keep", "checkpoint.keep_every"})
-    idle.when(!settings.checkpoint.enabled, key, "with checkpoint.enabled=false");
+    idle_when(!settings.checkpoint.enabled, key, "with checkpoint.enabled=false");
   if (runtime.is_simulated()) return;  // which has not opened the data
   for (const char* key : {"plan.gpu", "plan.search", "plan.world_size"}) {
     if (is_typed(runtime, key)) runtime.console.warn("{} has no effect without mode=plan", key);
   }
-  idle.when(!spec.data.validation, "train.eval_every",
+  idle_when(!spec.data.validation, "train.eval_every",
             "without validation data; set data.val_path or data.val_fraction");
-  idle.when(settings.launcher.nproc != runtime.world.size() &&
+  idle_when(settings.launcher.nproc != runtime.world.size() &&
                 settings.launcher.nproc != runtime.world.local_size() &&
                 is_typed(runtime, "launcher.nproc"),
             "launcher.nproc", "under a launcher, which chooses the number of ranks");

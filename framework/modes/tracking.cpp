@@ -4,8 +4,6 @@
 
 #include "framework/base/credentials.h"
 #include "framework/comm/stop_request.h"
-#include "framework/engine/state.h"
-#include "framework/telemetry/mlflow_logger.h"
 
 namespace trainer::modes {
 namespace {
@@ -38,10 +36,12 @@ telemetry::MlflowJob describe(const runs::RunFolder& folder, const config::Node&
   return job;
 }
 
-std::unique_ptr<telemetry::MlflowLogger> make_logger(const engine::Runtime& runtime,
-                                                     const engine::Origin& origin,
-                                                     const engine::Settings& settings,
-                                                     const config::Node& config) {
+}  // namespace
+
+std::unique_ptr<telemetry::MlflowLogger> track_in_mlflow(const engine::Runtime& runtime,
+                                                         const engine::Origin& origin,
+                                                         const engine::Settings& settings,
+                                                         const config::Node& config) {
   if (!runtime.world.is_root()) return nullptr;
   std::optional<telemetry::MlflowSettings> server;
   try {
@@ -58,20 +58,11 @@ std::unique_ptr<telemetry::MlflowLogger> make_logger(const engine::Runtime& runt
       });
 }
 
-}  // namespace
-
-std::unique_ptr<telemetry::Callback> track_in_mlflow(const engine::Runtime& runtime,
-                                                     const engine::Origin& origin,
-                                                     const engine::Settings& settings) {
-  return make_logger(runtime, origin, settings, runtime.folder.config());
-}
-
 void catch_up_mlflow(const engine::Runtime& runtime, const engine::Origin& origin,
                      const engine::Settings& settings) {
   if (!origin.continues_run) return;  // the folder has no metrics of that checkpoint's run
   using State = telemetry::Status::State;
-  const config::Node config = engine::provenance_of(*origin.checkpoint).config;
-  if (const auto logger = make_logger(runtime, origin, settings, config)) {
+  if (const auto logger = track_in_mlflow(runtime, origin, settings, origin.saved().config)) {
     logger->catch_up(runtime.folder.record().finished ? State::Finished : State::Stopped,
                      comm::stop_requested);
   }

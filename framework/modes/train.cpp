@@ -158,7 +158,7 @@ ExitCode train(const engine::Runtime& runtime, const engine::Settings& settings)
   if (origin.resuming && !model.optimizer) return kDone;  // train.steps=0 only tries the load
 
   open_folder(runtime, origin, spec);
-  const auto mlflow = track_in_mlflow(runtime, origin, spec.settings);
+  const auto mlflow = track_in_mlflow(runtime, origin, spec.settings, runtime.folder.config());
   engine::Outcome outcome{.cursor = origin.cursor};
   phases.measure("train", [&] {
     if (model.optimizer)

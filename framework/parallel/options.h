@@ -17,9 +17,9 @@ struct Options {
   void declare(config::Section section);
   /// Of each stage. A single one has no use for several, so a pipelined run's config serves it too.
   int64_t chunks() const { return pipeline > 1 ? interleave : 1; }
-  /// The ranks must be a multiple of this.
-  int64_t fewest_ranks() const { return tensor * pipeline * std::lcm(context, expert); }
-  bool fits(int ranks) const { return ranks % fewest_ranks() == 0; }
+  bool fits(int ranks) const {
+    return ranks % (tensor * pipeline * std::lcm(context, expert)) == 0;
+  }
   /// The ranks must fit.
   Layout layout(const FsdpOptions& fsdp, int rank, int ranks, int ranks_per_node) const;
 };

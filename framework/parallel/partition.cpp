@@ -77,10 +77,11 @@ void check_context_and_experts(nn::Model& model, const Options& options, int64_t
 
 /// A line of overrides for each, which also narrows the other axes if they no longer fit.
 std::string working_layouts(const nn::Model& model, const Options& options, int ranks) {
+  const int max_stages = std::max(static_cast<int>(layers_of(model).size()), 1);
   std::string lines;
   for (int tensor = 1; tensor <= std::min(ranks, kMaxTensorRanks); ++tensor) {
     if (ranks % tensor != 0 || !split_obstacle(model, tensor).empty()) continue;
-    for (int stages = 1; stages <= max_stages(model); ++stages) {
+    for (int stages = 1; stages <= max_stages; ++stages) {
       if (ranks / tensor % stages != 0) continue;
       lines += fmt::format("\n  parallel.tensor={} parallel.pipeline={}", tensor, stages);
       for (const auto& [key, size] :
@@ -88,8 +89,7 @@ std::string working_layouts(const nn::Model& model, const Options& options, int 
         const int64_t fitting = std::gcd<int64_t>(size, ranks / tensor / stages);
         if (fitting != size) lines += fmt::format(" parallel.{}={}", key, fitting);
       }
-      if (stages > 1 && stages * options.interleave > max_stages(model))
-        lines += " parallel.interleave=1";
+      if (stages > 1 && stages * options.interleave > max_stages) lines += " parallel.interleave=1";
     }
   }
   return lines;
@@ -104,16 +104,6 @@ std::vector<int64_t> equal_stages(int64_t layers, int stages) {
 }
 
 }  // namespace
-
-int max_tensor_ranks(const nn::Model& model) {
-  int parts = kMaxTensorRanks;
-  while (!split_obstacle(model, parts).empty()) --parts;
-  return parts;
-}
-
-int max_stages(const nn::Model& model) {
-  return std::max(static_cast<int>(layers_of(model).size()), 1);
-}
 
 void check_layout(nn::Model& model, const Options& options, int ranks) {
   if (const std::string reason = obstacle(model, options, ranks); !reason.empty()) {

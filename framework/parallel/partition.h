@@ -7,9 +7,6 @@
 
 namespace trainer::parallel {
 
-int max_tensor_ranks(const nn::Model& model);
-int max_stages(const nn::Model& model);
-
 /// Rejects a layout that these ranks cannot run the model in, and lists those that they can.
 void check_layout(nn::Model& model, const Options& options, int ranks);
 

@@ -62,8 +62,8 @@ Advice advise(const Subject& job, const Budget& budget) {
     ++trials;
     return try_stages(job, settings, job.runtime.layout.at_stage(0), budget, depth);
   });
-  Candidate near = fitter.fastest(job.spec.settings, job.runtime.layout, true);
-  if (near.trial.device_excess <= 0 && !near.trial.fits() && near.settings.checkpoint.async) {
+  Candidate near = fitter.fastest(job.spec.settings, true);
+  if (near.needs_sync_saves()) {
     near.settings.checkpoint.async = false;
     near = fitter.confirm(near.settings);
   }

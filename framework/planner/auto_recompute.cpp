@@ -19,11 +19,11 @@ namespace {
 Settings choose_by(const Judge& judge, const Subject& job, const Settings& given,
                    const Budget& budget, bool fits) {
   const bool is_automatic = !given.train.micro_batch_size;
-  if (!fits) return Fitter(job, judge).fastest(given, job.runtime.layout, is_automatic).settings;
+  if (!fits) return Fitter(job, judge).fastest(given, is_automatic).settings;
   // A CPU gains nothing from larger matmuls, and shares its memory with other programs.
   if (!is_automatic || !job.hardware.is_gpu() || budget.device_bytes == Budget::kUnlimited)
     return given;
-  return Fitter(job, judge).enlarge(given, job.runtime.layout);
+  return Fitter(job, judge).enlarge(given);
 }
 
 }  // namespace

@@ -26,16 +26,11 @@ int64_t rung_of(const engine::TrainOptions& train, int64_t blocks) {
   return train.recompute == Recompute::Selective ? kSelective : kNone;
 }
 
-config::Node keys_of(Settings settings) {
-  config::Schema schema;
-  settings.declare(schema.root());
-  return schema.dump();
-}
-
 }  // namespace
 
 Fitter::Fitter(const Subject& job, Judge judge)
     : dataset_(*job.spec.data.train),
+      layout_(job.runtime.layout),
       judge_(std::move(judge)),
       blocks_(std::max<int64_t>(transforms::count_blocks(*job.spec.recipe->build()), 1)) {}
 
@@ -74,12 +69,11 @@ Candidate Fitter::confirm(Settings settings) const {
   }
 }
 
-Candidate Fitter::fastest(Settings settings, const parallel::Layout& layout,
-                          bool may_shrink) const {
+Candidate Fitter::fastest(Settings settings, bool may_shrink) const {
   std::vector<Candidate> hopeful;
   Candidate leanest;
-  for (int64_t size = engine::Batching::choose(settings.train, layout, dataset_).micro_size;;
-       size = engine::even_micro_size(settings.train, layout, size / 2)) {
+  for (int64_t size = engine::Batching::choose(settings.train, layout_, dataset_).micro_size;;
+       size = engine::even_micro_size(settings.train, layout_, size / 2)) {
     settings.train.micro_batch_size = size;
     leanest = least_recomputation(settings);
     if (leanest.trial.device_excess <= 0) hopeful.push_back(leanest);
@@ -103,11 +97,11 @@ Candidate Fitter::fastest(Settings settings, const parallel::Layout& layout,
   return best ? *std::move(best) : confirm(leanest.settings);
 }
 
-Settings Fitter::enlarge(const Settings& given, const parallel::Layout& layout) const {
+Settings Fitter::enlarge(const Settings& given) const {
   constexpr double kWorthTheMemory = 0.99;
-  const int64_t usual = engine::Batching::choose(given.train, layout, dataset_).micro_size;
+  const int64_t usual = engine::Batching::choose(given.train, layout_, dataset_).micro_size;
   for (const int64_t tokens : {32768, 16384}) {
-    const int64_t size = engine::useful_micro_size(given.train, layout, dataset_, tokens);
+    const int64_t size = engine::useful_micro_size(given.train, layout_, dataset_, tokens);
     if (size <= usual) break;
     Settings larger = given;
     larger.train.micro_batch_size = size;
@@ -122,10 +116,10 @@ Settings Fitter::enlarge(const Settings& given, const parallel::Layout& layout) 
 
 std::vector<std::string> overrides_between(const Settings& given, const Settings& chosen,
                                            bool in_full) {
-  const config::Node before = keys_of(given);
-  const config::Node defaults = keys_of({});
+  const config::Node before = engine::to_config(given);
+  const config::Node defaults = engine::to_config({});
   std::vector<std::string> words;
-  for (const auto& [key, value] : config::leaves(keys_of(chosen))) {
+  for (const auto& [key, value] : config::leaves(engine::to_config(chosen))) {
     const bool is_of_layout = key.starts_with("parallel.") || key.starts_with("fsdp.shard") ||
                               key == "fsdp.cpu_offload" || key == "train.micro_batch_size" ||
                               key.starts_with("train.recompute");

@@ -9,6 +9,11 @@ namespace trainer::planner {
 struct Candidate {
   engine::Settings settings;
   Trial trial;
+
+  /// Whether only the host lacks memory, and checkpoint.async=false would free some.
+  bool needs_sync_saves() const {
+    return trial.device_excess <= 0 && !trial.fits() && settings.checkpoint.async;
+  }
 };
 
 /// Recomputation is a ladder: none, selective, more and more whole blocks, and full.
@@ -23,13 +28,13 @@ class Fitter {
   Candidate confirm(engine::Settings settings) const;
   /// The fastest setting that fits, or else the leanest. With `may_shrink`, it tries smaller
   /// micro-batches too.
-  Candidate fastest(engine::Settings settings, const parallel::Layout& layout,
-                    bool may_shrink) const;
+  Candidate fastest(engine::Settings settings, bool may_shrink) const;
   /// `given` with the largest micro-batch that fits without recomputation and is clearly faster.
-  engine::Settings enlarge(const engine::Settings& given, const parallel::Layout& layout) const;
+  engine::Settings enlarge(const engine::Settings& given) const;
 
  private:
   const data::Dataset& dataset_;
+  const parallel::Layout& layout_;  // the job's own, which `fastest` and `enlarge` keep
   Judge judge_;
   int64_t blocks_;
 };

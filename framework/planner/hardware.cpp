@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include <fmt/ranges.h>
 
@@ -88,11 +89,8 @@ Hardware nominal_cpu() {
                      .contention = 1}};
 }
 
-std::vector<std::string> gpu_keys() {
-  std::vector<std::string> keys;
-  keys.reserve(kGpus.size());
-  for (const Gpu& gpu : kGpus) keys.emplace_back(gpu.key);
-  return keys;
+std::string gpu_keys() {
+  return fmt::format("{}", fmt::join(std::views::transform(kGpus, &Gpu::key), ", "));
 }
 
 std::optional<Hardware> built_in(const std::string& name) {
@@ -151,8 +149,7 @@ Hardware base_of(const config::Node& figures) {
   const std::string name = base ? config::lower_case(base->text()) : "";
   if (name == "cpu") return nominal_cpu();
   if (const std::optional<Hardware> gpu = built_in(name)) return *gpu;
-  reject("base: it must name the figures that the file changes: {} or cpu",
-         fmt::join(gpu_keys(), ", "));
+  reject("base: it must name the figures that the file changes: {} or cpu", gpu_keys());
 }
 
 Hardware read_figures(const config::Node& figures) {
@@ -197,7 +194,7 @@ Hardware named_hardware(const std::string& name) {
   std::error_code absent;
   if (!std::filesystem::is_regular_file(path, absent)) {
     reject("plan.gpu: '{}' is neither a known GPU nor a file; choose {}, or a YAML file of figures",
-           name, fmt::join(gpu_keys(), ", "));
+           name, gpu_keys());
   }
   try {
     return read_figures(config::FileCache().load(path).body);

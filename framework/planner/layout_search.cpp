@@ -64,8 +64,7 @@ class Search {
       for (int axis = 0; axis < kAxes && ranks_ % size == 0; ++axis) {
         Mesh mesh{1, 1, 1, 1};
         mesh[axis] = size;
-        config::Problems problems;
-        problems.check([&] {
+        config::Problems().check([&] {
           parallel::check_layout(*model, options_of(mesh), ranks_);
           sizes_[axis].push_back(size);
         });
@@ -209,8 +208,7 @@ class Search {
     const double too_slow = visits_.empty() ? INFINITY : 1.1 * visits_.front().cost();
     try {
       Candidate candidate = fitter_.least_recomputation(*settings, too_slow);
-      if (candidate.trial.device_excess <= 0 && !candidate.trial.fits() &&
-          settings->checkpoint.async) {
+      if (candidate.needs_sync_saves()) {
         settings->checkpoint.async = false;
         candidate = fitter_.least_recomputation(*settings, too_slow);
       }

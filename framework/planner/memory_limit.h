@@ -1,6 +1,5 @@
 #pragma once
 
-#include "framework/engine/memory_options.h"
 #include "framework/engine/runtime.h"
 #include "framework/planner/hardware.h"
 
