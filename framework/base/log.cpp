@@ -68,7 +68,7 @@ struct Log {
       file.emplace(folder = fallback, rank, LogFile::Parents::Create);
     record(at, text);
     show(at, text, names_rank);
-    if (at >= Level::Warning) LogFile::flush();  // the process may be about to end
+    if (at >= Level::Warning) flush();  // the process may be about to end
   }
 
   static std::vector<Line> lines_of(Level at, std::string_view text) {
@@ -112,7 +112,6 @@ void error(std::string_view text, bool names_rank) {
   Locked()->write_own(Level::Error, text, names_rank);
 }
 void record(Level level, std::string_view text) { Locked()->record(level, text); }
-void flush() { LogFile::flush(); }
 
 void show(Level level, std::string_view text) {
   if (rank() == 0) Locked()->show(level, text, false);

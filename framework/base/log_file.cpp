@@ -104,7 +104,7 @@ void LogFile::append(const Line& line) {
   logger_->log(line.time, {}, level_of(line), line.text);
 }
 
-void LogFile::flush() {
+void flush() {
   static std::atomic<bool> has_given_up = false;
   const Stopwatch waited;
   while (!has_given_up && posted_lines > 0 &&

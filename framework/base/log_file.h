@@ -32,8 +32,6 @@ class LogFile {
   LogFile(const std::filesystem::path& folder, int rank, Parents parents = Parents::Require);
 
   void append(const Line& line);
-  /// As logging::flush.
-  static void flush();
 
  private:
   std::shared_ptr<spdlog::logger> logger_;

@@ -41,7 +41,7 @@ AtomicFile::~AtomicFile() {
 bool AtomicFile::lock(const Work& work) {
   for (bool has_waited = false;;) {
     lock_.reset(open(lock_path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    check(lock_ >= 0);
+    check_write(lock_ >= 0, target_);
     if (flock(lock_, LOCK_EX | LOCK_NB) == 0) {
       // A holder removes the file as it leaves, and a lock on a removed file keeps nobody out.
       struct stat held {};
@@ -59,25 +59,19 @@ bool AtomicFile::lock(const Work& work) {
   }
 }
 
-void AtomicFile::check(bool succeeded) const {
-  if (succeeded) return;
-  const int cause = errno;
-  throw std::system_error(cause, std::generic_category(), "cannot write " + target_.string());
-}
-
 void AtomicFile::write(int64_t offset, std::string_view bytes) {
   if (file_ < 0) file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, mode_));
-  check(file_ >= 0);
+  check_write(file_ >= 0, target_);
   while (!bytes.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(pwrite(file_, bytes.data(), bytes.size(), offset));
-    check(written >= 0);
+    check_write(written >= 0, target_);
     offset += written;
     bytes.remove_prefix(written);
   }
 }
 
 void AtomicFile::commit() {
-  check(TEMP_FAILURE_RETRY(fsync(file_)) == 0);
+  check_write(TEMP_FAILURE_RETRY(fsync(file_)) == 0, target_);
   rename_durably(path_, target_);
 }
 

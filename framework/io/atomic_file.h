@@ -29,7 +29,6 @@ class AtomicFile {
 
  private:
   bool lock(const Work& work);
-  void check(bool succeeded) const;
 
   std::filesystem::path target_, lock_path_, path_;
   mode_t mode_;

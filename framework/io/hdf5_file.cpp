@@ -242,6 +242,14 @@ struct Hdf5Reader::Open {
     return {check(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access)), H5Fclose};
   }
 
+  /// Empty if the root group has no such name.
+  std::optional<H5L_type_t> link_type(const std::string& name) const {
+    if (check(H5Lexists(file, name.c_str(), H5P_DEFAULT)) == 0) return std::nullopt;
+    H5L_info_t link{};
+    check(H5Lget_info(file, name.c_str(), &link, H5P_DEFAULT));
+    return link.type;
+  }
+
   std::lock_guard<std::mutex> lock{library_mutex};
   std::filesystem::path path;
   Handle file;
@@ -264,10 +272,7 @@ std::optional<int64_t> Hdf5Reader::label(const char* key) const {
 
 bool Hdf5Reader::is_unwritten_ones(const std::string& name) const {
   const Open& in = *open_;
-  if (in.check(H5Lexists(in.file, name.c_str(), H5P_DEFAULT)) == 0) return false;
-  H5L_info_t link{};
-  in.check(H5Lget_info(in.file, name.c_str(), &link, H5P_DEFAULT));
-  if (link.type != H5L_TYPE_HARD) return false;
+  if (in.link_type(name) != H5L_TYPE_HARD) return false;
   const Handle data(in.check(H5Dopen2(in.file, name.c_str(), H5P_DEFAULT)), H5Dclose);
   const Handle creation(in.check(H5Dget_create_plist(data)), H5Pclose);
   uint8_t fill = 0;
@@ -277,11 +282,10 @@ bool Hdf5Reader::is_unwritten_ones(const std::string& name) const {
 
 std::optional<Hdf5Reader::Integers> Hdf5Reader::find(const std::string& name) const {
   const Open& in = *open_;
-  if (in.check(H5Lexists(in.file, name.c_str(), H5P_DEFAULT)) == 0) return std::nullopt;
-  H5L_info_t link{};
-  in.check(H5Lget_info(in.file, name.c_str(), &link, H5P_DEFAULT));
+  const std::optional<H5L_type_t> link = in.link_type(name);
+  if (!link) return std::nullopt;
   // An offset in another file would mean nothing in this one.
-  if (link.type != H5L_TYPE_HARD)
+  if (*link != H5L_TYPE_HARD)
     reject("{}: /{} is a link. Store the dataset itself there.", in.path.string(), name);
   const Handle data(in.check(H5Dopen2(in.file, name.c_str(), H5P_DEFAULT)), H5Dclose);
   const Handle type(in.check(H5Dget_type(data)), H5Tclose);

@@ -24,6 +24,14 @@ class MappedFile {
     return {{start_, start_.get() + offset}, count, true};
   }
 
+  /// It need not be aligned, and has zeros for any bytes after the end of the file.
+  template <class T>
+  T value_at(size_t offset) const {
+    T value{};
+    bytes().copy(reinterpret_cast<char*>(&value), sizeof value, offset);
+    return value;
+  }
+
   /// Turns off the kernel's reading ahead.
   void expect_random_reads() const;
 

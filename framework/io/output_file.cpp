@@ -11,25 +11,25 @@ namespace {
 
 constexpr ssize_t kWorthStarting = 256 << 10;
 
-void check(bool succeeded, const std::filesystem::path& path) {
+}  // namespace
+
+void check_write(bool succeeded, const std::filesystem::path& path) {
   if (succeeded) return;
   const int cause = errno;
   throw std::system_error(cause, std::generic_category(), "cannot write " + path.string());
 }
 
-}  // namespace
-
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)),
       descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
-  check(descriptor_ >= 0, path_);
+  check_write(descriptor_ >= 0, path_);
 }
 
 void OutputFile::append(std::string_view text) {
-  check(lseek(descriptor_, 0, SEEK_END) >= 0, path_);
+  check_write(lseek(descriptor_, 0, SEEK_END) >= 0, path_);
   while (!text.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, text.data(), text.size()));
-    check(written >= 0, path_);
+    check_write(written >= 0, path_);
     text.remove_prefix(written);
   }
 }
@@ -38,7 +38,7 @@ void OutputFile::write(int64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t written =
         TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
-    check(written >= 0, path_);
+    check_write(written >= 0, path_);
     // Starts the disk now, so that it works while the next block is made. Failures reach fsync.
     if (written >= kWorthStarting)
       sync_file_range(descriptor_, offset, written, SYNC_FILE_RANGE_WRITE);
@@ -47,19 +47,19 @@ void OutputFile::write(int64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
-void OutputFile::truncate(int64_t bytes) { check(ftruncate(descriptor_, bytes) == 0, path_); }
+void OutputFile::truncate(int64_t bytes) { check_write(ftruncate(descriptor_, bytes) == 0, path_); }
 
 void OutputFile::reserve(int64_t bytes) {
-  check(TEMP_FAILURE_RETRY(fallocate(descriptor_, 0, 0, bytes)) == 0 ||
-            (errno != ENOSPC && errno != EDQUOT && errno != EFBIG),
-        path_);
+  check_write(TEMP_FAILURE_RETRY(fallocate(descriptor_, 0, 0, bytes)) == 0 ||
+                  (errno != ENOSPC && errno != EDQUOT && errno != EFBIG),
+              path_);
 }
 
-void OutputFile::sync() { check(TEMP_FAILURE_RETRY(fsync(descriptor_)) == 0, path_); }
+void OutputFile::sync() { check_write(TEMP_FAILURE_RETRY(fsync(descriptor_)) == 0, path_); }
 
 void OutputFile::sync_and_close() {
   sync();
-  check(descriptor_.reset() == 0, path_);
+  check_write(descriptor_.reset() == 0, path_);
 }
 
 bool OutputFile::try_lock() {
@@ -75,13 +75,13 @@ std::filesystem::path OutputFile::present_path() const {
 
 void sync_folder(const std::filesystem::path& folder) {
   const Descriptor handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  check(handle >= 0, folder);
+  check_write(handle >= 0, folder);
   // EINVAL is a file system that has no such operation for folders.
-  check(TEMP_FAILURE_RETRY(fsync(handle)) == 0 || errno == EINVAL, folder);
+  check_write(TEMP_FAILURE_RETRY(fsync(handle)) == 0 || errno == EINVAL, folder);
 }
 
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
-  check(rename(from.c_str(), to.c_str()) == 0, to);
+  check_write(rename(from.c_str(), to.c_str()) == 0, to);
   sync_folder(to.has_parent_path() ? to.parent_path() : ".");
 }
 

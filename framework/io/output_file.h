@@ -8,6 +8,9 @@
 
 namespace trainer {
 
+/// Unless a system call `succeeded`, throws its errno as a system_error that names the file.
+void check_write(bool succeeded, const std::filesystem::path& path);
+
 /// An open file whose every failure is thrown with its path.
 class OutputFile {
  public:

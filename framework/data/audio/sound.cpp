@@ -75,10 +75,6 @@ class OpenSound {
   }
 
  private:
-  struct Close {
-    void operator()(SNDFILE* file) const { sf_close(file); }
-  };
-
   void open(const std::filesystem::path& path) {
     std::error_code error;
     if (!is_regular_file(path, error)) {
@@ -109,7 +105,7 @@ class OpenSound {
 
   std::string name_;
   SF_INFO info_{};
-  std::unique_ptr<SNDFILE, Close> file_;
+  std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file_{nullptr, sf_close};
   int64_t first_ = 0, count_ = 0;
 };
 

@@ -48,12 +48,6 @@ Clip check_clip(Utterance utterance, const SpeechFormat& format,
   return clip;
 }
 
-int64_t total_samples(const std::vector<Clip>& clips) {
-  int64_t samples = 0;
-  for (const Clip& clip : clips) samples += clip.summary.samples;
-  return samples;
-}
-
 std::string fingerprint_of(const std::vector<Clip>& clips) {
   uint64_t hash = 0;
   for (const Clip& clip : clips) {
@@ -67,9 +61,10 @@ std::string fingerprint_of(const std::vector<Clip>& clips) {
 void describe(const std::vector<Clip>& clips, std::string_view use, const SpeechFormat& format,
               std::vector<std::string>& notes) {
   if (clips.empty()) return;
+  int64_t samples = 0;
+  for (const Clip& clip : clips) samples += clip.summary.samples;
   notes.push_back(fmt::format("{}: {} clip{}, {:.2f} minutes of audio", use, clips.size(),
-                              clips.size() == 1 ? "" : "s",
-                              seconds_of(total_samples(clips), format) / 60));
+                              clips.size() == 1 ? "" : "s", seconds_of(samples, format) / 60));
   const auto has_unknown = [](const Clip& clip) { return !clip.spelling.first_unknown.empty(); };
   const auto first = std::find_if(clips.begin(), clips.end(), has_unknown);
   if (first == clips.end()) return;
@@ -90,7 +85,7 @@ std::vector<Field> Speech::fields() const {
 }
 
 int64_t Speech::weight(int64_t index) const {
-  return format_.weighs_labels ? std::max<int64_t>(std::ssize(clip(index).spelling.labels), 1) : 1;
+  return format_.weighs_labels ? std::max<int64_t>(targets(index), 1) : 1;
 }
 
 void Speech::read(int64_t index, std::span<std::byte* const> out) const {

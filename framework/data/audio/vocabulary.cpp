@@ -1,15 +1,18 @@
 #include "framework/data/audio/vocabulary.h"
 
-#include <cstdlib>
-#include <memory>
+#include <algorithm>
 
 #include <utf8proc.h>
 
 #include "framework/base/error.h"
 #include "framework/io/utf8.h"
+#include "framework/tokenizer/bpe/steps.h"
 
 namespace trainer::data::audio {
 namespace {
+
+using tokenizer::bpe::NormalForm;
+using tokenizer::bpe::normalized;
 
 bool is_space(char32_t letter) {
   const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(letter));
@@ -17,20 +20,10 @@ bool is_space(char32_t letter) {
          category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
-std::string normalized(std::string_view text, utf8proc_option_t form) {
-  utf8proc_uint8_t* made = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &made,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | form));
-  const std::unique_ptr<void, void (*)(void*)> owner(made, std::free);
-  if (size < 0) throw std::runtime_error(utf8proc_errmsg(size));
-  return {made, made + size};
-}
-
 }  // namespace
 
 std::vector<std::string> words_of(std::string_view typed) {
-  const std::string text = normalized(typed, UTF8PROC_COMPOSE);
+  const std::string text = normalized(NormalForm::Nfc, typed);
   std::vector<std::string> words;
   bool in_word = false;
   for (size_t at = 0; at < text.size();) {
@@ -57,8 +50,7 @@ Vocabulary::Vocabulary(std::map<std::string, int32_t, std::less<>> ids, Marks ma
     tokens_[id] = token;
   }
   // Transcripts arrive in NFC, which takes some letters apart, such as U+095B.
-  for (const auto& [token, id] : ids_)
-    spelled_ids_.emplace(normalized(token, UTF8PROC_COMPOSE), id);
+  for (const auto& [token, id] : ids_) spelled_ids_.emplace(normalized(NormalForm::Nfc, token), id);
   for (const auto& [token, id] : spelled_ids_)
     longest_token_ = std::max(longest_token_, token.size());
 }
@@ -105,7 +97,7 @@ void Vocabulary::add(const std::string& token, Spelling& spelling) const {
 
 void Vocabulary::add_whole_or_in_parts(const std::string& token, Spelling& spelling) const {
   if (find(token)) return add(token, spelling);
-  const std::string apart = normalized(token, UTF8PROC_DECOMPOSE);
+  const std::string apart = normalized(NormalForm::Nfd, token);
   std::vector<std::string> parts;
   for (std::string_view rest = apart; !rest.empty();) {
     const auto [part, bytes] = first_token(rest);

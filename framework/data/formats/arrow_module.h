@@ -21,11 +21,8 @@ struct TableRequest {
   ReadMore text;  ///< Of CSV or TSV, as TextReader gives it.
 };
 
-/// The rows as JSON Lines. Throws an InputError if this build has no module.
-ReadMore open_table(const TableRequest& request);
-
 }  // namespace trainer::data
 
-/// The module's one export.
+/// The module's one export, which gives the rows as JSON Lines.
 extern "C" [[gnu::visibility("default")]] void trainer_open_table(
     const trainer::data::TableRequest& request, trainer::data::ReadMore& rows);

@@ -5,6 +5,7 @@
 #include <cctype>
 
 #include "framework/base/text.h"
+#include "framework/config/scalar.h"
 #include "framework/data/formats/megatron.h"
 #include "framework/data/formats/token_file.h"
 #include "framework/io/byte_reader.h"
@@ -49,9 +50,7 @@ const std::vector<Foreign>& foreign_kinds() {
 }
 
 std::string extension_of(const std::filesystem::path& path) {
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = std::tolower(static_cast<unsigned char>(letter));
-  return extension;
+  return config::lower_case(path.extension().native());
 }
 
 std::string_view without_leading_space(std::string_view text) {
@@ -109,23 +108,12 @@ void check_looks_like_uint16(const MappedFile& file) {
 }
 
 /// The first bytes of a file, decompressed if need be.
-class Head {
- public:
-  explicit Head(const MappedFile& file)
-      : is_compressed_(trainer::is_compressed(file.bytes())), stored_(file.bytes()) {
-    if (!is_compressed_) return;
-    unpacked_.resize(64 << 10);
-    unpacked_.resize(ByteReader(file.path()).read(unpacked_));
-  }
-
-  bool is_compressed() const { return is_compressed_; }
-  std::string_view bytes() const { return is_compressed_ ? unpacked_ : stored_; }
-
- private:
-  bool is_compressed_;
-  std::string_view stored_;
-  std::string unpacked_;
-};
+Bytes head_of(const MappedFile& file) {
+  if (!is_compressed(file.bytes())) return file.part(0, std::ssize(file.bytes()));
+  std::string unpacked(64 << 10, '\0');
+  unpacked.resize(ByteReader(file.path()).read(unpacked));
+  return Bytes::holding(std::move(unpacked));
+}
 
 bool names_compression(std::string_view extension) {
   return std::ranges::count(kCompressedExtensions, extension) > 0;
@@ -140,28 +128,28 @@ std::optional<RecordFormat> columnar_format_of(std::string_view bytes) {
 /// Token files may start with the same bytes.
 bool may_be_arrow_stream(std::string_view bytes) { return bytes.starts_with("\xff\xff\xff\xff"); }
 
-void refuse_foreign(const MappedFile& file, const Head& head, Format asked) {
+void refuse_foreign(const MappedFile& file, std::string_view head, Format asked) {
   const std::string name = file.path().string();
   const std::string extension = data_extension_of(file.path());
   const auto by_name = [&](std::string_view known) {
     return asked == Format::Auto && extension == known;
   };
-  const auto by_content = [&](std::string_view start) { return head.bytes().starts_with(start); };
+  const auto by_content = [&](std::string_view start) { return head.starts_with(start); };
   for (const Foreign& kind : foreign_kinds()) {
     if (std::ranges::any_of(kind.extensions, by_name) ||
         std::ranges::any_of(kind.signatures, by_content))
       reject("{}: is {}, which cannot be read as data. {}", name, kind.description, kind.remedy);
   }
-  if (asked == Format::Auto && !head.is_compressed() &&
-      names_compression(extension_of(file.path()))) {
+  const bool compressed = is_compressed(file.bytes());
+  if (asked == Format::Auto && !compressed && names_compression(extension_of(file.path()))) {
     reject(
         "{}: is named as compressed, but is not gzip, zstd, xz or bzip2. Download it again, or "
         "correct its name.",
         name);
   }
-  const bool is_columnar = columnar_format_of(head.bytes()).has_value();
-  if (head.is_compressed() && (is_columnar || asked == Format::Bin || by_name(".bin") ||
-                               may_be_arrow_stream(head.bytes()) || by_content(kHdf5Signature))) {
+  const bool is_columnar = columnar_format_of(head).has_value();
+  if (compressed && (is_columnar || asked == Format::Bin || by_name(".bin") ||
+                     may_be_arrow_stream(head) || by_content(kHdf5Signature))) {
     reject("{}: is compressed, which only text, JSON and CSV may be. Unpack it first.", name);
   }
   if (is_columnar && (asked == Format::Text || asked == Format::Bin))
@@ -180,15 +168,15 @@ bool is_named_as_records(const std::filesystem::path& path) {
 
 Format format_of(const MappedFile& file, Format asked) {
   if (file.bytes().starts_with(kHdf5Signature)) return Format::Prepared;
-  const Head head(file);
-  if (asked == Format::Auto && starts_with_record(head.bytes())) return Format::Jsonl;
+  const Bytes head = head_of(file);
+  if (asked == Format::Auto && starts_with_record(head.view())) return Format::Jsonl;
   if (asked == Format::Auto && columnar_format_of(file.bytes())) return Format::Jsonl;
-  refuse_foreign(file, head, asked);
+  refuse_foreign(file, head.view(), asked);
   if (asked != Format::Auto) return asked;
   if (is_named_as_records(file.path())) return Format::Jsonl;
   if (data_extension_of(file.path()) != ".bin") {
-    return resembles_records(head.bytes()) || may_be_arrow_stream(head.bytes()) ? Format::Jsonl
-                                                                                : Format::Text;
+    return resembles_records(head.view()) || may_be_arrow_stream(head.view()) ? Format::Jsonl
+                                                                              : Format::Text;
   }
   if (!has_llmc_header(file) && !megatron_index_of(file.path())) check_looks_like_uint16(file);
   return Format::Bin;
@@ -197,8 +185,8 @@ Format format_of(const MappedFile& file, Format asked) {
 RecordFormat record_format_of(const MappedFile& file) {
   if (const auto format = columnar_format_of(file.bytes())) return *format;
   if (may_be_arrow_stream(file.bytes())) return RecordFormat::ArrowStream;
-  const Head head(file);
-  if (starts_with_record(head.bytes())) return RecordFormat::JsonLines;
+  const Bytes head = head_of(file);
+  if (starts_with_record(head.view())) return RecordFormat::JsonLines;
   const std::string extension = data_extension_of(file.path());
   if (extension == ".parquet" || extension == ".arrow" || extension == ".feather") {
     reject(
@@ -208,7 +196,7 @@ RecordFormat record_format_of(const MappedFile& file) {
   }
   if (extension == ".csv") return RecordFormat::Csv;
   if (extension == ".tsv") return RecordFormat::Tsv;
-  const std::string_view start = without_leading_space(head.bytes());
+  const std::string_view start = without_leading_space(head.view());
   const bool is_indented =
       start.starts_with('{') && start.find_first_not_of(" \t", 1) == start.find_first_of("\r\n");
   return start.starts_with('[') || is_indented ? RecordFormat::Json : RecordFormat::JsonLines;

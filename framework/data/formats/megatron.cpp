@@ -16,13 +16,6 @@ constexpr std::string_view kMagic = "MMIDIDX\0\0"sv;
 constexpr size_t kVersionAt = 9, kTypeAt = 17, kSequencesAt = 18, kBoundsAt = 26, kLengthsAt = 34;
 constexpr uint8_t kInt32 = 4, kUint16 = 8;
 
-template <class T>
-T read_at(const MappedFile& file, size_t offset) {
-  T value{};
-  file.bytes().copy(reinterpret_cast<char*>(&value), sizeof value, offset);
-  return value;
-}
-
 std::optional<fs::path> sibling(fs::path path, const char* extension) {
   std::error_code unknown;
   if (!fs::exists(path.replace_extension(extension), unknown)) return std::nullopt;
@@ -37,8 +30,8 @@ int64_t bytes_per_token(const MappedFile& index) {
         "away if the .bin beside it needs none.",
         name);
   }
-  const auto version = read_at<uint64_t>(index, kVersionAt);
-  const auto type = read_at<uint8_t>(index, kTypeAt);
+  const auto version = index.value_at<uint64_t>(kVersionAt);
+  const auto type = index.value_at<uint8_t>(kTypeAt);
   if (version != 1 || (type != kInt32 && type != kUint16)) {
     reject(
         "{}: is a Megatron index of version {} with dtype code {}. Write the tokens as version 1, "
@@ -65,8 +58,8 @@ std::vector<fs::path> without_megatron_indexes(std::vector<fs::path> files) {
 
 Shard map_megatron(const MappedFile& tokens, const MappedFile& index) {
   const int64_t width = bytes_per_token(index);
-  const auto sequences = read_at<uint64_t>(index, kSequencesAt);
-  const auto bounds = read_at<uint64_t>(index, kBoundsAt);
+  const auto sequences = index.value_at<uint64_t>(kSequencesAt);
+  const auto bounds = index.value_at<uint64_t>(kBoundsAt);
   const uint64_t rest = index.bytes().size() - kLengthsAt;
   if (sequences > rest || bounds > rest || 12 * sequences + 8 * bounds != rest) {
     reject(
@@ -79,8 +72,8 @@ Shard map_megatron(const MappedFile& tokens, const MappedFile& index) {
   uint64_t end = 0;
   if (sequences > 0) {
     const size_t offsets_at = kLengthsAt + 4 * sequences;
-    end = read_at<uint64_t>(index, offsets_at + 8 * (sequences - 1)) +
-          read_at<uint32_t>(index, offsets_at - 4) * width;
+    end = index.value_at<uint64_t>(offsets_at + 8 * (sequences - 1)) +
+          index.value_at<uint32_t>(offsets_at - 4) * width;
   }
   if (end != tokens.bytes().size() || end % width != 0) {
     reject(

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framework/base/error.h"
+#include "framework/io/utf8.h"
 
 namespace trainer::data {
 namespace {
@@ -17,8 +18,7 @@ void take_common_text(Sides& sides) {
   const std::string chosen = sides.chosen;
   const std::string rejected = sides.rejected;
   size_t common = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
-  const auto is_inside_character = [](char byte) { return (byte & 0xC0) == 0x80; };
-  while (common > 0 && is_inside_character(chosen[common])) --common;
+  while (common > 0 && !starts_code_point(chosen[common])) --common;
   if (common > 0 && chosen[common - 1] == ' ') --common;  // a space belongs to the next word
   sides = {chosen.substr(0, common), chosen.substr(common), rejected.substr(common)};
 }

@@ -53,8 +53,7 @@ std::optional<std::vector<fs::path>> files_of_saved_dataset(std::string_view key
   } catch (const Json::exception&) {
     reject(
         "{}: a state.json or dataset_dict.json in {} is missing or corrupt. Save the dataset "
-        "again, "
-        "or name its .arrow files with a glob.",
+        "again, or name its .arrow files with a glob.",
         key, folder.string());
   }
 }

@@ -16,14 +16,8 @@ struct LlmcHeader {
   uint32_t count = 0;
 };
 
-LlmcHeader header_of(const MappedFile& file) {
-  LlmcHeader header;
-  file.bytes().copy(reinterpret_cast<char*>(&header), sizeof header);
-  return header;
-}
-
 Shard map_llmc(const MappedFile& file) {
-  const auto [magic, version, count] = header_of(file);
+  const auto [magic, version, count] = file.value_at<LlmcHeader>(0);
   const bool gpt2 = magic == LlmcHeader::kGpt2 && version == 1;
   const bool llama3 = magic == LlmcHeader::kLlama3 && version == 7;
   if (!gpt2 && !llama3) {
@@ -51,7 +45,7 @@ Shard map_llmc(const MappedFile& file) {
 }  // namespace
 
 bool has_llmc_header(const MappedFile& file) {
-  const LlmcHeader header = header_of(file);
+  const auto header = file.value_at<LlmcHeader>(0);
   // Every magic is a date in 2024, followed by a small version.
   return header.magic == LlmcHeader::kGpt2 || header.magic == LlmcHeader::kLlama3 ||
          (header.magic / 10000 == 2024 && header.version > 0 && header.version < 256);

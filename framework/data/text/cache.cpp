@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "framework/base/environment.h"
 #include "framework/base/format.h"
 #include "framework/data/formats/format.h"
 #include "framework/data/text/cache_limit.h"
@@ -80,8 +81,7 @@ fs::path folder_of(const Options& options) {
   if (options.cache_dir && !options.cache_dir->empty()) return *options.cache_dir;
   for (const auto& [variable, below] :
        {std::pair{"XDG_CACHE_HOME", "trainer"}, {"HOME", ".cache/trainer"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && value[0] == '/') return fs::path(value) / below;
+    if (const fs::path base = environment(variable); base.is_absolute()) return base / below;
   }
   throw std::system_error(ENOENT, std::generic_category(), "HOME names no folder");
 }

@@ -1,9 +1,9 @@
 #include "framework/data/text/chunks.h"
 
-#include <chrono>
 #include <utility>
 
 #include "framework/base/format.h"
+#include "framework/base/stopwatch.h"
 #include "framework/data/formats/record_reader.h"
 #include "framework/io/parallel_for.h"
 #include "framework/io/text_reader.h"
@@ -11,10 +11,8 @@
 namespace trainer::data {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr int64_t kChunksForThread = 4;
-constexpr std::chrono::seconds kBetweenNotes{10};
+constexpr double kSecondsBetweenNotes = 10;
 
 /// Gathers chunks until every thread has enough to do.
 class Batch {
@@ -57,8 +55,8 @@ class Batch {
     for (const Commit& commit : commits) commit();
     chunks_.clear();
     done_bytes_ += std::exchange(bytes_, 0);
-    if (Clock::now() - noted_ < kBetweenNotes) return;
-    noted_ = Clock::now();
+    if (since_note_.seconds() < kSecondsBetweenNotes) return;
+    since_note_ = Stopwatch();
     work_.note(fmt::format("  {} of text so far", format_bytes(done_bytes_)));
   }
 
@@ -67,7 +65,7 @@ class Batch {
   const std::function<Commit(const Chunk&)>& process_;
   std::vector<Chunk> chunks_;
   int64_t bytes_ = 0, done_bytes_ = 0;
-  Clock::time_point noted_ = Clock::now();
+  Stopwatch since_note_;
 };
 
 }  // namespace

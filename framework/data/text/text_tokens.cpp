@@ -45,30 +45,6 @@ void write_texts(const TextFiles& files, const tokenizer::Tokenizer& tokenizer, 
   });
 }
 
-/// How records end.
-struct Ending {
-  int32_t eos;
-  Ids stop_ids;
-
-  /// A rendered chat ends with its stop token and a newline. It keeps the token, and gets no other.
-  void close(Ids& ids, int64_t prompt_tokens, const tokenizer::Tokenizer& tokenizer,
-             Findings& findings) const {
-    const auto is_stop = [&](int32_t id) { return std::ranges::count(stop_ids, id) > 0; };
-    int64_t end = std::ssize(ids);
-    while (end > prompt_tokens && !is_stop(ids[end - 1]) &&
-           config::trim(tokenizer.decode_next(ids[end - 1])).empty())
-      --end;
-    const bool has_eos = std::ssize(ids) > prompt_tokens && ids.back() == eos;
-    if (end > prompt_tokens && is_stop(ids[end - 1])) {
-      ids.resize(end);
-      findings.closed_records += has_eos ? 0 : 1;
-    } else if (!has_eos) {
-      ids.push_back(eos);
-    }
-    if (!stop_ids.empty()) findings.end_ids.insert(ids.back());
-  }
-};
-
 /// Turns records into tokens. Any thread may use it.
 struct RecordEncoder {
   /// Appends the ids of a passage to `all`.
@@ -102,8 +78,25 @@ struct RecordEncoder {
       const Ids prompt = tokenizer.encode_prompt({passage.text.data(), *passage.prompt_bytes});
       sequence.lengths.prompt_tokens = std::ranges::mismatch(prompt, ids).in1 - prompt.begin();
     }
-    ending.close(ids, sequence.lengths.prompt_tokens, tokenizer, findings);
+    close(ids, sequence.lengths.prompt_tokens, findings);
     return ids;
+  }
+
+  /// A rendered chat ends with its stop token and a newline. It keeps the token, and gets no other.
+  void close(Ids& ids, int64_t prompt_tokens, Findings& findings) const {
+    const auto is_stop = [&](int32_t id) { return std::ranges::count(stop_ids, id) > 0; };
+    int64_t end = std::ssize(ids);
+    while (end > prompt_tokens && !is_stop(ids[end - 1]) &&
+           config::trim(tokenizer.decode_next(ids[end - 1])).empty())
+      --end;
+    const bool has_eos = std::ssize(ids) > prompt_tokens && ids.back() == eos;
+    if (end > prompt_tokens && is_stop(ids[end - 1])) {
+      ids.resize(end);
+      findings.closed_records += has_eos ? 0 : 1;
+    } else if (!has_eos) {
+      ids.push_back(eos);
+    }
+    if (!stop_ids.empty()) findings.end_ids.insert(ids.back());
   }
 
   Ids encode_conversation(const tokenizer::chat::Conversation& conversation,
@@ -126,7 +119,8 @@ struct RecordEncoder {
 
   const tokenizer::Tokenizer& tokenizer;
   const ChatFormat* chat;
-  Ending ending;
+  int32_t eos;
+  Ids stop_ids;
   int64_t vocab_size;
 };
 
@@ -138,10 +132,8 @@ void write_records(const TextFiles& files, const tokenizer::Tokenizer& tokenizer
            R"(tokenizer_config.json with {{"eos_token": "..."}} beside its tokenizer.json.)",
            files.paths[0].string());
   }
-  const RecordEncoder encoder{tokenizer,
-                              files.chat,
-                              {*end, stop_ids_of(tokenizer, options.generation_stop_ids)},
-                              vocab_size};
+  const RecordEncoder encoder{tokenizer, files.chat, *end,
+                              stop_ids_of(tokenizer, options.generation_stop_ids), vocab_size};
   const Ids declared = tokenizer.declared_ids();
   for_each_chunk(files.paths, options, [&](const Chunk& chunk) -> Commit {
     const std::filesystem::path& path = files.paths[chunk.file];

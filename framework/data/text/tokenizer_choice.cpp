@@ -95,8 +95,7 @@ SharedTokenizer choose_tokenizer(const Options& options, const SharedTokenizer& 
     reject(
         "{} is text, but the model has no tokenizer that can be used. Set "
         "data.tokenizer=bytes, chars, a hub id or the path of a tokenizer.json, or give a .bin "
-        "file of "
-        "tokens.",
+        "file of tokens.",
         corpus.name());
   }
   return tokenizer;
