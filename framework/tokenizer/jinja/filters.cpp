@@ -16,9 +16,6 @@
 namespace trainer::tokenizer::jinja {
 namespace {
 
-bool is_given(const std::optional<Value>& value) { return value && !value->is(Type::None); }
-bool is_set(const std::optional<Value>& value) { return value && value->is_true(); }
-
 std::string indentation(const Value& width) {
   return (width.is(Type::String) ? width : arithmetic("*", Value::string(" "), width)).bytes();
 }
@@ -156,9 +153,7 @@ Value apply_filter(std::string_view name, const Value& value, const Arguments& a
     arguments.bind(name, {});
     return std::move(*result);
   }
-  if (std::optional<Value> result = apply_list_filter(name, value, arguments))
-    return std::move(*result);
-  fail("the filter '{}' is not implemented", name);
+  return apply_list_filter(name, value, arguments);
 }
 
 bool apply_test(std::string_view name, const Value& value, const Arguments& arguments) {

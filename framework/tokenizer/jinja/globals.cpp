@@ -3,6 +3,7 @@
 #include <array>
 #include <ctime>
 
+#include "framework/tokenizer/jinja/limits.h"
 #include "framework/tokenizer/jinja/print.h"
 
 namespace trainer::tokenizer::jinja {
@@ -70,21 +71,21 @@ Value raise_exception(const Arguments& arguments) {
 
 }  // namespace
 
-std::optional<Value> Globals::find(std::string_view name) {
+Value find_global(const std::string& name, std::chrono::year_month_day date,
+                  std::deque<Entries>& namespaces) {
   if (name == "range") return Value::function(make_range);
   if (name == "raise_exception") return Value::function(raise_exception);
-  if (name == "namespace")
-    return Value::function([this](const Arguments& given) { return make_namespace(given); });
+  if (name == "namespace") {
+    return Value::function([&namespaces](const Arguments& given) {
+      return Value::name_space(namespaces.emplace_back(entries_of(given)));
+    });
+  }
   if (name == "dict")
     return Value::function(
         [](const Arguments& given) { return Value::mapping(entries_of(given)); });
   if (name == "strftime_now")
-    return Value::function([this](const Arguments& given) { return format_date(date_, given); });
-  return std::nullopt;
-}
-
-Value Globals::make_namespace(const Arguments& arguments) {
-  return Value::name_space(namespaces_.emplace_back(entries_of(arguments)));
+    return Value::function([date](const Arguments& given) { return format_date(date, given); });
+  return Value::undefined(name);
 }
 
 }  // namespace trainer::tokenizer::jinja

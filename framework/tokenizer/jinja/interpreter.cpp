@@ -1,8 +1,9 @@
-#include "framework/tokenizer/jinja/interpreter.h"
-
 #include "framework/tokenizer/jinja/filters.h"
+#include "framework/tokenizer/jinja/globals.h"
+#include "framework/tokenizer/jinja/limits.h"
 #include "framework/tokenizer/jinja/operators.h"
 #include "framework/tokenizer/jinja/print.h"
+#include "framework/tokenizer/jinja/syntax.h"
 
 namespace trainer::tokenizer::jinja {
 namespace {
@@ -31,8 +32,8 @@ enum class Flow : uint8_t { Next, Break, Continue };
 
 class Interpreter {
  public:
-  Interpreter(const Value& variables, Globals& globals, int& line)
-      : variables_(variables), globals_(globals), line_(line) {}
+  Interpreter(const Value& variables, std::chrono::year_month_day date, int& line)
+      : variables_(variables), date_(date), line_(line) {}
 
   /// Runs a block in a scope of its own, and gives its text.
   Text capture(const Block& block, const Scope* parent) {
@@ -194,7 +195,7 @@ class Interpreter {
       }
     }
     if (const Value* given = variables_.find(name)) return *given;
-    return globals_.find(name).value_or(Value::undefined(name));
+    return find_global(name, date_, namespaces_);
   }
 
   Value evaluate(const Expression& expression, const Scope& scope) {
@@ -304,7 +305,8 @@ class Interpreter {
   }
 
   const Value& variables_;
-  Globals& globals_;
+  std::chrono::year_month_day date_;
+  std::deque<Entries> namespaces_;
   int& line_;
   int depth_ = 0;
   size_t message_passes_ = 0;  ///< Those that wrote something.
@@ -313,8 +315,9 @@ class Interpreter {
 
 }  // namespace
 
-Text interpret(const Program& program, const Value& variables, Globals& globals, int& line) {
-  return Interpreter(variables, globals, line).capture(program.body, nullptr);
+Text interpret(const Program& program, const Value& variables, std::chrono::year_month_day date,
+               int& line) {
+  return Interpreter(variables, date, line).capture(program.body, nullptr);
 }
 
 }  // namespace trainer::tokenizer::jinja

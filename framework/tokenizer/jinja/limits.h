@@ -24,6 +24,12 @@ class Fault : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The template's own refusal of its input, by `raise_exception`.
+class Raised : public Fault {
+ public:
+  using Fault::Fault;
+};
+
 [[noreturn]] void throw_fault(fmt::string_view format, fmt::format_args args);
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {

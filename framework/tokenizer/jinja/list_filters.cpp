@@ -14,11 +14,9 @@ namespace {
 
 using Optional = std::optional<Value>;
 
-bool is_set(const Optional& value) { return value && value->is_true(); }
-
 /// `path` is an index, or names and indices with dots between them. Without one, it is the item.
 Value follow(Value item, const Optional& path) {
-  if (!path || path->is(Type::None)) return item;
+  if (!is_given(path)) return item;
   if (!path->is(Type::String)) return item_of(item, *path);
   if (path->bytes().find(',') != Text::kEnd) fail("several attributes at once are not implemented");
   for (const Text& step : split(path->text(), ".", -1)) {
@@ -70,7 +68,7 @@ Value map_filter(const Value& value, const Arguments& arguments) {
     const auto given = arguments.bind("map", {"attribute", "default"}, 1);
     for (Value& item : items) {
       item = follow(item, given[0]);
-      if (item.is(Type::Undefined) && given[1] && !given[1]->is(Type::None)) item = *given[1];
+      if (item.is(Type::Undefined) && is_given(given[1])) item = *given[1];
     }
   } else {
     const Arguments rest = without_first(arguments, 1);
@@ -128,7 +126,7 @@ Value pick_filter(std::string_view name, const Value& value, const Arguments& ar
   return Value::sequence(std::move(kept), Type::Generator);
 }
 
-Optional plain_filter(std::string_view name, const Value& value) {
+Value plain_filter(std::string_view name, const Value& value) {
   if (name == "list") return Value::sequence(value.iterate());
   if (name == "items")
     return Value::sequence(value.is(Type::Undefined) ? Items() : pairs_of(value), Type::Generator);
@@ -137,7 +135,7 @@ Optional plain_filter(std::string_view name, const Value& value) {
     const Items items = value.iterate(name == "first" ? 1 : SIZE_MAX);
     return items.empty() ? Value() : name == "first" ? items.front() : items.back();
   }
-  if (name != "reverse") return std::nullopt;
+  if (name != "reverse") fail("the filter '{}' is not implemented", name);
   if (value.is(Type::String))
     return slice_of(value, Value::none(), Value::none(), Value::integer(-1));
   Items items = value.iterate();
@@ -148,8 +146,7 @@ Optional plain_filter(std::string_view name, const Value& value) {
 
 }  // namespace
 
-std::optional<Value> apply_list_filter(std::string_view name, const Value& value,
-                                       const Arguments& arguments) {
+Value apply_list_filter(std::string_view name, const Value& value, const Arguments& arguments) {
   if (name == "join") return join_filter(value, arguments);
   if (name == "map") return map_filter(value, arguments);
   if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr")
@@ -175,8 +172,8 @@ std::optional<Value> apply_list_filter(std::string_view name, const Value& value
     for (const Value& item : value.iterate()) sum = arithmetic("+", sum, follow(item, given[0]));
     return sum;
   }
-  Optional result = plain_filter(name, value);
-  if (result) arguments.bind(name, {});
+  Value result = plain_filter(name, value);
+  arguments.bind(name, {});
   return result;
 }
 

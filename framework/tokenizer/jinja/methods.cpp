@@ -37,8 +37,12 @@ bool changes_object(const Value& object, std::string_view name) {
          is_among(name, {"clear", "pop", "popitem", "setdefault", "update"});
 }
 
+[[noreturn]] void refuse(const Value& object, std::string_view name) {
+  fail("the method '{}' of {} is not implemented", name, object.description());
+}
+
 std::optional<std::string_view> bytes_or_none(const std::optional<Value>& value) {
-  if (!value || value->is(Type::None)) return std::nullopt;
+  if (!is_given(value)) return std::nullopt;
   return value->bytes();
 }
 
@@ -72,12 +76,7 @@ Value format_braces(const Text& format, const Items& values) {
   return Value::string(std::move(text));
 }
 
-std::optional<Value> search_method(const Value& object, std::string_view name,
-                                   const Arguments& arguments) {
-  if (!is_among(name, {"startswith", "endswith", "removeprefix", "removesuffix", "find", "rfind",
-                       "index", "count"})) {
-    return std::nullopt;
-  }
+Value search_method(const Value& object, std::string_view name, const Arguments& arguments) {
   const Value part = *arguments.bind(name, {"part"}, 1)[0];
   const Text& text = object.text();
   const std::string_view bytes = text.bytes();
@@ -104,8 +103,7 @@ std::optional<Value> search_method(const Value& object, std::string_view name,
   return Value::integer(static_cast<int64_t>(count_characters(bytes.substr(0, at))));
 }
 
-std::optional<Value> string_method(const Value& object, std::string_view name,
-                                   const Arguments& arguments) {
+Value string_method(const Value& object, std::string_view name, const Arguments& arguments) {
   const Text& text = object.text();
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     const Sides sides = name[0] == 'l' ? Sides::Left : name[0] == 'r' ? Sides::Right : Sides::Both;
@@ -127,15 +125,18 @@ std::optional<Value> string_method(const Value& object, std::string_view name,
                                       : name == "title" ? Case::Title
                                                         : Case::Capitalized));
   }
-  if (std::optional<Value> result = search_method(object, name, arguments)) return result;
-  if (object.is_markup()) return std::nullopt;  // The rest would escape their arguments.
+  if (is_among(name, {"startswith", "endswith", "removeprefix", "removesuffix", "find", "rfind",
+                      "index", "count"})) {
+    return search_method(object, name, arguments);
+  }
+  if (object.is_markup()) refuse(object, name);  // The rest would escape their arguments.
   if (name == "replace") {
     const auto given = arguments.bind(name, {"old", "new", "count"}, 2);
     return Value::string(replaced(text, given[0]->bytes(), given[1]->text(),
                                   given[2] ? given[2]->as_integer() : -1));
   }
   if (name == "format") return format_braces(text, arguments.positional);
-  if (name != "join") return std::nullopt;
+  if (name != "join") refuse(object, name);
   Text all;
   bool is_first = true;
   for (const Value& item : arguments.bind(name, {"iterable"}, 1)[0]->iterate()) {
@@ -145,14 +146,13 @@ std::optional<Value> string_method(const Value& object, std::string_view name,
   return Value::string(std::move(all));
 }
 
-std::optional<Value> mapping_method(const Value& object, std::string_view name,
-                                    const Arguments& arguments) {
+Value mapping_method(const Value& object, std::string_view name, const Arguments& arguments) {
   if (name == "get") {
     const auto given = arguments.bind(name, {"key", "default"}, 1);
     const Value* found = object.find(*given[0]);
     return found == nullptr ? given[1].value_or(Value::none()) : *found;
   }
-  if (name == "fromkeys") return std::nullopt;
+  if (name == "fromkeys") refuse(object, name);
   arguments.bind(name, {});
   if (name == "copy") return object;
   Items items;
@@ -187,10 +187,8 @@ std::optional<Value> method_of(const Value& object, std::string_view name) {
 
 Value call_method(const Value& object, std::string_view name, const Arguments& arguments) {
   if (object.has_items()) return list_method(object, name, arguments);
-  std::optional<Value> result = object.is(Type::String) ? string_method(object, name, arguments)
-                                                        : mapping_method(object, name, arguments);
-  if (!result) fail("the method '{}' of {} is not implemented", name, object.description());
-  return std::move(*result);
+  if (object.is(Type::String)) return string_method(object, name, arguments);
+  return mapping_method(object, name, arguments);
 }
 
 Value like(const Value& original, Text text) {

@@ -5,18 +5,12 @@
 
 #include <utf8proc.h>
 
+#include "framework/config/scalar.h"
 #include "framework/io/utf8.h"
 #include "framework/tokenizer/jinja/limits.h"
 
 namespace trainer::tokenizer::jinja {
 namespace {
-
-std::string float_text(double value) {
-  if (std::isnan(value)) return "nan";
-  // The library's shortest form is Python's, but for the ".0" of a whole number.
-  const std::string text = fmt::format("{}", value);
-  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-}
 
 /// `escape` gives what stands for a code point, or nothing if it stands for itself.
 void write_quoted(const Text& text, std::string_view quote, Text& out,
@@ -74,7 +68,7 @@ void write_repr(const Value& value, Text& out) {
     case Type::Integer:
       return put(std::to_string(value.as_integer()));
     case Type::Float:
-      return put(float_text(value.as_real()));
+      return put(config::format_float(value.as_real()));
     case Type::String: {
       const std::string& bytes = value.bytes();
       const bool is_double = bytes.find('\'') != bytes.npos && bytes.find('"') == bytes.npos;
@@ -130,7 +124,7 @@ class JsonWriter {
     if (!value.is(Type::Float)) fail("{} cannot be written as JSON", value.description());
     const double number = value.as_real();
     if (std::isinf(number)) return number > 0 ? "Infinity" : "-Infinity";
-    return std::isnan(number) ? "NaN" : float_text(number);
+    return std::isnan(number) ? "NaN" : config::format_float(number);
   }
 
   void write_mapping(const Value& value, int depth) {

@@ -1,6 +1,8 @@
 #pragma once
 
-// A parsed template.
+// A parsed template, and what makes and runs one.
+
+#include <chrono>
 
 #include "framework/tokenizer/jinja/value.h"
 
@@ -65,7 +67,9 @@ struct Program {
   bool reads_date = false;
 };
 
-/// `line` follows the work, so that it is the place of a Fault.
+/// In both, `line` follows the work, so that it is the place of a Fault. `variables` is a mapping.
 Program parse(std::string_view source, int& line);
+Text interpret(const Program& program, const Value& variables, std::chrono::year_month_day date,
+               int& line);
 
 }  // namespace trainer::tokenizer::jinja

@@ -2,7 +2,7 @@
 
 #include "framework/base/error.h"
 #include "framework/io/utf8.h"
-#include "framework/tokenizer/jinja/interpreter.h"
+#include "framework/tokenizer/jinja/syntax.h"
 
 namespace trainer::tokenizer::jinja {
 
@@ -26,8 +26,7 @@ Text Template::render(const Value& variables, std::chrono::year_month_day date,
   int line = 1;
   try {
     const StepBudget budget(max_steps);
-    Globals globals(date);
-    return interpret(*program_, variables, globals, line);
+    return interpret(*program_, variables, date, line);
   } catch (const Raised& refusal) {
     reject(R"({}, line {}: it refuses the conversation, saying "{}")", name_, line, refusal.what());
   } catch (const Fault& fault) {

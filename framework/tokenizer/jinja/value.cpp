@@ -204,11 +204,10 @@ bool equal(const Value& left, const Value& right) {
     case Type::List:
     case Type::Tuple:
     case Type::Range:
-      return std::equal(left.items().begin(), left.items().end(), right.items().begin(),
-                        right.items().end(), equal);
+      return std::ranges::equal(left.items(), right.items(), equal);
     case Type::Mapping:
       return left.length() == right.length() &&
-             std::all_of(left.entries().begin(), left.entries().end(), [&](const auto& entry) {
+             std::ranges::all_of(left.entries(), [&](const auto& entry) {
                const Value* other = right.find(entry.first);
                return other != nullptr && equal(entry.second, *other);
              });

@@ -122,6 +122,10 @@ struct Arguments {
                                          size_t required = 0) const;
 };
 
+/// Of an argument that `bind` gave.
+inline bool is_given(const std::optional<Value>& value) { return value && !value->is(Type::None); }
+inline bool is_set(const std::optional<Value>& value) { return value && value->is_true(); }
+
 /// The `loop` variable. A loop's `if` clause is tested no earlier than its item is needed.
 struct Loop {
   Items items;
