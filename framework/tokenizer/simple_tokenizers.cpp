@@ -2,24 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "framework/base/error.h"
 #include "framework/io/utf8.h"
 
 namespace trainer::tokenizer {
-
-std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& saved) {
-  try {
-    const auto fields = nlohmann::json::parse(saved);
-    const std::string type = fields.at("type");
-    if (type == "bytes") return std::make_shared<ByteTokenizer>();
-    if (type == "chars") {
-      return std::make_shared<CharTokenizer>(fields.at("characters").get<std::string>());
-    }
-    reject("its type '{}' is unknown", type);
-  } catch (const nlohmann::json::exception& error) {
-    reject("it is corrupt ({:.200})", error.what());
-  }
-}
 
 std::vector<int32_t> ByteTokenizer::encode(std::string_view text) const {
   const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());

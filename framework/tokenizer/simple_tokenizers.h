@@ -36,7 +36,4 @@ class CharTokenizer final : public Tokenizer {
   std::vector<int32_t> ids_;             ///< By code point.
 };
 
-/// The inverse of their `serialize`.
-std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& saved);
-
 }  // namespace trainer::tokenizer

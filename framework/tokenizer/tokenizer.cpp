@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include "framework/base/error.h"
 #include "framework/config/limits.h"
@@ -23,14 +23,12 @@ std::string only_token_ids(const std::string& text, const std::string& source) {
            text.size(), config::kMaxFileBytes);
   }
   const config::Node model = config::parse_json(text, "config.json of " + source);
-  std::string fields;
+  nlohmann::json fields = nlohmann::json::object();
   for (const char* key : {"bos_token_id", "eos_token_id"}) {
-    const std::string ids = fmt::format("{}", fmt::join(token_ids_in(model, key), ","));
-    if (ids.empty()) continue;
-    fields += fmt::format(R"({}"{}":{})", fields.empty() ? "" : ",", key,
-                          model.child(key)->is_list() ? "[" + ids + "]" : ids);
+    const nlohmann::json ids = token_ids_in(model, key);
+    if (!ids.empty()) fields[key] = model.child(key)->is_list() ? ids : ids[0];
   }
-  return "{" + fields + "}";
+  return fields.dump();
 }
 
 std::string contents_of(const std::filesystem::path& path) {
@@ -43,6 +41,20 @@ std::string contents_of(const std::filesystem::path& path) {
   return std::string(file.bytes());
 }
 
+std::shared_ptr<const Tokenizer> restore_simple_tokenizer(const std::string& saved) {
+  try {
+    const auto fields = nlohmann::json::parse(saved);
+    const std::string type = fields.at("type");
+    if (type == "bytes") return std::make_shared<ByteTokenizer>();
+    if (type == "chars") {
+      return std::make_shared<CharTokenizer>(fields.at("characters").get<std::string>());
+    }
+    reject("its type '{}' is unknown", type);
+  } catch (const nlohmann::json::exception& error) {
+    reject("it is corrupt ({:.200})", error.what());
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const Tokenizer> Tokenizer::from_files(TokenizerFiles files,
@@ -52,7 +64,7 @@ std::shared_ptr<const Tokenizer> Tokenizer::from_files(TokenizerFiles files,
   }
   // A file that changes no id must not change the fingerprint of the data.
   if (bpe::is_added_tokens_file_redundant(files)) files.erase("added_tokens.json");
-  return std::make_shared<bpe::FileTokenizer>(std::move(files), source);
+  return bpe::make_file_tokenizer(std::move(files), source);
 }
 
 std::shared_ptr<const Tokenizer> Tokenizer::from_path(const std::filesystem::path& path) {
@@ -68,9 +80,8 @@ std::shared_ptr<const Tokenizer> Tokenizer::from_path(const std::filesystem::pat
 std::shared_ptr<const Tokenizer> Tokenizer::restore(const std::string& saved,
                                                     const std::string& source) {
   try {
-    if (!saved.starts_with(bpe::FileTokenizer::kSavedHeader))
-      return restore_simple_tokenizer(saved);
-    return std::make_shared<bpe::FileTokenizer>(bpe::FileTokenizer::unpack(saved), source);
+    if (!saved.starts_with(bpe::kSavedHeader)) return restore_simple_tokenizer(saved);
+    return bpe::make_file_tokenizer(bpe::unpack(saved), source);
   } catch (const InputError& error) {
     reject(
         "The tokenizer in {} cannot be used: {}. Use another copy, or the release that saved it.",

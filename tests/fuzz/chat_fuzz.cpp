@@ -6,7 +6,6 @@
 
 #include "framework/base/error.h"
 #include "framework/tokenizer/chat/chat_template.h"
-#include "framework/tokenizer/chat/json_access.h"
 #include "framework/tokenizer/simple_tokenizers.h"
 
 namespace trainer::tokenizer::chat {

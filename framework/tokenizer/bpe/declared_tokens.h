@@ -3,9 +3,11 @@
 // The tokens that Transformers adds to those of tokenizer.json, from the files beside it.
 
 #include "framework/tokenizer/bpe/description.h"
-#include "framework/tokenizer/bpe/json_access.h"
+#include "framework/tokenizer/json_access.h"
 
 namespace trainer::tokenizer::bpe {
+
+using Json = nlohmann::json;
 
 /// An absent file is an empty object.
 struct Companions {

@@ -7,7 +7,6 @@
 #include "framework/io/utf8.h"
 #include "framework/tokenizer/bpe/alphabet.h"
 #include "framework/tokenizer/bpe/declared_tokens.h"
-#include "framework/tokenizer/bpe/json_access.h"
 
 namespace trainer::tokenizer::bpe {
 namespace {
@@ -15,6 +14,8 @@ namespace {
 /// What ByteLevel splits on, unless it is told not to.
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+const Json::array_t& items_of(const Json& value) { return value.get_ref<const Json::array_t&>(); }
 
 const std::string& filled_text(const Json& object, const std::string& key) {
   const std::string& text = text_of(object.at(key));

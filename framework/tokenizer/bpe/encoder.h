@@ -12,15 +12,16 @@ class Encoder {
   /// `text` must be valid UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;
 
-  /// Whether the text before `at` is spelled as it would be alone, and no merge can cross there.
-  bool breaks_at(std::string_view text, size_t at) const;
-  /// More bytes than any token stands for.
-  size_t reach() const { return reach_; }
+  /// As Tokenizer::find_cut. It tries where a word or a number ends, since no pre-tokenizer in use
+  /// looks far across such a place, and takes one that no merge can cross.
+  std::optional<Cut> find_cut(std::string_view text, size_t from) const;
 
  private:
   static constexpr int32_t kAbsent = -1;
   class Output;
 
+  /// Whether the text before `at` is spelled as it would be alone, and no merge can cross there.
+  bool breaks_at(std::string_view text, size_t at) const;
   std::vector<int32_t> spell_all(std::string_view text, Output out) const;
   std::string normalize(std::string_view text) const;
   void split(Piece piece, size_t step, Output& out) const;
@@ -35,7 +36,7 @@ class Encoder {
   std::vector<int32_t> letter_ids_;                       ///< By code point.
   std::array<int32_t, 256> fallback_ids_{};               ///< By byte.
   std::unordered_map<std::string, int32_t> whole_words_;  ///< Those that skip merging.
-  size_t reach_ = 256;
+  size_t reach_ = 256;                                    ///< More bytes than any token stands for.
   int32_t unknown_;
   bool byte_level_, fuse_unknown_;
 };

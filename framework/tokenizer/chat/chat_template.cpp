@@ -4,12 +4,46 @@
 #include <cstdio>
 
 #include "framework/base/error.h"
-#include "framework/tokenizer/chat/json_access.h"
+#include "framework/base/text.h"
 #include "framework/tokenizer/chat/targets.h"
-#include "framework/tokenizer/chat/template_files.h"
+#include "framework/tokenizer/json_access.h"
 
 namespace trainer::tokenizer::chat {
 namespace {
+
+/// An absent file is an empty object.
+Json object_in(const TokenizerFiles& files, const std::string& name) {
+  if (!files.contains(name)) return Json::object();
+  Json object = parse_or_discard(files.at(name));
+  if (!object.is_object()) reject("{} is not a JSON object. Replace it with a sound copy.", name);
+  return object;
+}
+
+/// The variables such as `bos_token` that a tokenizer's files give its template. The first stop id
+/// stands in where they name no eos_token.
+jinja::Entries token_variables(const Tokenizer& tokenizer, std::span<const int32_t> stop_ids) {
+  const TokenizerFiles files = tokenizer.files();
+  Json config = object_in(files, "tokenizer_config.json");
+  // Transformers reads the older file only if the newer does not list the added tokens.
+  if (!config.contains("added_tokens_decoder"))
+    config.update(object_in(files, "special_tokens_map.json"));
+  if (const Json extra = member(config, "extra_special_tokens"); extra.is_object())
+    config.update(extra);
+  // A tokenizer's class has defaults for these two, which are the model's own.
+  const Json bos = member(object_in(files, "config.json"), "bos_token_id");
+  if (!config.contains("bos_token") && bos.is_number_integer())
+    config["bos_token"] = tokenizer.decode_next(bos.get<int32_t>());
+  if (member(config, "eos_token").is_null() && !stop_ids.empty())
+    config["eos_token"] = tokenizer.decode_next(stop_ids[0]);
+
+  jinja::Entries variables;
+  for (const auto& [name, token] : config.get_ref<const Json::object_t&>()) {
+    const Json& content = token.is_object() ? member(token, "content") : token;
+    if (name.ends_with("_token") && content.is_string())
+      variables.emplace_back(jinja::Value::string(name), jinja::Value::string(text_of(content)));
+  }
+  return variables;
+}
 
 std::chrono::year_month_day date_of(const ChatTemplate::Options& options) {
   int year = 0;
@@ -39,52 +73,68 @@ std::optional<std::vector<bool>> trained_messages(const Conversation& conversati
 
 }  // namespace
 
-struct ChatTemplate::Parts {
-  Options options;
-  std::vector<Format> formats;  ///< The default, and then any for tools.
-
-  const Format& format_for(const Conversation& conversation) const {
-    return conversation.tools.is_null() ? formats.front() : formats.back();
+std::optional<TemplateSource> find_chat_template(const std::map<std::string, std::string>& files) {
+  TemplateSource source{.file = "chat_template.jinja"};
+  if (files.contains(source.file)) {
+    source.text = without_byte_order_mark(files.at(source.file));
+    const auto tool_use = files.find("additional_chat_templates/tool_use.jinja");
+    if (tool_use != files.end()) source.tool_use = tool_use->second;
+    return source;
   }
-};
+  source.file = "tokenizer_config.json";
+  const Json config = object_in(files, source.file);
+  const Json& given = member(config, "chat_template");
+  if (given.is_null()) return std::nullopt;
+  if (given.is_string()) source.text = text_of(given);
+  for (const Json& named : given) {
+    const Json& text = member(named, "template");
+    if (!text.is_string()) continue;
+    if (member(named, "name") == "default") source.text = text_of(text);
+    if (member(named, "name") == "tool_use") source.tool_use = text_of(text);
+  }
+  if (!source.text.empty()) return source;
+  if (given.is_string()) return std::nullopt;
+  reject(R"(The chat_template of {} has no template named "default". Give one of them that name.)",
+         source.file);
+}
 
 ChatTemplate::ChatTemplate(const TemplateSource& source, const Tokenizer& tokenizer,
-                           Options options) {
-  auto parts = std::make_shared<Parts>();
-  parts->options = std::move(options);
-  const Options& given = parts->options;
-  const jinja::Entries tokens = token_variables(
-      tokenizer, given.stop_ids.empty() ? std::nullopt : std::optional(given.stop_ids[0]));
+                           const Options& options) {
+  const jinja::Entries tokens = token_variables(tokenizer, options.stop_ids);
   const auto add = [&](const std::string& text, const std::string& name) {
-    Renderer renderer(jinja::Template(text, name), tokens, date_of(given));
+    Renderer renderer(jinja::Template(text, name), tokens, date_of(options));
     const bool ends_by_marker = leaves_turns_open(renderer);
-    parts->formats.push_back({tokenizer, given, std::move(renderer), ends_by_marker});
+    formats_.push_back(
+        std::make_shared<Format>(Format{tokenizer, options, std::move(renderer), ends_by_marker}));
   };
-  add(source.text, given.name);
-  if (!source.tool_use.empty()) add(source.tool_use, given.name + " (tool_use)");
-  parts_ = std::move(parts);
+  add(source.text, options.name);
+  if (!source.tool_use.empty()) add(source.tool_use, options.name + " (tool_use)");
+}
+
+const Format& ChatTemplate::format_for(const Conversation& conversation) const {
+  return conversation.tools.is_null() ? *formats_.front() : *formats_.back();
 }
 
 Encoded ChatTemplate::encode(const Conversation& conversation, TrainOn train_on) const {
-  const Format& format = parts_->format_for(conversation);
+  const Format& format = format_for(conversation);
   return encode_rendering(format, format.renderer.render(conversation, false),
                           trained_messages(conversation, train_on));
 }
 
 std::vector<int32_t> ChatTemplate::encode_prompt(const Conversation& conversation) const {
-  return parts_->formats.front().tokenizer.encode(render(conversation, true));
+  return formats_.front()->tokenizer.encode(render(conversation, true));
 }
 
 std::string ChatTemplate::render(const Conversation& conversation,
                                  bool add_generation_prompt) const {
-  const Renderer& renderer = parts_->format_for(conversation).renderer;
+  const Renderer& renderer = format_for(conversation).renderer;
   return renderer.render(conversation, add_generation_prompt).text.bytes();
 }
 
 std::vector<int32_t> ChatTemplate::end_of_turn_ids() const {
   std::vector<int32_t> all;
-  for (const Format& format : parts_->formats) {
-    for (const int32_t id : find_end_of_turn_ids(format)) {
+  for (const auto& format : formats_) {
+    for (const int32_t id : find_end_of_turn_ids(*format)) {
       if (std::ranges::count(all, id) == 0) all.push_back(id);
     }
   }
@@ -93,7 +143,7 @@ std::vector<int32_t> ChatTemplate::end_of_turn_ids() const {
 
 bool ChatTemplate::prints_date() const {
   return std::ranges::any_of(
-      parts_->formats, [](const Format& format) { return format.renderer.parsed().reads_date(); });
+      formats_, [](const auto& format) { return format->renderer.parsed().reads_date(); });
 }
 
 }  // namespace trainer::tokenizer::chat

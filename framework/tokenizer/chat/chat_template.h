@@ -9,6 +9,8 @@
 
 namespace trainer::tokenizer::chat {
 
+struct Format;
+
 struct Encoded {
   std::vector<int32_t> ids;
   std::vector<uint8_t> is_target;  ///< For each id, whether the model learns to predict it.
@@ -39,7 +41,7 @@ class ChatTemplate {
   };
 
   /// `tokenizer` must outlive it. Its files give the template `bos_token` and the like.
-  ChatTemplate(const TemplateSource& source, const Tokenizer& tokenizer, Options options);
+  ChatTemplate(const TemplateSource& source, const Tokenizer& tokenizer, const Options& options);
 
   /// The ids are those of Transformers' `apply_chat_template`, and then an EOS if no token closes
   /// the assistant's last turn.
@@ -53,8 +55,9 @@ class ChatTemplate {
   bool prints_date() const;
 
  private:
-  struct Parts;
-  std::shared_ptr<const Parts> parts_;
+  const Format& format_for(const Conversation& conversation) const;
+
+  std::vector<std::shared_ptr<const Format>> formats_;  ///< The default, and then any for tools.
 };
 
 }  // namespace trainer::tokenizer::chat

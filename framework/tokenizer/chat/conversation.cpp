@@ -4,10 +4,13 @@
 #include <array>
 
 #include "framework/base/error.h"
-#include "framework/tokenizer/chat/json_access.h"
+#include "framework/tokenizer/json_access.h"
 
 namespace trainer::tokenizer::chat {
 namespace {
+
+/// Of a record's lists and objects.
+constexpr int kMaxJsonDepth = 64;
 
 /// A role as data sets write it, and as templates know it.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 15> kRoles{
@@ -282,6 +285,17 @@ class RecordReader {
 };
 
 }  // namespace
+
+Json parse_or_discard(const std::string& text) {
+  bool is_too_deep = false;
+  const auto keeps = [&](int depth, Json::parse_event_t, Json&) {
+    is_too_deep |= depth > kMaxJsonDepth;
+    return !is_too_deep;
+  };
+  Json value = Json::parse(text, keeps, false);
+  if (is_too_deep) value = Json(Json::value_t::discarded);
+  return value;
+}
 
 std::optional<Conversation> conversation_in(const Json& record, std::vector<std::string>& used) {
   return RecordReader(record, used).read();

@@ -1,17 +1,21 @@
 #include "framework/tokenizer/chat/renderer.h"
 
 #include <algorithm>
+#include <exception>
 
 #include "framework/base/error.h"
-#include "framework/tokenizer/chat/json_access.h"
 #include "framework/tokenizer/jinja/json.h"
 #include "framework/tokenizer/jinja/print.h"
+#include "framework/tokenizer/json_access.h"
 
 namespace trainer::tokenizer::chat {
 namespace {
 
 using jinja::Value;
 using Field = jinja::Source::Field;
+
+/// Far more than a probe needs, so that a template that never ends is not waited for many times.
+constexpr int64_t kMaxProbeSteps = 200'000;
 
 Json as_parts(const Json& text) { return Json::array({{{"type", "text"}, {"text", text}}}); }
 
@@ -48,8 +52,6 @@ void add_reasoning_aliases(Value& message) {
   message = Value::mapping(std::move(entries));
 }
 
-}  // namespace
-
 Conversation probe_conversation(Probe probe) {
   const auto says = [](const char* role, const char* content) {
     return Json{{"role", role}, {"content", content}};
@@ -68,6 +70,8 @@ Conversation probe_conversation(Probe probe) {
   if (messages.back()["role"] != "assistant") messages.push_back(says("assistant", "Reply"));
   return {.messages = std::move(messages)};
 }
+
+}  // namespace
 
 Renderer::Renderer(jinja::Template parsed, jinja::Entries tokens, std::chrono::year_month_day date)
     : template_(std::move(parsed)), tokens_(std::move(tokens)), date_(date) {
@@ -153,35 +157,32 @@ Rendering Renderer::render(const Conversation& conversation, bool add_generation
     const Value given = jinja::value_of(conversation.variables);
     for (const auto& [name, value] : given.entries()) assign(result.variables, name, value);
   }
-  const auto attempt = [&](Repairs repairs) {
-    result.messages.clear();
-    for (const Json& message : conversation.messages) {
-      const auto index = static_cast<int32_t>(result.messages.size());
-      result.messages.push_back(message_value(message, index, repairs));
-    }
-    result.text = run(result.messages, result, add_generation_prompt);
+  const auto may_be_repaired = [](const Json& message) {
+    return message.contains("tool_calls") || !message.contains("content");
   };
-  const auto works = [&](Repairs repairs) {
+  std::exception_ptr first_refusal;
+  for (const Repairs repairs :
+       {Repairs{}, Repairs{.add_content = true}, Repairs{.convert_arguments = true},
+        Repairs{.convert_arguments = true, .add_content = true}}) {
     try {
-      attempt(repairs);
-      return true;
+      result.messages.clear();
+      for (const Json& message : conversation.messages) {
+        const auto index = static_cast<int32_t>(result.messages.size());
+        result.messages.push_back(message_value(message, index, repairs));
+      }
+      result.text = run(result.messages, result, add_generation_prompt);
+      return result;
     } catch (const InputError&) {
-      return false;
-    }
-  };
-  try {
-    attempt({});
-  } catch (const InputError&) {
-    const auto may_be_repaired = [](const Json& message) {
-      return message.contains("tool_calls") || !message.contains("content");
-    };
-    if (std::none_of(conversation.messages.begin(), conversation.messages.end(), may_be_repaired) ||
-        !(works({.add_content = true}) || works({.convert_arguments = true}) ||
-          works({.convert_arguments = true, .add_content = true}))) {
-      throw;
+      if (std::none_of(conversation.messages.begin(), conversation.messages.end(), may_be_repaired))
+        throw;
+      if (!first_refusal) first_refusal = std::current_exception();
     }
   }
-  return result;
+  std::rethrow_exception(first_refusal);
+}
+
+Rendering Renderer::render_probe(Probe probe) const {
+  return render(probe_conversation(probe), false, kMaxProbeSteps);
 }
 
 jinja::Text Renderer::render_prompt_for(const Rendering& whole, size_t message) const {

@@ -22,9 +22,6 @@ struct Rendering {
 
 /// Short conversations that show how a template behaves.
 enum class Probe : uint8_t { OneTurn, System, TwoTurns, Reasoning, ToolCall };
-Conversation probe_conversation(Probe probe);
-/// Far more than a probe needs, so that a template that never ends is not waited for many times.
-inline constexpr int64_t kMaxProbeSteps = 200'000;
 
 class Renderer {
  public:
@@ -33,6 +30,7 @@ class Renderer {
 
   Rendering render(const Conversation& conversation, bool add_generation_prompt,
                    int64_t max_steps = jinja::kMaxSteps) const;
+  Rendering render_probe(Probe probe) const;
   /// The messages of `whole` before `message`, with the generation prompt.
   jinja::Text render_prompt_for(const Rendering& whole, size_t message) const;
 
@@ -44,8 +42,7 @@ class Renderer {
     bool convert_arguments = false, add_content = false;
   };
 
-  jinja::Value message_value(const nlohmann::ordered_json& message, int32_t index,
-                             Repairs repairs) const;
+  jinja::Value message_value(const Json& message, int32_t index, Repairs repairs) const;
   jinja::Text run(jinja::Items messages, const Rendering& context,
                   bool add_generation_prompt) const;
   bool writes_content(Probe probe, std::string_view role_with_parts) const;

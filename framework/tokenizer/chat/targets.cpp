@@ -231,8 +231,7 @@ class Marker {
 std::vector<int32_t> targets_in(const Format& format, Probe probe) {
   std::vector<int32_t> targets;
   try {
-    const Rendering rendering =
-        format.renderer.render(probe_conversation(probe), false, kMaxProbeSteps);
+    const Rendering rendering = format.renderer.render_probe(probe);
     std::vector<bool> is_trained(rendering.messages.size());
     is_trained[1] = true;
     const Encoded encoded = encode_rendering(format, rendering, is_trained);
@@ -254,8 +253,7 @@ std::vector<int32_t> targets_in(const Format& format, Probe probe) {
 
 bool leaves_turns_open(const Renderer& renderer) {
   try {
-    const Rendering probe =
-        renderer.render(probe_conversation(Probe::TwoTurns), false, kMaxProbeSteps);
+    const Rendering probe = renderer.render_probe(Probe::TwoTurns);
     const Turn turn = turns_of(probe)[1];
     return turn.has_text() &&
            jinja::skip_space(probe.text.bytes(), turn.said.end) >= turn.written.end;

@@ -10,7 +10,7 @@ namespace trainer::tokenizer::chat {
 /// A template with its tokenizer, and what is known of how it ends a turn.
 struct Format {
   const Tokenizer& tokenizer;
-  const ChatTemplate::Options& options;
+  ChatTemplate::Options options;
   Renderer renderer;
   /// It closes no turn, so each is ended by the marker of the next role.
   bool ends_by_marker = false;

@@ -170,8 +170,7 @@ const std::optional<Headers::Prompt>& Headers::prompt_after_user() {
   const auto [entry, is_new] = prompts_.try_emplace("a probe");
   if (!is_new) return entry->second;
   try {
-    const Rendering probe =
-        renderer_.render(probe_conversation(Probe::OneTurn), false, kMaxProbeSteps);
+    const Rendering probe = renderer_.render_probe(Probe::OneTurn);
     const std::vector<Turn> turns = turns_of(probe);
     if (!turns[1].is_loose) entry->second = Headers(renderer_, probe, turns).prompt_for(1);
   } catch (const InputError&) {
