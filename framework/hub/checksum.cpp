@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include "framework/io/input_file.h"
@@ -43,9 +43,7 @@ bool has_hash(const std::filesystem::path& path, const std::string& hash,
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned length = 0;
   check(EVP_DigestFinal_ex(context.get(), digest.data(), &length));
-  std::string digits;
-  for (unsigned i = 0; i < length; ++i) digits += fmt::format("{:02x}", digest[i]);
-  return digits == hash;
+  return fmt::format("{:02x}", fmt::join(digest.data(), digest.data() + length, "")) == hash;
 }
 
 }  // namespace trainer::hub

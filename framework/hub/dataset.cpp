@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -105,13 +106,10 @@ std::vector<std::string> files_of_split(Parts files, data::Split split) {
            split == data::Split::Train ? "" : "set data.val_fraction instead, or ",
            list_some(all_groups));
   }
-  std::vector<std::string> names;
-  names.reserve(groups.size());
-  for (const auto& [name, members] : groups) names.push_back(name);
   reject(
       "its {} split is there in several subsets or formats; add a slash and a glob, such as one "
       "of {}",
-      data::name_of(split), list_some(names));
+      data::name_of(split), list_some(std::views::keys(groups)));
 }
 
 /// Takes the revision from the front of `rest`. The hub's own refs have slashes in them.

@@ -83,15 +83,6 @@ void HubRepository::fetch_first_file() {
   if (!snapshot().has(name)) store(name, *listing);
 }
 
-void HubRepository::fetch_file_list() {
-  commit_ = ask_for_commit();
-  retries_ = true;
-  if (snapshot().listed_files()) return;
-  const std::vector<std::string> names = ask_for_files();
-  const auto held = lock("refs");
-  snapshot().keep_list(names);
-}
-
 void HubRepository::find_newest() {
   retries_ = cached_commit().empty();  // The cache serves at once.
   kind_ == Kind::Dataset ? fetch_file_list() : fetch_first_file();
@@ -170,8 +161,7 @@ void HubRepository::fetch_folder(const std::string& name) {
   asking_for(name, [&] {
     const http::Response response = ask({.url = api_url("tree") + "/" + http::escape_path(name),
                                          .patience_seconds = settings_.lookup_seconds,
-                                         .receive = receive},
-                                        [](const http::Response&) { return false; });
+                                         .receive = receive});
     if (says_absent(response, name)) return;
     if (response.status / 100 == 4 && !response.is_transient()) {
       // Some mirrors serve files, but not the API.
@@ -225,8 +215,7 @@ std::string HubRepository::url_of(const std::string& name) const {
                      without_slashes(commit_, "%2F"), http::escape_path(name));
 }
 
-http::Response HubRepository::ask(
-    http::Request request, const std::function<bool(const http::Response&)>& is_enough) const {
+http::Response HubRepository::ask(http::Request request) const {
   request.token = settings_.token;
   request.tick = observer_.tick;
   std::map<std::string, std::string> told;  // the hub describes a file as it redirects
@@ -235,7 +224,9 @@ http::Response HubRepository::ask(
     http::Response response =
         retries_ ? http::send_with_retries(request, observer_.note) : http::send(request);
     for (const auto& [key, value] : told) response.headers[key] = value;
-    if (response.redirect.empty() || is_enough(response)) return response;
+    const bool is_described =
+        response.headers.contains("x-linked-etag") && response.headers.contains("x-linked-size");
+    if (response.redirect.empty() || (!request.receive && is_described)) return response;
     for (const auto& [key, value] : response.headers) {
       if (key.starts_with("x-linked-") || key == "x-repo-commit") told[key] = value;
     }
@@ -261,11 +252,8 @@ void HubRepository::fail_on(const http::Response& response, const std::string& n
 }
 
 std::optional<HubRepository::Listing> HubRepository::look_up(const std::string& name) const {
-  const auto is_described = [](const http::Response& response) {
-    return response.headers.contains("x-linked-etag") && response.headers.contains("x-linked-size");
-  };
   const http::Response response =
-      ask({.url = url_of(name), .patience_seconds = settings_.lookup_seconds}, is_described);
+      ask({.url = url_of(name), .patience_seconds = settings_.lookup_seconds});
   if (says_absent(response, name) || (name == first_file() && response.status == kNotFound))
     return std::nullopt;
   if (response.status != kWhole && response.redirect.empty()) fail_on(response, name);
@@ -339,8 +327,7 @@ void HubRepository::download(const std::string& name, const Listing& listing,
       const http::Response response = ask({.url = url_of(name),
                                            .patience_seconds = settings_.download_seconds,
                                            .first_byte = size,
-                                           .receive = receive},
-                                          [](const http::Response&) { return false; });
+                                           .receive = receive});
       if (response.status / 100 != 2 && response.status != kNothingLeft) fail_on(response, name);
       return file.sync();
     } catch (const TooLong&) {

@@ -63,7 +63,6 @@ class HubRepository {
   void fetch_first_file();
   std::string api_url(std::string_view endpoint) const;
   Page ask_api(const std::string& url, const std::string& what) const;
-  std::string ask_for_commit() const;
   std::vector<std::string> ask_for_files() const;
   void fetch_file_list();
 
@@ -84,9 +83,8 @@ class HubRepository {
                 const std::filesystem::path& partial) const;
   std::unique_ptr<OutputFile> lock(const std::string& name) const;
   std::string url_of(const std::string& name) const;
-  /// Sends `request`, and follows redirects until `is_enough`.
-  http::Response ask(http::Request request,
-                     const std::function<bool(const http::Response&)>& is_enough) const;
+  /// Sends `request`, and follows redirects. A HEAD stops at one that describes the file.
+  http::Response ask(http::Request request) const;
   [[noreturn]] void fail_on(const http::Response& response, const std::string& name) const;
 
   Kind kind_;

@@ -44,19 +44,23 @@ HubRepository::Page HubRepository::ask_api(const std::string& url, const std::st
     if (page.body.size() > kMaxPageBytes) throw http::NetworkError("its answer does not end");
   };
   const http::Response response =
-      ask({.url = url, .patience_seconds = settings_.lookup_seconds, .receive = receive},
-          [](const http::Response&) { return false; });
+      ask({.url = url, .patience_seconds = settings_.lookup_seconds, .receive = receive});
   if (response.status / 100 != 2) fail_on(response, what);
   page.next = next_page_in(response.header("link"));
   return page;
 }
 
-std::string HubRepository::ask_for_commit() const {
+void HubRepository::fetch_file_list() {
   const Page page = ask_api(api_url("revision") + "?expand=sha", "the revision " + revision_);
-  std::string commit = string_in(Json::parse(page.body, nullptr, false), "sha");
+  const std::string commit = string_in(Json::parse(page.body, nullptr, false), "sha");
   if (!is_hash(commit))
     throw http::NetworkError("its answer lacks a hub's commit; look at HF_ENDPOINT");
-  return commit;
+  commit_ = commit;
+  retries_ = true;
+  if (snapshot().listed_files()) return;
+  const std::vector<std::string> names = ask_for_files();
+  const auto held = lock("refs");
+  snapshot().keep_list(names);
 }
 
 std::vector<std::string> HubRepository::ask_for_files() const {
