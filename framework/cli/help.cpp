@@ -76,12 +76,7 @@ Words sections(const Keys& keys) {
   return names;
 }
 
-bool has(const Keys& keys, const KeyInfo& wanted) {
-  return std::ranges::any_of(keys, [&](const KeyInfo& info) {
-    return info.key == wanted.key && info.default_value == wanted.default_value &&
-           info.type == wanted.type && info.help == wanted.help;
-  });
-}
+bool has(const Keys& keys, const KeyInfo& wanted) { return std::ranges::count(keys, wanted) > 0; }
 
 Keys without(const Keys& others, Keys keys) {
   std::erase_if(keys, [&](const KeyInfo& info) { return has(others, info); });

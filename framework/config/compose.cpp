@@ -1,11 +1,11 @@
 #include "framework/config/compose.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include <fmt/ranges.h>
 
+#include "framework/config/editor.h"
 #include "framework/config/scalar.h"
 #include "framework/config/yaml.h"
 
@@ -42,11 +42,11 @@ std::string through_maps(const Node& config, const std::string& key) {
 /// section, which were meant for another file.
 std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Override> choices,
                                      std::vector<Override>& edits, const SearchPath& search_path,
-                                     FileCache& cache, const Context& context, Problems& problems,
-                                     std::vector<std::string>& skipped) {
+                                     FileCache& cache, Composition& composition,
+                                     Problems& problems) {
   for (;;) {
     try {
-      return expand_defaults(primary, choices, search_path, cache, context);
+      return expand_defaults(primary, choices, search_path, cache, composition.context);
     } catch (const InputError& error) {
       const std::string message = error.what();
       const auto failed = std::ranges::find_if(
@@ -59,7 +59,7 @@ std::vector<Layer> expand_what_works(const ConfigFile& primary, std::vector<Over
       std::string section = failed->package.value_or(failed->key);
       std::ranges::replace(section, '/', '.');
       std::erase_if(edits, [&](const Override& edit) { return is_within(edit.key, section); });
-      skipped.push_back(failed->key);
+      composition.skipped.push_back(failed->key);
       choices.erase(failed);
     }
   }
@@ -170,11 +170,11 @@ SearchPath Composer::search_path(const std::vector<Override>& overrides) const {
 }
 
 Composition Composer::compose(const std::vector<Override>& overrides, Problems& problems) {
-  std::vector<std::string> skipped;
+  Composition composition{.context = {options_.now, options_.shipped_dir}};
   const auto is_single = [](const Override& o) { return o.value.kind == Value::Kind::Single; };
   for (const Override& change : overrides) {
     if (is_single(change)) continue;
-    skipped.push_back(change.key);
+    composition.skipped.push_back(change.key);
     problems.add(
         fmt::format("{}: this is a sweep, which needs --multirun; a list is written [a,b]; {}",
                     change.origin(), change.quoting_hint()));
@@ -190,30 +190,13 @@ Composition Composer::compose(const std::vector<Override>& overrides, Problems& 
     (is_choice ? choices : edits).push_back(change);
   }
 
-  Context context{options_.now, options_.shipped_dir};
-  Editor editor(context);
   const ConfigFile empty{.body = Node::map()};
   const ConfigFile& root = primary ? cache_.load(*primary) : empty;
-  for (const Layer& layer :
-       expand_what_works(root, choices, edits, search_path, cache_, context, problems, skipped)) {
-    editor.merge(layer);
-  }
-
-  const auto declarations = [&] {
-    return options_.declarations ? options_.declarations(editor.config()) : std::vector<KeyInfo>();
-  };
-  std::vector<KeyInfo> declared = declarations();
-  for (const Override& change : edits) {
-    try {
-      editor.apply(change, declared);
-    } catch (const InputError& error) {
-      problems.add(error.what());
-      skipped.push_back(change.key);
-    }
-  }
-  declared = declarations();
-  context.defaults = default_values(declared);
-  return {editor.config(), editor.history(), std::move(declared), context, std::move(skipped)};
+  const std::vector<Layer> layers =
+      expand_what_works(root, choices, edits, search_path, cache_, composition, problems);
+  build_config(composition, layers, edits, options_.declarations, problems);
+  composition.context.defaults = default_values(composition.declared);
+  return composition;
 }
 
 }  // namespace trainer::config

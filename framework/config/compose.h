@@ -2,13 +2,22 @@
 
 #include <functional>
 
-#include "framework/config/editor.h"
-#include "framework/config/suggest.h"
+#include "framework/config/library.h"
+#include "framework/config/override.h"
+#include "framework/config/resolve.h"
+#include "framework/config/schema.h"
 
 namespace trainer::config {
 
+/// One value that a file or an argument gave, or took away.
+struct Assignment {
+  std::string key;
+  Node value;
+  bool deleted = false;
+};
+
 struct Composition {
-  Node config;  ///< Unresolved.
+  Node config = Node::map();  ///< Unresolved.
   std::vector<Assignment> history;
   std::vector<KeyInfo> declared;
   Context context;

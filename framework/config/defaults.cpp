@@ -42,11 +42,7 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 
 /// The package that a group's path stands for.
 std::string package_of(const std::string& group) {
-  std::string package;
-  for (const std::string& part : split_key(replace_all(group, "/", "."))) {
-    package = join_key(package, part);
-  }
-  return package;
+  return dotted(split_key(replace_all(group, "/", ".")));
 }
 
 std::string full_group(const Entry& entry, const Scope& parent) {

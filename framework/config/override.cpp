@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include <fmt/ranges.h>
+
 #include "framework/base/credentials.h"
 #include "framework/base/error.h"
 #include "framework/config/limits.h"
@@ -87,6 +89,10 @@ std::vector<std::string> split_key(std::string_view key) {
     start = end + 1;
   }
   return parts;
+}
+
+std::string dotted(const std::vector<std::string>& parts) {
+  return fmt::format("{}", fmt::join(parts, "."));
 }
 
 }  // namespace trainer::config

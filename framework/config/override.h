@@ -26,5 +26,6 @@ struct Override {
 
 /// "a.b[0]" gives a, b and 0.
 std::vector<std::string> split_key(std::string_view key);
+std::string dotted(const std::vector<std::string>& parts);
 
 }  // namespace trainer::config

@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <map>
 
-#include <fmt/ranges.h>
-
 #include "framework/base/error.h"
 #include "framework/config/limits.h"
 #include "framework/config/override.h"
@@ -16,8 +14,6 @@ namespace trainer::config {
 namespace {
 
 using Path = std::vector<std::string>;
-
-std::string dotted(const Path& path) { return fmt::format("{}", fmt::join(path, ".")); }
 
 Path extended(Path path, std::string name) {
   path.push_back(std::move(name));

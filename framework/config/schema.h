@@ -113,6 +113,8 @@ struct KeyInfo {
   std::string key, type;
   std::string default_value;  ///< As flow YAML; `???` if the key is required.
   std::string help;
+
+  bool operator==(const KeyInfo&) const = default;
 };
 
 class Schema {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include <fmt/ranges.h>
+
 #include "framework/base/error.h"
 #include "framework/base/text.h"
 #include "framework/config/scalar.h"
@@ -191,11 +193,7 @@ void Problems::check(const std::function<void()>& work) {
 }
 
 void Problems::raise() const {
-  if (messages_.empty()) return;
-  std::string all;
-  for (const std::string& message : messages_) all += message + '\n';
-  all.pop_back();
-  throw InputError(all);
+  if (!messages_.empty()) reject("{}", fmt::join(messages_, "\n"));
 }
 
 }  // namespace trainer::config
