@@ -11,8 +11,6 @@
 #include "framework/checkpoint/store.h"
 #include "framework/config/yaml.h"
 #include "framework/io/input_file.h"
-#include "framework/runs/command_line.h"
-#include "framework/runs/lock.h"
 #include "framework/telemetry/metrics.h"
 
 namespace trainer::runs {
@@ -71,12 +69,10 @@ RunFolder::RunFolder(const std::optional<fs::path>& run_dir, bool trains,
     if (is_named_) {
       path_ = *run_dir;
     } else if (trains) {
-      path_ = find_restarted_run(config, command);
+      path_ = find_restarted_run(origin_, command);
     }
   });
 }
-
-RunFolder::~RunFolder() = default;
 
 void RunFolder::on_root(const std::function<void()>& work) {
   path_ = world_.ask_root([&] {
@@ -100,8 +96,7 @@ void RunFolder::claim() {
     if (const std::optional<fs::path> file = file_in_the_way(path_)) {
       reject(
           "run.dir: a run would overwrite {}, which does not belong to a run; choose another "
-          "folder, or "
-          "rename that file",
+          "folder, or rename that file",
           file->string());
     }
     if (!is_run(path_)) return;

@@ -5,10 +5,9 @@
 #include "framework/base/console.h"
 #include "framework/comm/world.h"
 #include "framework/runs/identity.h"
+#include "framework/runs/lock.h"
 
 namespace trainer::runs {
-
-class RunLock;
 
 /// A job's hold on its run's folder. Rank 0 does the writing; every call but the getters is
 /// collective.
@@ -19,7 +18,6 @@ class RunFolder {
   RunFolder(const std::optional<std::filesystem::path>& run_dir, bool trains,
             const config::Node& config, const std::vector<std::string>& command,
             const comm::World& world, Console& console);
-  ~RunFolder();
 
   /// Empty while it is yet to be chosen.
   const std::filesystem::path& path() const { return path_; }

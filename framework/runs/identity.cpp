@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "framework/base/error.h"
@@ -79,9 +80,7 @@ std::string hash_of_keys(const config::Node& config, bool (*counts)(std::string_
   for (const auto& [key, value] : config::leaves(config)) {
     if (counts(key)) lines.insert(key + "=" + config::to_flow_yaml(value) + "\n");
   }
-  std::string text;
-  for (const std::string& line : lines) text += line;
-  return text_hash(text);
+  return text_hash(fmt::format("{}", fmt::join(lines, "")));
 }
 
 std::string read_small_file(const fs::path& path) {
@@ -105,6 +104,16 @@ std::vector<checkpoint::Entry> checkpoints_of(const fs::path& folder) {
   std::error_code absent;
   if (!fs::is_directory(folder / kCheckpointsName, absent)) return {};
   return checkpoint::list(folder / kCheckpointsName);
+}
+
+/// The config file that set run.dir; empty if an argument did, or nothing.
+fs::path file_naming_run_dir(const config::Node& config) {
+  const config::Node* value = config.find("run.dir");
+  if (!value || !value->is_string()) return {};
+  const std::string origin = value->origin();
+  const fs::path file = origin.substr(0, origin.rfind(':'));
+  std::error_code absent;
+  return fs::is_regular_file(file, absent) ? file : fs::path();
 }
 
 /// Whether `file` is a copy of the config.yaml of the run in `folder`, edited or not. That spells
@@ -237,8 +246,7 @@ void check_holds_no_other_plan(const fs::path& folder) {
     return;
   reject(
       "run.dir: a plan would overwrite {}, which is not a plan; choose another folder, or rename "
-      "that "
-      "file",
+      "that file",
       file.string());
 }
 
@@ -269,18 +277,9 @@ RunRecord record_of_command(const config::Node& config, const std::vector<std::s
                                               changes_results(key) && key != "data.val_path";
                                      }),
           .pretrained = text_at(config, "model.pretrained"),
-          .arguments = command.empty() ? "" : recorded_arguments(command),
+          .arguments = recorded_arguments(command),
           .named_by = file.empty() ? file : fs::canonical(file),
           .restart = restarts ? std::strtoll(restarts, nullptr, 10) : 0};
-}
-
-fs::path file_naming_run_dir(const config::Node& config) {
-  const config::Node* value = config.find("run.dir");
-  if (!value || !value->is_string()) return {};
-  const std::string origin = value->origin();
-  const fs::path file = origin.substr(0, origin.rfind(':'));
-  std::error_code absent;
-  return fs::is_regular_file(file, absent) ? file : fs::path();
 }
 
 std::string settle_run_dir(config::Node& config) {
@@ -330,9 +329,8 @@ fs::path scheduler_folder() {
   return fs::absolute("outputs/torchrun-" + text_hash(run_id).substr(0, 8));
 }
 
-fs::path find_restarted_run(const config::Node& config, const std::vector<std::string>& command) {
+fs::path find_restarted_run(const RunRecord& ours, const std::vector<std::string>& command) {
   if (scheduler_folder().empty()) return {};
-  const RunRecord ours = record_of_command(config, command);
   fs::path same_command, same_experiment;
   for (const fs::path& folder : folders_of_scheduled_job()) {
     const RunRecord record = record_of(folder);

@@ -63,9 +63,6 @@ bool changes_results(std::string_view key);
 /// What the record of a run that this command began would say of it.
 RunRecord record_of_command(const config::Node& config, const std::vector<std::string>& command);
 
-/// The config file that set run.dir; empty if an argument did, or nothing.
-std::filesystem::path file_naming_run_dir(const config::Node& config);
-
 /// Corrects a run.dir that a run's config.yaml stored: a run that was moved or copied continues
 /// where it now is, and a copy of the file alone starts a new run. Under Slurm, it also finds the
 /// run that an export without run.dir means. Returns a line for the log, if there is anything to
@@ -75,8 +72,8 @@ std::string settle_run_dir(config::Node& config);
 /// As in outputs/slurm-12, or outputs/torchrun-HASH under a torchrun that may restart its workers;
 /// otherwise empty. The job's later commands add -2, -3 and so on.
 std::filesystem::path scheduler_folder();
-/// The run that this same command began earlier in this Slurm job; empty if there is none.
-std::filesystem::path find_restarted_run(const config::Node& config,
+/// The run that the command with the record `ours` began earlier in this Slurm job, or empty.
+std::filesystem::path find_restarted_run(const RunRecord& ours,
                                          const std::vector<std::string>& command);
 
 }  // namespace trainer::runs
