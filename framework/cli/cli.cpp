@@ -5,11 +5,11 @@
 #include <sstream>
 
 #include "framework/base/credentials.h"
+#include "framework/base/installed_files.h"
 #include "framework/base/terminal.h"
 #include "framework/cli/completion.h"
 #include "framework/cli/help.h"
 #include "framework/cli/hydra_settings.h"
-#include "framework/cli/installation.h"
 #include "framework/cli/launch.h"
 #include "framework/cli/multirun.h"
 #include "framework/comm/launcher.h"
@@ -21,8 +21,27 @@
 namespace trainer::cli {
 namespace {
 
+namespace fs = std::filesystem;
 using config::Node;
 using Overrides = std::vector<config::Override>;
+
+fs::path shipped_conf_dir() {
+  const fs::path installed = install_prefix() / "share/trainer/conf";
+  std::error_code ignored;
+  return fs::is_directory(installed, ignored) ? installed : TRAINER_SOURCE_CONF;
+}
+
+/// The folder that a program gave to `run`, made absolute; empty if it gave none.
+fs::path own_conf_dir(const fs::path& given) {
+  if (given.empty()) return {};
+  fs::path folder = (executable().parent_path() / given).lexically_normal();
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) {
+    reject("this program's config folder '{}' does not exist; copy it along with the program",
+           folder.string());
+  }
+  return folder;
+}
 
 int print(const std::string& text) {
   print_to_stdout(text);
@@ -63,7 +82,7 @@ void report_bad_input(const std::string& message) {
 
 class Program {
  public:
-  Program(Arguments arguments, const Recipes& recipes, const std::filesystem::path& own_dir)
+  Program(Arguments arguments, const Recipes& recipes, const fs::path& own_dir)
       : arguments_(std::move(arguments)),
         recipes_(recipes),
         composer_({arguments_.config_dirs, shipped_conf_dir(), start_time(),
@@ -73,7 +92,7 @@ class Program {
     if (only_prints()) comm::release_stop_signals();
     if (!arguments_.malformed.empty()) refuse_malformed();
     if (arguments_.shell_completion) return print(completion_command(executable()) + '\n');
-    if (arguments_.version) return print(fmt::format("trainer {}\n", version()));
+    if (arguments_.version) return print(fmt::format("trainer {}\n", TRAINER_VERSION));
     if (arguments_.key_reference) return print(key_reference(recipes_));
     if (arguments_.help) return print(help());
     if (only_prints()) return print(inspect());
@@ -85,12 +104,10 @@ class Program {
           "a sweep starts its own ranks: use launcher.nproc=N in place of the launcher, or run "
           "one job with --job-index N");
     }
-    const Sweep sweep(
-        jobs(), arguments_.job_index,
-        {.compose = [this](const Overrides& job) { return settings_of(job); },
-         .check = [this](const Overrides& job) { return check(job, false).settings; }});
-    if (!arguments_.job_index) return sweep.run(arguments_);
-    const Overrides& job = sweep.job(*arguments_.job_index);
+    const auto checked = [this](const Overrides& job) { return check(job, false).settings; };
+    if (!arguments_.job_index) return run_sweep(jobs(), arguments_, checked);
+    const auto unchecked = [this](const Overrides& job) { return settings_of(job); };
+    const Overrides job = job_of_sweep(jobs(), *arguments_.job_index, checked, unchecked);
     return start(job, arguments_.command_for(job));
   }
 
@@ -236,7 +253,7 @@ class Program {
 };
 
 /// For bash's `complete -C`, which passes the line and the cursor in the environment.
-int complete(const Recipes& recipes, const std::filesystem::path& own_dir) {
+int complete(const Recipes& recipes, const fs::path& own_dir) {
   const char* line = std::getenv("COMP_LINE");
   const char* cursor = std::getenv("COMP_POINT");
   if (!line || !cursor) {
@@ -252,15 +269,13 @@ int complete(const Recipes& recipes, const std::filesystem::path& own_dir) {
 
 }  // namespace
 
-int run(int argc, char** argv, const Recipes& recipes) { return run(argc, argv, recipes, {}); }
-
-int run(int argc, char** argv, const Recipes& recipes, const std::filesystem::path& own_configs) {
+int run(int argc, char** argv, const Recipes& recipes, const fs::path& own_configs) {
   try {
     try {
       comm::catch_stop_signals();  // first of all: a scheduler may signal at any moment
       comm::unset_stand_in_home();
       const Words command(argv, argv + argc);
-      const std::filesystem::path own_dir = own_conf_dir(own_configs);
+      const fs::path own_dir = own_conf_dir(own_configs);
       if (argc > 1 && command[1] == "--complete") return complete(recipes, own_dir);
       return Program(Arguments::parse(command), recipes, own_dir).run();
     } catch (const InputError& error) {

@@ -9,9 +9,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "framework/base/environment.h"
 #include "framework/base/error.h"
 #include "framework/base/terminal.h"
-#include "framework/cli/installation.h"
 #include "framework/cli/supervisor.h"
 #include "framework/comm/gloo_transport.h"
 #include "framework/comm/launcher.h"
@@ -38,10 +38,12 @@ constexpr std::pair<const char*, const char*> kMpiDefaults[] = {
 };
 
 Words local_launcher(const std::string& count) {
+  // That of the MPI this program was built with, else the one on PATH.
+  const std::string mpirun = access(TRAINER_MPIRUN, X_OK) == 0 ? TRAINER_MPIRUN : "mpirun";
   const std::string host = "localhost:" + count;
   if (comm::is_open_mpi())
-    return {mpirun(), "-n", count, "--host", host, "--oversubscribe", "--bind-to", "none"};
-  return {mpirun(), "-n", count, "-hosts", host, "-launcher", "fork"};
+    return {mpirun, "-n", count, "--host", host, "--oversubscribe", "--bind-to", "none"};
+  return {mpirun, "-n", count, "-hosts", host, "-launcher", "fork"};
 }
 
 /// A pipe that is filled from standard input for as long as this process lives. The launcher is in
@@ -103,8 +105,7 @@ int launch_with_variables(int ranks, comm::NodePlace place, const Words& command
 }
 
 bool prefers_gloo() {
-  const char* variable = std::getenv("TRAINER_TRANSPORT");
-  const std::string_view name = variable ? variable : "";
+  const std::string name = environment("TRAINER_TRANSPORT");
   if (!name.empty() && name != "mpi" && name != "gloo")
     reject("TRAINER_TRANSPORT={}: set it to mpi or gloo, or unset it", name);
   return name == "gloo";
@@ -125,6 +126,8 @@ int launch_ranks(int64_t ranks, const Words& command, bool forwards_input) {
   return prefers_gloo() ? launch_with_variables(static_cast<int>(ranks), {}, words, input)
                         : launch_with_mpi(ranks, words, input);
 }
+
+std::filesystem::path executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 std::time_t start_time() {
   constexpr const char* kVariable = "TRAINER_START_TIME";

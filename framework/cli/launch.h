@@ -11,6 +11,9 @@ namespace trainer::cli {
 /// With `forwards_input`, rank 0 reads this process's standard input.
 int launch_ranks(int64_t ranks, const Words& command, bool forwards_input);
 
+/// This program's own file.
+std::filesystem::path executable();
+
 /// When the process that the user started began, so that all it spawns agree on `${now:...}`.
 std::time_t start_time();
 

@@ -8,7 +8,7 @@
 
 #include "framework/base/credentials.h"
 #include "framework/base/terminal.h"
-#include "framework/cli/installation.h"
+#include "framework/cli/launch.h"
 #include "framework/cli/supervisor.h"
 #include "framework/cli/sweep_folders.h"
 #include "framework/cli/sweep_table.h"
@@ -51,46 +51,20 @@ fs::path common_parent(const std::vector<fs::path>& folders) {
   return holds(parent, fs::current_path()) ? fs::path() : parent;
 }
 
-}  // namespace
-
-Sweep::Sweep(std::vector<config::Job> jobs, std::optional<int64_t> only, const Readers& readers)
-    : jobs_(std::move(jobs)) {
-  const size_t first = only.value_or(0);
-  const size_t end = only ? first + 1 : jobs_.size();
-  std::map<size_t, Node> checked = check_jobs(first, end, readers.check);
-  const bool trains = std::ranges::all_of(
-      checked, [](const auto& job) { return runs::mode_of(job.second) == "train"; });
-  SweepFolders folders(jobs_, [&](size_t index) {
-    return checked.contains(index) ? std::move(checked[index]) : readers.compose(job(index));
-  });
-  std::vector<SweepFolders::Choice> choices;
-  std::set<std::string> roots;
-  for (size_t index = first; index < end; ++index)
-    roots.insert(choices.emplace_back(folders.choose(index)).root);
-  if (roots.size() == 1) root_ = *roots.begin();
-  folders_.resize(jobs_.size());
-  for (size_t index = first; index < end; ++index) {
-    const SweepFolders::Choice& choice = choices[index - first];
-    if (!choice.folder.empty()) send_to(index, choice.folder);
-    if (choice.is_own) folders_[index] = choice.folder;
-  }
-  if (only || !trains) return;
-  home_ = root_.empty() ? common_parent(folders_) : fs::path(config::expand_home(root_));
-  if (home_.empty()) home_ = folders.default_root(first);
-}
-
-std::map<size_t, Node> Sweep::check_jobs(size_t first, size_t end, const Reader& check) const {
+/// Throws one InputError for all of the jobs from `first` up to `end` that fail.
+std::vector<Node> check_jobs(const std::vector<config::Job>& jobs, size_t first, size_t end,
+                             const JobReader& check) {
   config::Problems problems;
   std::set<std::string> reported;  // a fault that many jobs share is told once
-  std::map<size_t, Node> configs;
+  std::vector<Node> configs;
   for (size_t index = first; index < end; ++index) {
     try {
-      configs.emplace(index, check(job(index)));
+      configs.push_back(check(jobs[index].overrides));
     } catch (const InputError& error) {
       std::istringstream faults(error.what());
       for (std::string fault; std::getline(faults, fault);) {
         if (reported.insert(fault).second)
-          problems.add(fmt::format("job {} ({}): {}", index, swept_words(jobs_[index]), fault));
+          problems.add(fmt::format("job {} ({}): {}", index, swept_words(jobs[index]), fault));
       }
     }
   }
@@ -99,24 +73,63 @@ std::map<size_t, Node> Sweep::check_jobs(size_t first, size_t end, const Reader&
 }
 
 /// A job runs as no sweep, so it would not find a folder that `hydra.sweep.dir` gave.
-void Sweep::send_to(size_t index, const fs::path& folder) {
-  jobs_[index].overrides.push_back(
+void send_to(config::Job& job, const fs::path& folder) {
+  if (folder.empty()) return;
+  job.overrides.push_back(
       config::Override::parse("run.dir=" + config::to_override_value(folder.string())));
 }
 
-int Sweep::run(const Arguments& arguments) const {
-  SweepTable table(jobs_, folders_, home_,
+struct Places {
+  std::vector<fs::path> folders;  ///< Empty for a job that only reads a run.
+  std::string root;               ///< Empty if the user named each job's folder.
+  fs::path home;                  ///< Where the table is stored. Empty unless the jobs train.
+};
+
+/// Checks every job, and sends each to its folder.
+Places place_jobs(std::vector<config::Job>& jobs, const JobReader& check) {
+  std::vector<Node> checked = check_jobs(jobs, 0, jobs.size(), check);
+  const bool trains = std::ranges::all_of(
+      checked, [](const Node& settings) { return runs::mode_of(settings) == "train"; });
+  SweepFolders chooser(jobs, [&](size_t index) { return std::move(checked[index]); });
+  std::vector<fs::path> folders;
+  std::set<std::string> roots;
+  for (size_t index = 0; index < jobs.size(); ++index) {
+    const SweepFolders::Choice choice = chooser.choose(index);
+    send_to(jobs[index], choice.folder);
+    folders.push_back(choice.is_own ? choice.folder : fs::path());
+    roots.insert(choice.root);
+  }
+  const std::string root = roots.size() == 1 ? *roots.begin() : "";
+  if (!trains) return {folders, root};
+  const fs::path home = root.empty() ? common_parent(folders) : fs::path(config::expand_home(root));
+  return {folders, root, home.empty() ? fs::path(chooser.default_root(0)) : home};
+}
+
+}  // namespace
+
+std::vector<config::Override> job_of_sweep(std::vector<config::Job> jobs, size_t index,
+                                           const JobReader& check, const JobReader& compose) {
+  const Node own = check_jobs(jobs, index, index + 1, check)[0];
+  SweepFolders chooser(
+      jobs, [&](size_t job) { return job == index ? own : compose(jobs[job].overrides); });
+  send_to(jobs[index], chooser.choose(index).folder);
+  return jobs[index].overrides;
+}
+
+int run_sweep(std::vector<config::Job> jobs, const Arguments& arguments, const JobReader& check) {
+  const auto [folders, root, home] = place_jobs(jobs, check);
+  SweepTable table(jobs, folders, home,
                    fmt::format("{} {}", config::quote_for_shell(arguments.command.at(0)),
                                runs::recorded_arguments(arguments.command)));
   Supervisor supervisor;
   std::vector<int> exit_codes;
   const auto ended_in = [&](int code) { return std::ranges::count(exit_codes, code); };
-  while (exit_codes.size() < jobs_.size() && !supervisor.stop_requested() &&
+  while (exit_codes.size() < jobs.size() && !supervisor.stop_requested() &&
          ended_in(kStopped) == 0) {
     const size_t index = exit_codes.size();
-    print_to_stderr(fmt::format("job {} ({} of {}): {}\n", index, index + 1, jobs_.size(),
-                                swept_words(jobs_[index])));
-    Words command = arguments.command_for(job(index));
+    print_to_stderr(fmt::format("job {} ({} of {}): {}\n", index, index + 1, jobs.size(),
+                                swept_words(jobs[index])));
+    Words command = arguments.command_for(jobs[index].overrides);
     command[0] = executable();
     table.begin(index);
     exit_codes.push_back(supervisor.run(command));
@@ -124,14 +137,14 @@ int Sweep::run(const Arguments& arguments) const {
   }
   table.conclude();
 
-  if (exit_codes.size() < jobs_.size() || ended_in(kStopped) > 0) {
+  if (exit_codes.size() < jobs.size() || ended_in(kStopped) > 0) {
     Words words;
     for (const std::string& word : arguments.command) {
-      if (root_.empty() || !word.starts_with("run.dir=")) {
+      if (root.empty() || !word.starts_with("run.dir=")) {
         words.push_back(config::quote_for_shell(hide_credentials(word)));
       }
     }
-    if (!root_.empty()) words.push_back(config::quote_override("run.dir", root_));
+    if (!root.empty()) words.push_back(config::quote_override("run.dir", root));
     print_to_stderr(fmt::format("the sweep continues with: {}\n", fmt::join(words, " ")));
     return kStopped;
   }

@@ -87,7 +87,7 @@ std::string SweepFolders::run_dir(size_t index) {
 }
 
 /// For each swept key, a job that differs in that alone.
-std::vector<size_t> SweepFolders::neighbours(size_t index) const {
+std::map<size_t, size_t> SweepFolders::neighbours(size_t index) const {
   const config::Job& own = jobs_[index];
   std::map<size_t, size_t> by_axis;
   for (size_t other = 0; other < jobs_.size() && by_axis.size() < own.swept.size(); ++other) {
@@ -97,18 +97,16 @@ std::vector<size_t> SweepFolders::neighbours(size_t index) const {
     if (std::ranges::count_if(own.swept, differs) == 1)
       by_axis.emplace(*std::ranges::find_if(own.swept, differs), other);
   }
-  std::vector<size_t> found;
-  found.reserve(by_axis.size());
-  for (const auto& entry : by_axis) found.push_back(entry.second);
-  return found;
+  return by_axis;
 }
 
 bool SweepFolders::shares_run_dir(size_t index) {
   const std::string own = run_dir(index);
   const auto has_it = [&](size_t other) { return other != index && run_dir(other) == own; };
-  if (jobs_.size() == 1 || std::ranges::count(names_, names_[index]) > 1 ||
-      std::ranges::any_of(neighbours(index), has_it))
-    return true;
+  if (jobs_.size() == 1 || std::ranges::count(names_, names_[index]) > 1) return true;
+  for (const auto& [axis, other] : neighbours(index)) {
+    if (has_it(other)) return true;
+  }
   // It changes with each swept key. Unless it is made of their values, far jobs may yet share it.
   if (spells_swept_values(own, jobs_[index])) return false;
   for (size_t other = 0; other < jobs_.size(); ++other) {

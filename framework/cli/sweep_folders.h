@@ -33,7 +33,7 @@ class SweepFolders {
   /// Empty if the job has none.
   std::string run_dir(size_t index);
   bool shares_run_dir(size_t index);
-  std::vector<size_t> neighbours(size_t index) const;
+  std::map<size_t, size_t> neighbours(size_t index) const;
 
   const std::vector<config::Job>& jobs_;
   SettingsOf settings_of_;
