@@ -80,7 +80,7 @@ void RankBatch::add_field(const std::string& name, DType dtype, Shape shape, boo
 void RankBatch::allocate_packed() {
   // Quantized matmuls need multiples of 16 rows. On a GPU, each new number of rows is a new search
   // for the best matmul kernel, whose tiles are 128 rows anyway.
-  const bool gpu = device_.info().target.kind == kernels::DeviceKind::Cuda;
+  const bool gpu = device_.info().is_gpu();
   granule_ = std::lcm(gpu ? 128 : 16, layout_.tensor);
   const int64_t rows =
       round_up(batching_.micro_size * dataset_.max_length(), granule_ * layout_.context);

@@ -176,7 +176,7 @@ std::unique_ptr<kernels::Backend> open_backend(const Settings& settings, const c
 
 DType compute_dtype(const Settings& settings, const Device& device) {
   const Precision precision = settings.train.precision;
-  const bool gpu = device.info().target.kind == kernels::DeviceKind::Cuda;
+  const bool gpu = device.info().is_gpu();
   return precision == Precision::Bf16 || (precision == Precision::Auto && gpu) ? DType::BF16
                                                                                : DType::F32;
 }

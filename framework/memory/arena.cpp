@@ -18,7 +18,7 @@ constexpr int64_t kLargeHostBlockBytes = kHostSegmentBytes / 32;
 Arena::Arena(kernels::Backend& backend, Space space)
     : backend_(backend),
       space_(space),
-      backed_on_demand_(backend.info().target.kind == kernels::DeviceKind::Cpu ||
+      backed_on_demand_(!backend.info().is_gpu() ||
                         (!backend.info().has_memory && space == Space::Device)) {}
 
 Arena::~Arena() {

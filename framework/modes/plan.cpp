@@ -45,7 +45,7 @@ int64_t checkpoint_bytes(const std::vector<planner::Simulation>& stages) {
 }
 
 std::string uncounted(const engine::Runtime& runtime) {
-  return runtime.device.info().target.kind == kernels::DeviceKind::Cuda
+  return runtime.device.info().is_gpu()
              ? "Not counted: the CUDA context, cuBLASLt's code and NCCL's buffers on the device; "
                "the program, MPI and the data on the host.\n"
              : "Not counted: the program, MPI and the data. On the CPU, both pools take the same "

@@ -54,12 +54,11 @@ void describe_choice(const engine::Resolved& spec, const parallel::Layout& layou
 
 void log_setup(const engine::Runtime& runtime, const engine::Resolved& spec,
                const engine::ShardedModel& model) {
-  const kernels::Target& target = runtime.device.info().target;
+  const kernels::DeviceInfo& info = runtime.device.info();
+  const int threads = info.target.threads;
+  const std::string gpu = info.has_memory ? info.name : "cuda";
   const std::string device =
-      target.kind == kernels::DeviceKind::Cpu
-          ? fmt::format("cpu, {} thread{}", target.threads, target.threads == 1 ? "" : "s")
-      : runtime.device.info().has_memory ? runtime.device.info().name
-                                         : "cuda";
+      info.is_gpu() ? gpu : fmt::format("cpu, {} thread{}", threads, threads == 1 ? "" : "s");
   runtime.console.info("{}, {} parameters, {}; {} ({})", *spec.settings.model.recipe,
                        with_commas(engine::count_parameters(*model.module)),
                        name_of(engine::compute_dtype(spec.settings, runtime.device)),

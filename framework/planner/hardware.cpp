@@ -207,7 +207,7 @@ Hardware named_hardware(const std::string& name) {
 }  // namespace
 
 Hardware reference_hardware(const kernels::DeviceInfo& device) {
-  if (device.target.kind == DeviceKind::Cpu) return nominal_cpu();
+  if (!device.is_gpu()) return nominal_cpu();
   const auto* gpu = std::ranges::find_if(
       kGpus, [&](const Gpu& known) { return device.name.find(known.name) != std::string::npos; });
   return hardware_of(gpu == kGpus.end() ? kGpus.front() : *gpu);

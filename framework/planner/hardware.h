@@ -15,7 +15,7 @@ struct Hardware {
   int64_t host_bytes = 0;  ///< Of a node.
   kernels::meta::Speeds speeds;
 
-  bool is_gpu() const { return device.target.kind == kernels::DeviceKind::Cuda; }
+  bool is_gpu() const { return device.is_gpu(); }
 };
 
 /// The built-in figures for a device of this name. Any other GPU is taken for an H100. They depend

@@ -13,10 +13,6 @@
 namespace trainer::planner {
 namespace {
 
-bool is_gpu(const engine::Runtime& runtime) {
-  return runtime.device.info().target.kind == kernels::DeviceKind::Cuda;
-}
-
 /// Why cuDNN is not worth trying; empty if it is.
 std::string_view reason_against_cudnn(const engine::Resolved& spec) {
   constexpr double kMinLength = 256;
@@ -75,14 +71,14 @@ bool may_use_cudnn(const engine::Runtime& runtime, const engine::Resolved& spec,
 
 kernels::AttentionChoice wanted_attention(const engine::Runtime& runtime,
                                           const engine::Resolved& spec) {
-  return {.cudnn = is_gpu(runtime) && reason_against_cudnn(spec).empty(),
+  return {.cudnn = runtime.device.info().is_gpu() && reason_against_cudnn(spec).empty(),
           .deterministic = spec.settings.train.deterministic,
           .packed = spec.data.train->is_packed()};
 }
 
 kernels::AttentionChoice self_test(const Subject& job, const engine::Settings& settings) {
   const engine::Runtime& runtime = job.runtime;
-  if (!is_gpu(runtime) || job.spec.total_steps == 0) return job.attention;
+  if (!runtime.device.info().is_gpu() || job.spec.total_steps == 0) return job.attention;
   const Stopwatch watch;
   Workload workload;
   Device gpu = runtime.device.with_own_pools();
