@@ -133,6 +133,9 @@ TEST_CASE_FIXTURE(Chat,
           {"plain.h5", "data.train_on"});
   output(model.chats + Words{"mode=prepare", "prepare.output=own.h5"});
   refuses(model.chats + plain + Words{"data.path=own.h5"}, {"own.h5", "data.chat_template"});
+  const Words all = model.chats + Words{"data.train_on=all"};
+  output(all + Words{"mode=prepare", "prepare.output=all.h5"});
+  refuses(all + Words{"data.path=[all.h5,own.h5]"}, {"data.train_on"});
 }
 
 TEST_CASE_FIXTURE(Chat, "Alpaca with a text column says how to become conversations") {

@@ -332,6 +332,8 @@ TEST_CASE_FIXTURE(ChatFixture, "chat: where a model keeps its templates") {
   CHECK(chat.render(stored("tools"), false) == "t");
   files["chat_template.jinja"] = "file";
   CHECK(find_chat_template(files).value().text == "file");
+  files["additional_chat_templates/tool_use.jinja"] = "\xEF\xBB\xBFtools";
+  CHECK(find_chat_template(files).value().tool_use == "tools");
 }
 
 }  // namespace

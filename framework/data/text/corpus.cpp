@@ -71,6 +71,7 @@ void Corpus::add_prepared(const MappedFile& file) {
                ? "with different tokenizers"
                : "from different kinds of records, or with different chat templates");
   }
+  if (more.tokens.train_on != all.train_on) all.train_on.reset();  // no one value holds for all
   std::ranges::move(more.tokens.shards, std::back_inserter(all.shards));
   std::ranges::move(more.tokens.pairs, std::back_inserter(all.pairs));
 }

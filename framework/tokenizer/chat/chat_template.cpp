@@ -78,7 +78,7 @@ std::optional<TemplateSource> find_chat_template(const std::map<std::string, std
   if (files.contains(source.file)) {
     source.text = without_byte_order_mark(files.at(source.file));
     const auto tool_use = files.find("additional_chat_templates/tool_use.jinja");
-    if (tool_use != files.end()) source.tool_use = tool_use->second;
+    if (tool_use != files.end()) source.tool_use = without_byte_order_mark(tool_use->second);
     return source;
   }
   source.file = "tokenizer_config.json";
