@@ -145,7 +145,7 @@ void TrainOptions::declare(config::Section section) {
                  "The attention kernels of training on a GPU; auto is cuDNN's where they serve and "
                  "pass the self-test");
   section.add("deterministic", deterministic,
-              "Repeat bit for bit; false allows faster GPU kernels that add floats atomically");
+              "Repeat bit for bit; false allows faster GPU kernels that do not");
   section
       .add("grad_clip", grad_clip, "Gradient clipping: the largest global gradient norm; 0 is off")
       .at_least(0);

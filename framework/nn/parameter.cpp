@@ -148,8 +148,7 @@ void Parameter::release_quantized() {
 }
 
 void Parameter::keep_quantized(Device& device) {
-  keeps_quantized_ =
-      quantized_rows > 0 && quantizer->is_delayed() && storage_policy_.dtype == DType::F32;
+  keeps_quantized_ = quantized_rows > 0 && quantizer->is_delayed();
   if (keeps_quantized_) quantized_storage(device);
 }
 

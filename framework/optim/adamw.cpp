@@ -138,12 +138,10 @@ void AdamW::launch(std::span<const Run> runs, int64_t step, kernels::AdamW call)
     const int64_t rows = master.shape()[0];
     const Tensor grad = run.parameter->grad(device_).rows(run.first_row, rows);
     const auto decay = static_cast<float>(run.rates.weight_decay);
+    const kernels::WeightCast cast =
+        run.parameter->cast_in_update().from(run.first_row * (master.count() / rows));
+    if (cast.out) call.casts = true;
     if (master.dtype() == DType::F32) {
-      kernels::WeightCast cast = run.parameter->cast_in_update();
-      if (cast.out) {
-        cast.out += run.first_row * (master.count() / rows);
-        call.casts = true;
-      }
       exact.push_back({master.data<float>(), grad.data(), mean.data<float>(),
                        variance.data<float>(), master.count(), decay, grad.dtype(), cast});
       continue;
@@ -160,6 +158,7 @@ void AdamW::launch(std::span<const Run> runs, int64_t step, kernels::AdamW call)
       box.grad = grad.data() + first * size_of(grad.dtype());
       box.exp_avg = mean.data<Bf16>() + first;
       box.exp_avg_sq = variance.data<Bf16>() + first;
+      box.cast = cast.from(first);
       rounded.push_back(box);
     }
   }

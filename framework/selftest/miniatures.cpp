@@ -182,19 +182,20 @@ class Miniature {
     const auto narrow = [&](float lowest) {
       return on_.output(DType::BF16, 1, count, lowest).row<Bf16>(0);
     };
+    const auto cast = [&] {
+      if (!call.casts) return WeightCast{};
+      return WeightCast{on_.output(DType::E4M3, 1, count).row<E4m3>(0), on_.scalar(64),
+                        zeroed_float()};
+    };
     std::vector<AdamWTensor> tensors;
     std::vector<RoundedAdamWTensor> rounded;
     for (const DType dtype : {DType::F32, DType::BF16}) {
       const void* grad = on_.input(dtype, 1, count).data;
       tensors.push_back({out_floats(count), grad, out_floats(count), out_floats(count, kPositive),
-                         count, 0.1F, dtype});
-      if (call.casts) {
-        tensors.back().cast = {on_.output(DType::E4M3, 1, count).row<E4m3>(0), on_.scalar(64),
-                               zeroed_float()};
-      }
+                         count, 0.1F, dtype, cast()});
       if (call.rounded.empty()) continue;
       rounded.push_back({narrow(-1), grad, narrow(-1), narrow(kPositive), 1, count, count, 0, count,
-                         1, 1, 0.1F, dtype});
+                         1, 1, 0.1F, dtype, cast()});
     }
     const AdamWStep step{0.5F, 0.5F, 0.5F, 0.5F, 0.5F, 1e-8F, 0.5F, 1.0F, 0.25F};
     run(AdamW{tensors, step, out_doubles(1), rounded, call.casts});

@@ -136,8 +136,8 @@ std::string options_of(const NormScaledAdd& call) {
 }
 
 std::string options_of(const AdamW& call) {
-  if (call.casts) return "with FP8 casts";
-  return call.rounded.empty() ? "" : "bfloat16 state";
+  if (call.rounded.empty()) return call.casts ? "with FP8 casts" : "";
+  return call.casts ? "bfloat16 state, with FP8 casts" : "bfloat16 state";
 }
 
 }  // namespace

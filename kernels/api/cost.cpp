@@ -72,7 +72,8 @@ int64_t bytes_of(const AdamW& call) {
   int64_t bytes = 0;
   for (const auto& tensor : call.tensors)
     bytes += (4 + 6 * 4 + (tensor.cast.out ? 1 : 0)) * tensor.count;
-  for (const auto& box : call.rounded) bytes += (4 + 6 * 2) * box.rows * box.cols;
+  for (const auto& box : call.rounded)
+    bytes += (4 + 6 * 2 + (box.cast.out ? 1 : 0)) * box.rows * box.cols;
   return bytes;
 }
 

@@ -44,6 +44,9 @@ struct WeightCast {
   E4m3* out = nullptr;  ///< Null if there is none.
   const float* scale = nullptr;
   float* amax = nullptr;
+
+  /// For the weights from this one on.
+  WeightCast from(int64_t first) const { return {out ? out + first : nullptr, scale, amax}; }
 };
 
 struct AdamWTensor {
@@ -64,7 +67,7 @@ TRAINER_SHARED float round_stochastically(float value, uint32_t noise) {
   return value != value ? value : rounded;
 }
 
-/// A box of a named tensor whose weights and moments are BF16. The four arrays are laid out alike.
+/// A box of a named tensor whose weights and moments are BF16. Its arrays are laid out alike.
 struct RoundedAdamWTensor {
   Bf16* weight;
   const void* grad;
@@ -77,6 +80,7 @@ struct RoundedAdamWTensor {
   uint32_t step;
   float weight_decay;
   DType grad_dtype = DType::F32;
+  WeightCast cast;
 
   /// Makes an element's new values ones that BF16 holds. Changing this changes how a stopped run
   /// continues.

@@ -45,51 +45,57 @@ template <class Grad>
   box.exp_avg_sq[i].bits = Bf16::from(variance).bits;
 }
 
-void step_rounded(const AdamW& call, const Team& team) {
-  for_elements(team, call.rounded,
-               [&](const RoundedAdamWTensor& whole, int64_t first, int64_t count, int) {
-                 const RoundedAdamWTensor box = whole;
-                 const AdamWStep step = call.step;
-                 const float clip = step.clip_factor(*call.grad_sum_squares);
-                 for (int64_t row = first / box.cols; row * box.cols < first + count; ++row) {
-                   const int64_t begin = std::max<int64_t>(first - row * box.cols, 0);
-                   const int64_t end = std::min(first + count - row * box.cols, box.cols);
-                   with_activation_type(box.grad_dtype, [&]<class Grad>(Grad) {
+/// Returns the weights' amax, or 0 if there is no cast.
+template <class T>
+float cast_weights(const T* weight, const WeightCast cast, int64_t count) {
+  if (!cast.out) return 0.0F;
+  const float scale = *cast.scale;
 #pragma omp simd
-                     for (int64_t col = begin; col < end; ++col)
-                       step_element<Grad>(box, step, clip, row, col);
-                   });
-                 }
-               });
+  for (int64_t i = 0; i < count; ++i) cast.out[i].bits = E4m3::from(widen(weight[i]) * scale).bits;
+  return max_of(count, 0.0F, [=](int64_t i) { return std::fabs(widen(weight[i])); });
 }
 
-/// Returns the weights' amax.
-float cast_weights(const float* weight, float scale, E4m3* out, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) out[i].bits = E4m3::from(weight[i] * scale).bits;
-  return max_of(count, 0.0F, [=](int64_t i) { return std::fabs(weight[i]); });
-}
+// These return as cast_weights. Their arguments are copies, which the stores cannot alias.
 
-/// Returns the new weights' amax if it casts them, which it does while they are in the cache. The
-/// arguments are copies, which the stores cannot alias.
 template <class Grad>
 float step_elements(const AdamWTensor tensor, const AdamWStep step, float clip, int64_t first,
-                    int64_t end) {
-  constexpr int64_t kSpan = 2048;
+                    int64_t count) {
   const auto* grad = static_cast<const Grad*>(tensor.grad);
-  float amax = 0.0F;
-  for (; first < end; first += kSpan) {
-    const int64_t count = std::min(kSpan, end - first);
 #pragma omp simd
-    for (int64_t i = first; i < first + count; ++i) {
-      step.apply(widen(grad[i]) * clip, tensor.weight_decay, tensor.weight[i], tensor.exp_avg[i],
-                 tensor.exp_avg_sq[i]);
-    }
-    if (!tensor.cast.out) continue;
-    amax = std::max(amax, cast_weights(tensor.weight + first, *tensor.cast.scale,
-                                       tensor.cast.out + first, count));
+  for (int64_t i = first; i < first + count; ++i) {
+    step.apply(widen(grad[i]) * clip, tensor.weight_decay, tensor.weight[i], tensor.exp_avg[i],
+               tensor.exp_avg_sq[i]);
+  }
+  return cast_weights(tensor.weight + first, tensor.cast.from(first), count);
+}
+
+template <class Grad>
+float step_elements(const RoundedAdamWTensor box, const AdamWStep step, float clip, int64_t first,
+                    int64_t count) {
+  float amax = 0.0F;
+  for (int64_t row = first / box.cols; row * box.cols < first + count; ++row) {
+    const int64_t begin = std::max<int64_t>(first - row * box.cols, 0);
+    const int64_t end = std::min(first + count - row * box.cols, box.cols);
+#pragma omp simd
+    for (int64_t col = begin; col < end; ++col) step_element<Grad>(box, step, clip, row, col);
+    const int64_t start = row * box.stride + begin;
+    amax = std::max(amax, cast_weights(box.weight + start, box.cast.from(start), end - begin));
   }
   return amax;
+}
+
+template <class Tensor>
+void step_all(std::span<const Tensor> tensors, const AdamW& call, const Team& team) {
+  const float clip = call.step.clip_factor(*call.grad_sum_squares);
+  std::mutex amaxes;
+  for_elements(team, tensors, [&](const Tensor& tensor, int64_t first, int64_t count, int) {
+    with_activation_type(tensor.grad_dtype, [&]<class Grad>(Grad) {
+      const float amax = step_elements<Grad>(tensor, call.step, clip, first, count);
+      if (!tensor.cast.out) return;
+      const std::lock_guard lock(amaxes);
+      *tensor.cast.amax = std::max(*tensor.cast.amax, amax);
+    });
+  });
 }
 
 template <class In, class Residual, class Out>
@@ -139,18 +145,8 @@ void run(const NormScaledAdd& call, const Team& team) {
 
 void run(const AdamW& call, const Team& team) {
   if (!std::isfinite(*call.grad_sum_squares)) return;
-  step_rounded(call, team);
-  const float clip = call.step.clip_factor(*call.grad_sum_squares);
-  std::mutex amaxes;
-  for_elements(
-      team, call.tensors, [&](const AdamWTensor& tensor, int64_t first, int64_t count, int) {
-        with_activation_type(tensor.grad_dtype, [&]<class Grad>(Grad) {
-          const float amax = step_elements<Grad>(tensor, call.step, clip, first, first + count);
-          if (!tensor.cast.out) return;
-          const std::lock_guard lock(amaxes);
-          *tensor.cast.amax = std::max(*tensor.cast.amax, amax);
-        });
-      });
+  step_all(call.rounded, call, team);
+  step_all(call.tensors, call, team);
 }
 
 }  // namespace trainer::kernels::cpu

@@ -26,7 +26,7 @@ struct Chunk {
 template <class Tensor>
 struct TensorList {
   // A launch's parameters may take 4 KiB.
-  static constexpr int kCapacity = sizeof(Tensor) <= 48 ? 64 : 32;
+  static constexpr int kCapacity = sizeof(Tensor) <= 48 ? 64 : sizeof(Tensor) <= 112 ? 32 : 16;
 
   __device__ __forceinline__ Chunk<Tensor> own_chunk() const {
     int index = 0;
@@ -81,6 +81,28 @@ __global__ void __launch_bounds__(kThreads)
   if (thread_in_block() == 0) sums[block_in_grid()] = sum;
 }
 
+/// A thread's part in a WeightCast, which may be absent.
+class Caster {
+ public:
+  __device__ __forceinline__ explicit Caster(const WeightCast& cast)
+      : cast_(cast), scale_(cast.out ? *cast.scale : 0.0F) {}
+
+  /// Of the weights from `index` on, `count` are in the tensor and the others are 0.
+  __device__ __forceinline__ void store(int64_t index, int count, const Pack& weights) {
+    if (!cast_.out) return;
+    peak_ = raise_peak(peak_, weights);
+    store_codes(&cast_.out[index].bits, count, encode<E4m3>(weights * scale_));
+  }
+  __device__ __forceinline__ void finish() const {
+    if (cast_.out) publish_peak(peak_, cast_.amax, shared<PerWarp<float>>());
+  }
+
+ private:
+  WeightCast cast_;
+  float scale_;
+  float peak_ = 0.0F;
+};
+
 __global__ void __launch_bounds__(kThreads)
     step_chunks(const __grid_constant__ TensorList<AdamWTensor> list, AdamWStep step,
                 const double* grad_sum_squares) {
@@ -92,9 +114,7 @@ __global__ void __launch_bounds__(kThreads)
   const Matrix weights = as_row(chunk.tensor.weight, chunk.end);
   const Matrix means = as_row(chunk.tensor.exp_avg, chunk.end);
   const Matrix variances = as_row(chunk.tensor.exp_avg_sq, chunk.end);
-  const WeightCast& cast = chunk.tensor.cast;
-  const float scale = cast.out ? *cast.scale : 0.0F;
-  float peak = 0.0F;
+  Caster caster(chunk.tensor.cast);
   for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
     const Pack grad = load(grads, 0, i) * clip;
     Pack weight = load(weights, 0, i);
@@ -107,11 +127,9 @@ __global__ void __launch_bounds__(kThreads)
     store(weights, 0, i, weight);
     store(means, 0, i, mean);
     store(variances, 0, i, variance);
-    if (!cast.out) continue;
-    peak = raise_peak(peak, weight);
-    store_codes(&cast.out[i].bits, columns_from(weights, i), encode<E4m3>(weight * scale));
+    caster.store(i, columns_from(weights, i), weight);
   }
-  if (cast.out) publish_peak(peak, cast.amax, shared<PerWarp<float>>());
+  caster.finish();
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -127,6 +145,7 @@ __global__ void __launch_bounds__(kThreads)
   const Matrix means{box.exp_avg, DType::BF16, box.rows, box.cols, box.stride};
   const Matrix variances{box.exp_avg_sq, DType::BF16, box.rows, box.cols, box.stride};
   const int64_t width = round_up(box.cols, kPack);
+  Caster caster(box.cast);
   for (int64_t i = chunk.first + thread_in_block() * kPack; i < chunk.end; i += kBlockWidth) {
     const int64_t row = box.rows == 1 ? 0 : i / width;
     const int64_t col = i - row * width;
@@ -142,7 +161,9 @@ __global__ void __launch_bounds__(kThreads)
     store(weights, row, col, weight);
     store(means, row, col, mean);
     store(variances, row, col, variance);
+    caster.store(row * box.stride + col, columns_from(weights, col), weight);
   }
+  caster.finish();
 }
 
 }  // namespace
@@ -163,7 +184,8 @@ void run(const AdamW& call, Queue queue) {
            call.grad_sum_squares);
   });
   in_lists(call.rounded, [&](const TensorList<RoundedAdamWTensor>& list, int64_t blocks) {
-    launch(step_rounded_chunks, {blocks}, queue, list, call.step, call.grad_sum_squares);
+    launch(step_rounded_chunks, {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
+           call.grad_sum_squares);
   });
 }
 

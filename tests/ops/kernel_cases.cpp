@@ -196,6 +196,9 @@ void optimize_rounded(Rig& rig, double grad_squares) {
   const Tensor grads = rig.constant(rig.context.dtype, {kTotal});
   const Tensor means = rig.constant(DType::BF16, {kTotal});
   const Tensor variances = upload(device, Values(kTotal, 0.25F), DType::BF16, {kTotal});
+  const Tensor codes = device.zeros(DType::E4M3, {kTotal});
+  const Tensor scale_and_amax = filled(rig, {300.0F, 0.0F});
+  const WeightCast cast{codes.data<E4m3>(), floats(scale_and_amax), floats(scale_and_amax) + 1};
   std::vector<RoundedAdamWTensor> boxes;
   for (int64_t index = 0, first = 0; index < 70; ++index) {
     const int64_t rows = index == 40 ? 900 : index % 4;
@@ -204,13 +207,15 @@ void optimize_rounded(Rig& rig, double grad_squares) {
     boxes.push_back({weights.data<Bf16>() + first, grads.rows(first, 0).data(),
                      means.data<Bf16>() + first, variances.data<Bf16>() + first, rows, cols, stride,
                      index << 30, 3 * cols, static_cast<uint64_t>(index), 5, 0.5F, grads.dtype()});
+    if (index % 5 != 1) boxes.back().cast = cast.from(first);
     first += rows * stride;
   }
   const Tensor squares = device.empty(DType::F64, {1});
   device.write(squares, &grad_squares);
   const AdamWStep step{0.125F, 0.5F, 0.5F, 0.5F, 0.5F, 0.0F, 0.25F, 2.0F, 0.0F};
-  device.launch(AdamW{{}, step, doubles(squares), boxes});
-  for (const Tensor& result : {weights, means, variances}) rig.result(result);
+  device.launch(AdamW{{}, step, doubles(squares), boxes, true});
+  for (const Tensor& result : {weights, means, variances, codes, scale_and_amax})
+    rig.result(result);
 }
 
 }  // namespace

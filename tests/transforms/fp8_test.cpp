@@ -38,12 +38,15 @@ Values rounded(Values values, float amax, float largest) {
 
 /// Two converted layers on one rank, of which the first is run.
 struct Bench {
-  explicit Bench(const fp8::Options& options, bool input_major = false)
+  explicit Bench(const fp8::Options& options, bool input_major = false, DType master = DType::F32)
       : scaling(options, device),
         model({{.name = "a", .in_features = kIn, .out_features = kOut, .input_major = input_major},
                {.name = "b", .in_features = 16, .out_features = 16}}) {
     fp8::convert(model, options, scaling);
-    device.write(model.all[0]->weight().master(device), weight.data());
+    model.all[0]->weight().set_storage_policy({master});
+    device.launch(kernels::Convert{
+        upload(device, weight, DType::F32, model.all[0]->weight().shape()).matrix(),
+        model.all[0]->weight().master(device).matrix()});
     device.zero(model.all[1]->weight().master(device));
   }
 
@@ -170,8 +173,11 @@ TEST_CASE(
     Shape rows_cast;
     std::map<std::string, Values> state;
   };
-  const auto train = [](fp8::Recipe recipe, bool fused) {
-    Bench bench({.recipe = recipe, .amax_history_len = 2});
+  DType master = DType::F32;
+  SUBCASE("fp32 state") {}
+  SUBCASE("bf16 state") { master = DType::BF16; }
+  const auto train = [master](fp8::Recipe recipe, bool fused) {
+    Bench bench({.recipe = recipe, .amax_history_len = 2}, false, master);
     Device& device = bench.device;
     nn::Parameter& parameter = bench.model.all[0]->weight();
     optim::AdamW optimizer({}, 0, {&parameter}, device);
