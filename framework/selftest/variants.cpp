@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "kernels/api/cost.h"
+
 namespace trainer::selftest {
 namespace {
 
@@ -110,9 +112,8 @@ std::string options_of(const Attention& call) {
 std::string options_of(const AttentionBackward& call) { return options_of(call.forward); }
 
 std::string options_of(const CastInput& in) {
-  constexpr std::array kFunctions{"", "SwiGLU of ", "SwiGLU's gradient of ", "the norm of "};
-  return fmt::format("{}{}", kFunctions.at(static_cast<size_t>(in.fused)),
-                     name_of(in.matrix.dtype));
+  const std::string_view fused = name_of(in.fused);
+  return fmt::format("{}{}{}", fused, fused.empty() ? "" : " of ", name_of(in.matrix.dtype));
 }
 
 std::string options_of(const Amax& call) { return options_of(call.in); }

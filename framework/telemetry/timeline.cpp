@@ -20,14 +20,14 @@ std::string title_of(const Call& call) {
 }
 
 std::string title_of(const kernels::Fp8Cast& call) {
-  constexpr std::array kTitles{"Fp8Cast", "Fp8Cast of SwiGLU", "Fp8Cast of SwiGLU's gradient"};
-  return kTitles.at(static_cast<size_t>(call.in.fused));
+  const std::string_view fused = name_of(call.in.fused);
+  return fused.empty() ? "Fp8Cast" : fmt::format("Fp8Cast of {}", fused);
 }
 
 std::string title_of(const kernels::Matmul& call) {
-  return fmt::format("Matmul {}x{}x{} {}{} {}", call.out.rows, call.inner(), call.out.cols,
+  return fmt::format("Matmul {}x{}x{} {}{} {}{}", call.out.rows, call.inner(), call.out.cols,
                      call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N',
-                     name_of(call.a.dtype));
+                     name_of(call.a.dtype), call.gelu.operand() ? " +GELU" : "");
 }
 
 struct Total {

@@ -129,6 +129,20 @@ std::string class_of(const Kernel& kernel) {
          std::visit([](const auto& call) { return qualifiers_of(call); }, kernel);
 }
 
+std::string_view name_of(CastInput::Fused fused) {
+  switch (fused) {
+    case CastInput::Fused::Nothing:
+      break;
+    case CastInput::Fused::SwiGlu:
+      return "SwiGLU";
+    case CastInput::Fused::SwiGluBackward:
+      return "SwiGLU's gradient";
+    case CastInput::Fused::Norm:
+      return "a norm";
+  }
+  return {};
+}
+
 bool is_kernel_class(std::string_view text) {
   std::istringstream words{std::string(text)};
   std::string word;

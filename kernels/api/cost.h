@@ -18,4 +18,7 @@ std::string class_of(const Kernel& kernel);
 /// Whether this is spelled like a class, or like its first words.
 bool is_kernel_class(std::string_view text);
 
+/// Such as "SwiGLU"; empty for Nothing.
+std::string_view name_of(CastInput::Fused fused);
+
 }  // namespace trainer::kernels

@@ -33,17 +33,6 @@ __device__ __forceinline__ Codes load_codes(const Matrix& matrix, int64_t row, i
   return {static_cast<uint32_t>(bytes), static_cast<uint32_t>(bytes >> 32)};
 }
 
-__device__ __forceinline__ void store_first_codes(uint8_t* to, int count, Codes codes) {
-  const uint64_t bytes = uint64_t{codes.y} << 32 | codes.x;
-#pragma unroll 1
-  for (int i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(bytes >> (8 * i));
-}
-
-__device__ __forceinline__ void store_codes(uint8_t* to, int count, Codes codes) {
-  if (count == kPack && is_aligned<Codes>(to)) return write_aligned(to, codes);
-  store_first_codes(to, count, codes);
-}
-
 /// Stores a thread's rows of codes, less those outside the matrix.
 __device__ __forceinline__ void store_square(const Matrix& matrix, int64_t top, int64_t left,
                                              const Codes (&rows)[kPack]) {
@@ -57,7 +46,10 @@ __device__ __forceinline__ void store_square(const Matrix& matrix, int64_t top, 
   }
 #pragma unroll
   for (int row = 0; row < kPack; ++row) {
-    if (top + row < matrix.rows) store_first_codes(to + row * matrix.stride, count, rows[row]);
+    const uint64_t bytes = uint64_t{rows[row].y} << 32 | rows[row].x;
+#pragma unroll 1
+    for (int i = 0; i < count && top + row < matrix.rows; ++i)
+      to[row * matrix.stride + i] = static_cast<uint8_t>(bytes >> (8 * i));
   }
 }
 
@@ -120,11 +112,6 @@ __device__ __forceinline__ float raise_peak(float peak, const Pack& pack) {
 /// Floats that are not negative order as their bits do, and a maximum is the same in any order.
 __device__ __forceinline__ void raise_amax(float* amax, float peak) {
   atomicMax(reinterpret_cast<int*>(amax), static_cast<int>(bits_of(peak)));
-}
-
-__device__ __forceinline__ void publish_peak(float peak, float* amax, PerWarp<float>& scratch) {
-  peak = across_block(peak, Greatest{}, scratch);
-  if (thread_in_block() == 0) raise_amax(amax, peak);
 }
 
 }  // namespace trainer::kernels::cuda

@@ -115,11 +115,12 @@ void check_same(const Run& actual, const Run& expected, int64_t step = 4) {
   CHECK(actual.tensors(step) == expected.tensors(step));
 }
 
-/// One run without a break, and one that stops twice, by every way of loading and in both orders.
+/// One profiled run without a break, and one that stops twice, by every way of loading and in both
+/// orders.
 void train_and_resume(const Variant& variant) {
   INFO("family ", static_cast<int>(variant.family), " in ", variant.precision);
   const Lab lab(variant);
-  const Run whole = lab.on_gpu("whole", "forward");
+  const Run whole = lab.on_gpu("whole", "forward", {"profile.enabled=true"});
   lab.check_close(whole, lab.on_cpu("cpu"));
 
   lab.on_gpu("parts", "reverse", {"train.stop_at_step=2", "fsdp.ram_efficient_loading=false"});
