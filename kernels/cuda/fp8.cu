@@ -81,13 +81,6 @@ struct CastScratch {
   PerWarp<float> peaks;
 };
 
-// Without FP8's cvt instruction, the cast needs more registers than two blocks would leave it.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
-constexpr int kCastBlocksAtOnce = 1;
-#else
-constexpr int kCastBlocksAtOnce = 2;
-#endif
-
 template <class Input, class Format>
 __global__ void __launch_bounds__(kThreads, kCastBlocksAtOnce) cast_tiles(Fp8Cast call) {
   const float scale = call.scale ? *call.scale : fp8_scale(*call.present_amax, call.limit, 1.0F);

@@ -83,7 +83,7 @@ __device__ __forceinline__ Pack settle_scales(const Pack& peaks, ScaleBlock bloc
 }
 
 template <class Packs>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, kCastBlocksAtOnce)
     cast_blocks(Fp8BlockCast call, const float* line_peaks) {
   const Tile tile(call.cols());
   const Square square = Square::load<Packs>(call.in, tile);

@@ -11,6 +11,13 @@ constexpr int kSide = 16;
 constexpr int kTile = kSide * kPack;
 static_assert(kSide * kSide == kThreads);
 
+// Without FP8's cvt instruction, a cast needs more registers than two blocks would leave it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+constexpr int kCastBlocksAtOnce = 1;
+#else
+constexpr int kCastBlocksAtOnce = 2;
+#endif
+
 /// The codes of one pack.
 using Codes = uint2;
 
@@ -31,6 +38,13 @@ __device__ __forceinline__ Codes load_codes(const Matrix& matrix, int64_t row, i
   uint64_t bytes = 0;
   for (int i = 0; i < count; ++i) bytes |= uint64_t{from[i]} << (8 * i);
   return {static_cast<uint32_t>(bytes), static_cast<uint32_t>(bytes >> 32)};
+}
+
+__device__ __forceinline__ void store_codes(uint8_t* to, int count, Codes codes) {
+  if (count == kPack && is_aligned<Codes>(to)) return write_aligned(to, codes);
+  const uint64_t bytes = uint64_t{codes.y} << 32 | codes.x;
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(bytes >> (8 * i));
 }
 
 /// Stores a thread's rows of codes, less those outside the matrix.
@@ -112,6 +126,11 @@ __device__ __forceinline__ float raise_peak(float peak, const Pack& pack) {
 /// Floats that are not negative order as their bits do, and a maximum is the same in any order.
 __device__ __forceinline__ void raise_amax(float* amax, float peak) {
   atomicMax(reinterpret_cast<int*>(amax), static_cast<int>(bits_of(peak)));
+}
+
+__device__ __forceinline__ void publish_peak(float peak, float* amax, PerWarp<float>& scratch) {
+  peak = across_block(peak, Greatest{}, scratch);
+  if (thread_in_block() == 0) raise_amax(amax, peak);
 }
 
 }  // namespace trainer::kernels::cuda
