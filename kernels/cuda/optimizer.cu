@@ -81,10 +81,18 @@ __global__ void __launch_bounds__(kThreads)
   if (thread_in_block() == 0) sums[block_in_grid()] = sum;
 }
 
+/// For launches with no WeightCast, which are built apart to spare them its registers.
+struct NoCaster {
+  __device__ __forceinline__ explicit NoCaster(const WeightCast& /*cast*/) {}
+  __device__ __forceinline__ void store(int64_t /*index*/, int /*count*/, const Pack& /*weights*/) {
+  }
+  __device__ __forceinline__ void finish() const {}
+};
+
 /// A thread's part in a WeightCast, which may be absent.
-class Caster {
+class Fp8Caster {
  public:
-  __device__ __forceinline__ explicit Caster(const WeightCast& cast)
+  __device__ __forceinline__ explicit Fp8Caster(const WeightCast& cast)
       : cast_(cast), scale_(cast.out ? *cast.scale : 0.0F) {}
 
   /// Of the weights from `index` on, `count` are in the tensor and the others are 0.
@@ -103,6 +111,7 @@ class Caster {
   float peak_ = 0.0F;
 };
 
+template <class Caster>
 __global__ void __launch_bounds__(kThreads)
     step_chunks(const __grid_constant__ TensorList<AdamWTensor> list, AdamWStep step,
                 const double* grad_sum_squares) {
@@ -132,6 +141,7 @@ __global__ void __launch_bounds__(kThreads)
   caster.finish();
 }
 
+template <class Caster>
 __global__ void __launch_bounds__(kThreads)
     step_rounded_chunks(const __grid_constant__ TensorList<RoundedAdamWTensor> list, AdamWStep step,
                         const double* grad_sum_squares) {
@@ -180,11 +190,13 @@ void run(const SumSquares& call, Queue queue) {
 
 void run(const AdamW& call, Queue queue) {
   in_lists(call.tensors, [&](const TensorList<AdamWTensor>& list, int64_t blocks) {
-    launch(step_chunks, {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
+    launch(call.casts ? step_chunks<Fp8Caster> : step_chunks<NoCaster>,
+           {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
            call.grad_sum_squares);
   });
   in_lists(call.rounded, [&](const TensorList<RoundedAdamWTensor>& list, int64_t blocks) {
-    launch(step_rounded_chunks, {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
+    launch(call.casts ? step_rounded_chunks<Fp8Caster> : step_rounded_chunks<NoCaster>,
+           {blocks, kThreads, sizeof(PerWarp<float>)}, queue, list, call.step,
            call.grad_sum_squares);
   });
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/api/cost.h"
+#include "kernels/api/epilogue.h"
 #include "kernels/api/flops.h"
 
 namespace trainer::kernels::meta {
@@ -32,6 +33,12 @@ Rate rate_of(const Speeds& speeds, const Kernel& kernel) {
 }  // namespace
 
 double Speeds::seconds_of(const Kernel& kernel) const {
+  // Only Hopper fuses a GELU epilogue, and how much of it the matmul hides has not been measured.
+  if (const auto* call = std::get_if<Matmul>(&kernel); call && call->gelu.operand()) {
+    double seconds = seconds_of(without_gelu(*call));
+    apply_gelu(call->gelu, call->out, [&](const Kernel& apart) { seconds += seconds_of(apart); });
+    return seconds;
+  }
   const Rate rate = rate_of(*this, kernel);
   Flops flops;
   flops.add(kernel);

@@ -189,7 +189,7 @@ void optimize_with_casts(Rig& rig) {
 }
 
 /// The constants are powers of two, so that all backends round the same fp32 values.
-void optimize_rounded(Rig& rig, double grad_squares) {
+void optimize_rounded(Rig& rig, double grad_squares, bool casts = false) {
   Device& device = rig.context.device;
   constexpr int64_t kTotal = 30000;
   const Tensor weights = rig.constant(DType::BF16, {kTotal});
@@ -207,13 +207,13 @@ void optimize_rounded(Rig& rig, double grad_squares) {
     boxes.push_back({weights.data<Bf16>() + first, grads.rows(first, 0).data(),
                      means.data<Bf16>() + first, variances.data<Bf16>() + first, rows, cols, stride,
                      index << 30, 3 * cols, static_cast<uint64_t>(index), 5, 0.5F, grads.dtype()});
-    if (index % 5 != 1) boxes.back().cast = cast.from(first);
+    if (casts && index % 5 != 1) boxes.back().cast = cast.from(first);
     first += rows * stride;
   }
   const Tensor squares = device.empty(DType::F64, {1});
   device.write(squares, &grad_squares);
   const AdamWStep step{0.125F, 0.5F, 0.5F, 0.5F, 0.5F, 0.0F, 0.25F, 2.0F, 0.0F};
-  device.launch(AdamW{{}, step, doubles(squares), boxes, true});
+  device.launch(AdamW{{}, step, doubles(squares), boxes, casts});
   for (const Tensor& result : {weights, means, variances, codes, scale_and_amax})
     rig.result(result);
 }
@@ -230,6 +230,8 @@ void add_kernel_cases(Cases& cases) {
       {"AdamW, with an infinite norm", [](Rig& rig) { optimize(rig, 1, INFINITY); }, true});
   cases.push_back({"AdamW, with a NaN norm", [](Rig& rig) { optimize(rig, 1, NAN); }, true});
   cases.push_back({"AdamW, with FP8 casts", optimize_with_casts, true});
+  cases.push_back(
+      {"AdamW, with FP8 casts, rounded", [](Rig& rig) { optimize_rounded(rig, 1, true); }, true});
   cases.push_back({"AdamW, rounded", [](Rig& rig) { optimize_rounded(rig, 1); }, true});
   cases.push_back(
       {"AdamW, rounded, with a NaN norm", [](Rig& rig) { optimize_rounded(rig, NAN); }, true});
