@@ -142,17 +142,19 @@ std::unique_ptr<kernels::Backend> open_cuda(const comm::World& world) {
 
 }  // namespace
 
-int thread_count(const Settings& settings, const comm::World& world) {
+int thread_count(const Settings& settings, const comm::World& world, int64_t sharers) {
   if (settings.launcher.threads) return static_cast<int>(*settings.launcher.threads);
   const char* asked = std::getenv("OMP_NUM_THREADS");  // a list, whose first entry is outermost
   const int64_t count =
       asked && !comm::torchrun_limited_threads() ? std::strtoll(asked, nullptr, 10) : 0;
-  return count > 0 ? static_cast<int>(std::min<int64_t>(count, 1024)) : world.core_share();
+  const int64_t share = std::max<int64_t>(world.core_share() / sharers, 1);
+  return static_cast<int>(count > 0 ? std::min<int64_t>(count, 1024) : share);
 }
 
 std::unique_ptr<kernels::Backend> open_backend(const Settings& settings, const comm::World& world) {
-  const int threads = thread_count(settings, world);
-  if (settings.mode == Mode::Plan) {
+  const bool plans = settings.mode == Mode::Plan;
+  const int threads = thread_count(settings, world, plans ? settings.launcher.nproc : 1);
+  if (plans) {
     const bool cuda = settings.device == DeviceChoice::Cuda ||
                       (settings.device == DeviceChoice::Auto && gpu_is_visible());
     return kernels::meta::make_backend(

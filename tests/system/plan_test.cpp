@@ -32,6 +32,13 @@ struct Planner {
 
 TEST_CASE("a plan's peaks are the run's, to the byte") { check_plans_equal_runs({}); }
 
+TEST_CASE_FIXTURE(Planner, "a plan divides the cores among the ranks, as their launcher would") {
+  const Words job =
+      model.finetune + Words{"launcher.nproc=2", "launcher.threads=auto", "train.steps=1"};
+  const std::string workspace = "ranks.0.phases.train.device_split.workspace";
+  CHECK(planned(job, workspace) == space.train("run", job).summary(workspace));
+}
+
 TEST_CASE_FIXTURE(Planner, "each preset has as many parameters as the published model") {
   for (const auto& [preset, count] :
        std::map<std::string, int64_t>{{"llama3_1_8b", 8'030'261'248},
