@@ -136,6 +136,8 @@ class Machine:
             index = sum(step["ts"] <= event["ts"] for step in steps[1:])
             facts = event["args"]
             call = (facts["class"] or "copy", facts["flops"], facts["bytes"])
+            if event["name"].endswith("+GELU"):
+                call = (facts["class"], 0, 0)  # out of the fit, as a plan prices GELU apart
             seconds[call][index] += 1e-6 * event["dur"]
             idle[index] -= 1e-6 * event["dur"] if facts["class"] else 0
             counts[call] += 1
