@@ -42,11 +42,6 @@ void transpose_bytes(const Matrix& from, const Matrix& to) {
   }
 }
 
-template <class T>
-float row_amax(const T* row, int64_t count, float at_least) {
-  return max_of(count, at_least, [=](int64_t i) { return std::fabs(widen(row[i])); });
-}
-
 /// Casts up to kSide rows from `first`, and returns their amax if the call wants it.
 template <class T, class Narrow>
 float cast_band(const Fp8Cast& call, const Matrix& whole, float scale, int64_t first) {

@@ -52,7 +52,7 @@ float cast_weights(const T* weight, const WeightCast cast, int64_t count) {
   const float scale = *cast.scale;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) cast.out[i].bits = E4m3::from(widen(weight[i]) * scale).bits;
-  return max_of(count, 0.0F, [=](int64_t i) { return std::fabs(widen(weight[i])); });
+  return row_amax(weight, count, 0.0F);
 }
 
 // These return as cast_weights. Their arguments are copies, which the stores cannot alias.

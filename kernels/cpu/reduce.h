@@ -2,6 +2,8 @@
 
 // Reductions over term(0) ... term(count - 1), in an order that depends only on `count`.
 
+#include <cmath>
+
 #include "kernels/cpu/team.h"
 
 namespace trainer::kernels::cpu {
@@ -47,6 +49,11 @@ double long_sum_of(int64_t count, const Term& term) {
 template <class Term>
 float max_of(int64_t count, float at_least, const Term& term) {
   return reduce(count, at_least, term, [](float a, float b) { return b > a ? b : a; });
+}
+
+template <class T>
+float row_amax(const T* row, int64_t count, float at_least) {
+  return max_of(count, at_least, [=](int64_t i) { return std::fabs(widen(row[i])); });
 }
 
 }  // namespace trainer::kernels::cpu
